@@ -1,0 +1,45 @@
+"""Which model do my data support, and how sure is that?
+
+Names load on first use, so that importing the package costs no Numba, pandas or Matplotlib.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bicpick.errors import BicpickError, BicpickWarning
+from bicpick.version import __version__
+
+if TYPE_CHECKING:
+    from bicpick.clustering.kmeans.search import select_kmeans as select_kmeans
+    from bicpick.comparison import Comparison as Comparison
+    from bicpick.criteria import aic as aic
+    from bicpick.criteria import aicc as aicc
+    from bicpick.criteria import bic as bic
+    from bicpick.criteria import hqic as hqic
+    from bicpick.fit import Fit as Fit
+    from bicpick.notes import Note as Note
+    from bicpick.progress import show_progress as show_progress
+
+_HOMES = {
+    "Comparison": "comparison",
+    "Fit": "fit",
+    "Note": "notes",
+    "aic": "criteria",
+    "aicc": "criteria",
+    "bic": "criteria",
+    "hqic": "criteria",
+    "select_kmeans": "clustering.kmeans.search",
+    "show_progress": "progress",
+}
+
+__all__ = ["BicpickError", "BicpickWarning", "__version__", *_HOMES]  # noqa: PLE0604, RUF100
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bicpick' has no attribute {name!r}")
+    return getattr(import_module(f"bicpick.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

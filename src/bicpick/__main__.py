@@ -1,0 +1,3 @@
+from bicpick.cli import main
+
+main()

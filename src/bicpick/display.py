@@ -1,0 +1,93 @@
+"""Tables of text for people: the terminal, the notebook and every export draw from these."""
+
+import html
+import math
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Column:
+    """A heading and its cells, already rounded. Numbers align right."""
+
+    heading: str
+    cells: Sequence[str]
+    numeric: bool = True
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[Column]
+    footer: str = ""
+
+    @property
+    def rows(self) -> list[tuple[str, ...]]:
+        return list(zip(*(column.cells for column in self.columns), strict=True))
+
+    def to_text(self) -> str:
+        padded = []
+        for column in self.columns:
+            cells = [printable(cell) for cell in (column.heading, *column.cells)]
+            width = max(map(_width, cells))
+            gaps = [" " * (width - _width(cell)) for cell in cells]
+            padded.append([gap + c if column.numeric else c + gap for c, gap in zip(cells, gaps, strict=True)])
+        lines = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
+        return "\n".join(filter(None, [printable(self.title), *lines, printable(self.footer)]))
+
+    def to_html(self) -> str:
+        def row(tag: str, cells: Sequence[str]) -> str:
+            sides = ("right" if column.numeric else "left" for column in self.columns)
+            return "<tr>{}</tr>".format(
+                "".join(
+                    f'<{tag} style="text-align:{side}">{as_html(cell)}</{tag}>'
+                    for cell, side in zip(cells, sides, strict=True)
+                )
+            )
+
+        caption = f"<caption>{as_html(self.title)}</caption>" if self.title else ""
+        head = row("th", [column.heading for column in self.columns])
+        body = "".join(row("td", cells) for cells in self.rows)
+        footer = f"<p>{as_html(self.footer)}</p>" if self.footer else ""
+        return f"<table>{caption}<thead>{head}</thead><tbody>{body}</tbody></table>{footer}"
+
+
+_DIRECTION_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a name cannot steer the terminal."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") or char in _DIRECTION_CONTROLS else char
+        for char in text
+    )
+
+
+def as_html(text: str) -> str:
+    """Escaped, and isolated so that right-to-left text cannot reorder its neighbours."""
+    return f"<bdi>{html.escape(printable(text))}</bdi>"
+
+
+def _width(text: str) -> int:
+    visible = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)
+
+
+def fixed(value: float | None, decimals: int = 2) -> str:
+    """A score or a likelihood: a fixed number of decimals, or a dash."""
+    return "-" if value is None or not math.isfinite(value) else f"{value:z.{decimals}f}"
+
+
+def significant(value: float | None, digits: int = 4) -> str:
+    """An estimate in the data's own units, whatever their size."""
+    if value is None or not math.isfinite(value):
+        return "-"
+    return f"{value:.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:z.{digits}g}"
+
+
+def probability(value: float | None) -> str:
+    """Three decimals, never rounded to certainty."""
+    if value is None or math.isnan(value):
+        return "-"
+    return ">0.999" if value > 0.9995 else "<0.001" if value < 0.0005 else f"{value:.3f}"

@@ -1,0 +1,115 @@
+"""Whatever table a user passes, as a pandas DataFrame with text column names."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bicpick.checks import unknown
+from bicpick.errors import BicpickError
+from bicpick.notes import Note, counted, listed, quoted
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """An array, a dict of columns, or a pandas, Polars or Arrow table or column. Copies where it must.
+
+    An array's columns are called x1, x2, ...
+    """
+    if isinstance(data, str | PathLike):
+        raise BicpickError(f"Expected a table or an array, not the text '{data}'. Read the file first.")
+    if isinstance(data, pd.Series):
+        frame = data.to_frame("x1" if data.name is None else data.name)
+    elif isinstance(data, pd.DataFrame):
+        frame = data
+    elif type(data).__module__.partition(".")[0] in ("polars", "pyarrow"):
+        frame = _from_columnar(data)
+    else:
+        frame = _from_values(data)
+    names = [str(name) for name in frame.columns]
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise BicpickError(f"More than one column is called {quoted(repeated)}; give each its own name.")
+    if names != list(frame.columns):
+        frame = frame.copy(deep=False)
+        frame.columns = pd.Index(names)
+    return frame
+
+
+def _from_columnar(data: Any) -> pd.DataFrame:
+    import narwhals as nw
+
+    native = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(native, nw.LazyFrame):
+        native = native.collect()
+    if isinstance(native, nw.Series):
+        native = native.alias(native.name or "x1").to_frame()
+    if not isinstance(native, nw.DataFrame):
+        return _from_values(data)
+    # Column by column, because converting a whole Polars table needs PyArrow.
+    columns = {}
+    for column in native.iter_columns():
+        if isinstance(column.dtype, nw.Categorical | nw.Enum):
+            columns[column.name] = pd.Categorical(column.to_list())
+        else:
+            columns[column.name] = column.to_numpy()
+    return pd.DataFrame(columns, copy=False).infer_objects()
+
+
+def _from_values(data: Any) -> pd.DataFrame:
+    if hasattr(data, "toarray"):
+        raise BicpickError("Sparse matrices are not supported; pass data.toarray().")
+    try:
+        if isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
+            return pd.DataFrame(data)
+        values = data if isinstance(data, np.ma.MaskedArray) else np.asarray(data)
+        if values.dtype.kind in "US" and not isinstance(data, np.ndarray):
+            values = np.asarray(data, dtype=object)
+    except (TypeError, ValueError) as error:
+        raise BicpickError(f"The data are not a table with rows of equal length ({error}).") from error
+    if values.ndim not in (1, 2):
+        raise BicpickError(
+            f"The data must be rows by columns, but have {counted(values.ndim, 'dimension')}; reshape them."
+        )
+    values = values[:, None] if values.ndim == 1 else values
+    return pd.DataFrame(values, columns=[f"x{j + 1}" for j in range(values.shape[1])], copy=False).infer_objects()
+
+
+def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in frame.columns:
+            raise unknown("column", name, frame.columns)
+
+
+def is_number_column(column: pd.Series) -> bool:
+    """Real numbers: not text, categories, dates or true/false."""
+    if column.dtype == object:
+        return pd.api.types.infer_dtype(column) in ("floating", "integer", "mixed-integer-float", "decimal")
+    return column.dtype.kind in "iuf" or (isinstance(column.dtype, pd.ArrowDtype) and "decimal" in str(column.dtype))
+
+
+def float_values(column: pd.Series) -> NDArray[np.float64]:
+    """A numeric column as floats, NaN where missing. Infinities are refused."""
+    values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    infinite = np.flatnonzero(np.isinf(values))
+    if infinite.size:
+        raise BicpickError(
+            f"Column '{column.name}' has {counted(infinite.size, 'infinite value')}, first in row {infinite[0] + 1}. "
+            "Correct or remove them, or mark them as missing."
+        )
+    return values
+
+
+def incomplete_rows_note(missing: Mapping[str, int], complete: NDArray[np.bool_]) -> list[Note]:
+    """The note on rows dropped for missing values; `missing` counts those per column."""
+    dropped = np.flatnonzero(~complete)
+    if not dropped.size:
+        return []
+    where = listed(f"'{name}' ({count:,})" for name, count in missing.items() if count)
+    message = (
+        f"Left out {dropped.size:,} of {counted(complete.size, 'row')} with missing values in {where}: "
+        f"{'row' if dropped.size == 1 else 'rows'} {listed(dropped + 1, most=5)}."
+    )
+    return [Note("rows_dropped", message, doubt=dropped.size > complete.size / 5)]

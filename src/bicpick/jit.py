@@ -1,0 +1,48 @@
+"""The one decorator for compiled kernels."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+import numba
+from numba.core import event
+
+from bicpick import progress
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@overload
+def kernel(function: F, /) -> F: ...
+@overload
+def kernel(*, reorder_sums: bool = ..., inline: bool = ...) -> Callable[[F], F]: ...
+def kernel(function: Any = None, /, *, reorder_sums: bool = False, inline: bool = False) -> Any:
+    """Compile lazily, release the GIL, and cache on disk wherever there is a writable place.
+
+    `reorder_sums` lets sums vectorise and fuse with products; NaN and infinity keep their meaning.
+    The cache does not see edits in other files, so a kernel's compiled callees stay in its file.
+    """
+
+    def compile_lazily(plain: Any) -> Any:
+        options: dict[str, Any] = {
+            "nogil": True,
+            "error_model": "numpy",
+            "fastmath": {"reassoc", "contract", "nsz"} if reorder_sums else False,
+            "forceinline": inline,
+        }
+        try:
+            return numba.njit(cache=True, **options)(plain)
+        except RuntimeError:  # Numba found no writable cache folder.
+            return numba.njit(**options)(plain)
+
+    return compile_lazily if function is None else compile_lazily(function)
+
+
+class _CompilationProgress(event.Listener):
+    def on_start(self, event: Any) -> None:
+        progress.compiling(+1)
+
+    def on_end(self, event: Any) -> None:
+        progress.compiling(-1)
+
+
+event.register("numba:compile", _CompilationProgress())

@@ -1,0 +1,38 @@
+"""Notes: everything that a search dropped, assumed or doubts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Note:
+    """One remark on a result.
+
+    `code` is stable, for programs; `message` is for people. `doubt` marks a note that may change
+    the conclusion, as against one that only records what was done.
+    """
+
+    code: str
+    message: str
+    doubt: bool = False
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def counted(count: float, noun: str, plural: str | None = None) -> str:
+    """'1 row' or '1,200 rows'."""
+    return f"{count:,.12g} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[object], *, most: int = 8, last: str = "and") -> str:
+    """'a, b and c', cut short after `most` items."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def quoted(names: Iterable[object], *, most: int = 8, last: str = "and") -> str:
+    """`listed`, with each name in quotes."""
+    return listed((f"'{name}'" for name in names), most=most, last=last)
