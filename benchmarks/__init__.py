@@ -1,0 +1,1 @@
+"""Speed and accuracy beside the peers, measured in one run. See `python -m benchmarks --help`."""

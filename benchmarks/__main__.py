@@ -1,0 +1,30 @@
+"""Run benchmarks and print their tables as Markdown."""
+
+import argparse
+import shutil
+import warnings
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.harness import Options, markdown
+from bicpick import BicpickWarning
+
+TOPICS: list[str] = []
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)}; all by default")
+    parser.add_argument("--clusters", type=Path, help="a folder of labelled cluster sets, with an index.csv")
+    parser.add_argument("--rscript", default=shutil.which("Rscript"), help="R, for the peers that need it")
+    arguments = parser.parse_args()
+    if strangers := set(arguments.topics) - set(TOPICS):
+        parser.error(f"unknown topic {strangers.pop()}; choose from {', '.join(TOPICS)}")
+    warnings.simplefilter("ignore", BicpickWarning)
+    for topic in arguments.topics or TOPICS:
+        for table in import_module(f"benchmarks.{topic}").run(Options(arguments.clusters, arguments.rscript)):
+            print(markdown(table), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
