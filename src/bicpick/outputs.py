@@ -1,24 +1,78 @@
-"""Writing files so that a failure leaves nothing half written."""
+"""Writing files so that a failure leaves nothing half written, and no input is lost."""
 
+import csv
 import os
+import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bicpick.errors import BicpickError
 
+FilePath = str | os.PathLike[str]
+
+# Spreadsheets skip leading blanks before they look for one of these signs.
+_FORMULA = re.compile(r"[\s\x00]*[-+=@\uff0b\uff0d\uff1d\uff20]")
+_SIGNED_NUMBER = re.compile(r"\s*[-+](?:[\d.,'\s\u066b\u066c]*(?:\d[.,]?[eE][-+]?\d+)?%?|inf(?:inity)?\s*)", re.I)
+
 
 @contextmanager
-def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
+def atomic(path: FilePath) -> Iterator[Path]:
     """Yields a scratch file beside `path`, which replaces it only if the block succeeds."""
-    target = Path(path).resolve()
-    scratch = target.with_name(f".{secrets.token_hex(6)}.part")
-    try:
+    with _scratch_beside(path) as (target, scratch):
         yield scratch
+        if target.exists():
+            shutil.copymode(target, scratch)
         scratch.replace(target)
+
+
+def check_outputs(outputs: Mapping[str, Path], source: Path | int) -> None:
+    """Refuse outputs, given by option name, that are unwritable, the `source` file or descriptor, or each other."""
+    claimed: dict[object, str] = {_identity(source): "the input file"}
+    for option, path in outputs.items():
+        if owner := claimed.get(_identity(path)):
+            raise BicpickError(f"{option} would overwrite {owner}, '{path}'. Choose another name.")
+        claimed[_identity(path)] = f"the output of {option}"
+        with _scratch_beside(path) as (_, scratch):
+            scratch.touch()
+
+
+def _identity(file: Path | int) -> object:
+    """Equal for every link to a file and every spelling of its path."""
+    try:
+        status = os.fstat(file) if isinstance(file, int) else file.stat()
+    except OSError:
+        return file if isinstance(file, int) else os.path.normcase(os.path.realpath(file))
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def _scratch_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    scratch = target.parent / f".{secrets.token_hex(6)}.part"
+    try:
+        if target.exists() and not target.is_file():
+            raise OSError(0, "It is a folder" if target.is_dir() else "It is not a regular file")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise OSError(0, "It is read-only")
+        if not target.parent.is_dir():
+            raise OSError(0, "Its folder does not exist")
+        yield target, scratch
     except OSError as error:
-        raise BicpickError(f"Cannot write '{path}': {error.strerror}. Choose another place.") from error
+        raise BicpickError(f"Cannot write '{path}': {error.strerror or error}. Choose another place.") from error
     finally:
-        if scratch.exists():
+        with suppress(OSError):
             scratch.unlink()
+
+
+def inert(cell: str) -> str:
+    """`cell`, behind an apostrophe if a spreadsheet would run it. Signed numbers stay numbers."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell) else cell
+
+
+def write_csv(path: FilePath, rows: Iterable[Sequence[str]], separator: str = ",") -> None:
+    """Write rows of text atomically, as UTF-8, with no cell that a spreadsheet would run."""
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(map(inert, row) for row in rows)
