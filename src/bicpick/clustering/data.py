@@ -1,0 +1,213 @@
+"""From a user's table to the matrix that is clustered, saying what was left out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bicpick.clustering.screening import dependent_columns, is_identifier, recording_step
+from bicpick.errors import BicpickError
+from bicpick.frames import as_frame, float_values, incomplete_rows_note, is_number_column, require_columns
+from bicpick.notes import Note, counted, listed, quoted
+
+MOST_COLUMNS = 2_000
+SKIPPED = -1
+_WIDEST_SPREAD = 1e100  # Squares and their sums stay far inside the range of a float.
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The clustered columns: their means, standard deviations and recording steps (0 if continuous)."""
+
+    names: tuple[str, ...]
+    offsets: NDArray[np.float64]
+    scales: NDArray[np.float64]
+    steps: NDArray[np.float64]
+    input_names: tuple[str, ...]
+
+    def read(self, new_rows: Any) -> NDArray[np.float64]:
+        """New rows less the offsets, NaN where missing: a table by name, an array by position."""
+        if isinstance(new_rows, list | tuple | np.ndarray) and not getattr(new_rows, "dtype", np.dtype(float)).names:
+            frame = as_frame(new_rows)
+            if np.ndim(new_rows) == 1 and len(self.names) > 1:
+                frame = frame.T
+            layouts = {len(self.input_names): self.input_names, len(self.names): self.names}
+            if frame.shape[1] not in layouts:
+                raise BicpickError(
+                    f"The new rows have {counted(frame.shape[1], 'column')}, but the clusters are in "
+                    f"{len(self.names)}: {quoted(self.names)}. Pass those."
+                )
+            frame = frame.set_axis(list(layouts[frame.shape[1]]), axis=1)
+        else:
+            frame = as_frame(new_rows)
+        if absent := [name for name in self.names if name not in frame]:
+            raise BicpickError(f"The new rows lack {quoted(absent)}; give every column that was clustered.")
+        for name in self.names:
+            if not is_number_column(frame[name]) and frame[name].notna().any():
+                raise BicpickError(f"Column '{name}' of the new rows is not numeric; convert it first.")
+        return np.column_stack([float_values(frame[name]) for name in self.names]) - self.offsets
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterData:
+    """`values` holds the complete rows, centred but in their own units; `complete` marks them in the input."""
+
+    columns: Columns
+    values: NDArray[np.float64] = field(repr=False)
+    complete: NDArray[np.bool_] = field(repr=False)
+    notes: tuple[Note, ...]
+
+    @property
+    def n_obs(self) -> int:
+        return len(self.values)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.columns.names)
+
+    def in_input_order(self, per_row: NDArray[Any], fill: float = SKIPPED) -> NDArray[Any]:
+        """One entry per input row, with `fill` where the row was skipped."""
+        if self.complete.all():
+            return per_row
+        spread = np.full((len(self.complete), *per_row.shape[1:]), fill, dtype=per_row.dtype)
+        spread[self.complete] = per_row
+        return spread
+
+    def summary(self) -> str:
+        rows = counted(len(self.complete), "row")
+        rows = rows if self.complete.all() else f"{self.n_obs:,} of {rows}"
+        return f"Used {rows} and {counted(self.n_columns, 'column')}: {listed(self.columns.names, most=12)}."
+
+
+def prepare(data: Any, columns: Iterable[str] | str | None = None) -> ClusterData:
+    """Keep the named `columns`, or every one that is a measurement, and the rows complete in them."""
+    frame = as_frame(data)
+    if len(frame) < 2:
+        raise BicpickError(f"The data have {counted(len(frame), 'row')}; clustering needs at least 2.")
+    names = _numeric_names(frame, columns)
+    left_out = {name: "not numeric" for name in frame.columns if columns is None and name not in set(names)}
+    usable = {}
+    for name in names:
+        column = float_values(frame[name])
+        if reason := _unfit_reason(name, column, was_named=columns is not None):
+            left_out[name] = reason
+        else:
+            usable[name] = column
+
+    # Leaving a column out can bring rows back, and those can change what is constant or a copy.
+    while True:
+        if not usable:
+            raise BicpickError(
+                f"No numeric column is left to cluster{_by_reason(left_out, ': ')}. "
+                "Give columns of measurements; naming an identifier in the columns option keeps it."
+            )
+        missing = {name: int(np.isnan(column).sum()) for name, column in usable.items()}
+        complete = _complete_rows(usable, missing)
+        values, offsets, scales = _centred(usable, complete)
+        redundant = _redundant(list(usable), values, offsets, scales)
+        if not redundant:
+            break
+        left_out |= redundant
+        usable = {name: column for name, column in usable.items() if name not in redundant}
+
+    steps = np.array(
+        [recording_step(column[complete] if any(missing.values()) else column) for column in usable.values()]
+    )
+    described = Columns(tuple(usable), offsets, scales, steps, tuple(frame.columns))
+    notes = [Note("columns_dropped", f"Left out {_by_reason(left_out)}.")] if left_out else []
+    notes += [*incomplete_rows_note(missing, complete), *_code_notes(described, values)]
+    values.flags.writeable = False
+    return ClusterData(described, values, complete, tuple(notes))
+
+
+def _numeric_names(frame: pd.DataFrame, columns: Iterable[str] | str | None) -> list[str]:
+    names = list(frame.columns)
+    if columns is not None:
+        names = list(dict.fromkeys(map(str, [columns] if isinstance(columns, str) else columns)))
+        require_columns(frame, names)
+    if len(names) > MOST_COLUMNS:
+        raise BicpickError(
+            f"The data have {len(names):,} columns and the limit is {MOST_COLUMNS:,}. "
+            "Choose fewer, or reduce them to principal components."
+        )
+    numeric = [name for name in names if is_number_column(frame[name])]
+    if columns is not None and len(numeric) < len(names):
+        text = [name for name in names if name not in numeric]
+        raise BicpickError(f"Only numbers can be clustered, and {quoted(text)} is not numeric; choose other columns.")
+    return numeric
+
+
+def _unfit_reason(name: str, column: NDArray[np.float64], *, was_named: bool) -> str | None:
+    gaps = np.isnan(column)
+    present = column[~gaps] if gaps.any() else column
+    if not present.size:
+        return "empty"
+    low, high = present.min(), present.max()
+    spread = high / 2 - low / 2
+    if spread <= 2 * np.spacing(max(abs(low), abs(high))):
+        return "constant"
+    if not 1 / _WIDEST_SPREAD < spread < _WIDEST_SPREAD:
+        raise BicpickError(f"Column '{name}' runs from {low:g} to {high:g}, too extreme to square; change its units.")
+    return "an identifier" if not was_named and is_identifier(name, present) else None
+
+
+def _complete_rows(usable: dict[str, NDArray[np.float64]], missing: dict[str, int]) -> NDArray[np.bool_]:
+    complete = np.ones(len(next(iter(usable.values()))), dtype=bool)
+    for name in filter(missing.get, usable):
+        complete &= ~np.isnan(usable[name])
+    if complete.sum() < 2:
+        worst = max(missing, key=missing.__getitem__)
+        raise BicpickError(
+            f"Only {counted(int(complete.sum()), 'row')} of {len(complete):,} can be used: '{worst}' alone is missing "
+            f"in {missing[worst]:,}. Choose columns with fewer gaps."
+        )
+    return complete
+
+
+def _centred(
+    usable: dict[str, NDArray[np.float64]], complete: NDArray[np.bool_]
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    values = np.array(list(usable.values()))
+    values = np.ascontiguousarray(values.T if complete.all() else values.T[complete])
+    # Subtracting a real row first is exact for values with a huge common offset, and for constants.
+    first = values[0].copy()
+    values -= first
+    means = np.einsum("ij->j", values) / len(values)
+    values -= means
+    return values, first + means, np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))
+
+
+def _redundant(
+    names: list[str], values: NDArray[np.float64], offsets: NDArray[np.float64], scales: NDArray[np.float64]
+) -> dict[str, str]:
+    if constant := [name for name, scale in zip(names, scales, strict=True) if scale == 0]:
+        return dict.fromkeys(constant, "constant in the complete rows")
+    return {
+        names[column]: f"{'a copy' if len(sources) == 1 else 'a combination'} of {quoted(names[j] for j in sources)}"
+        for column, sources in dependent_columns(values, offsets).items()
+    }
+
+
+def _by_reason(left_out: dict[str, str], prefix: str = "") -> str:
+    names_by_reason: dict[str, list[str]] = {}
+    for name, reason in left_out.items():
+        names_by_reason.setdefault(reason, []).append(name)
+    groups = [f"{quoted(names, most=20)} ({reason})" for reason, names in names_by_reason.items()]
+    return prefix + "; ".join(groups) if groups else ""
+
+
+def _code_notes(columns: Columns, values: NDArray[np.float64]) -> list[Note]:
+    stepped = np.flatnonzero(columns.steps)
+    coarse = [
+        columns.names[j] for j in stepped if len(np.unique(values[:500, j])) <= 4 and len(np.unique(values[:, j])) <= 4
+    ]
+    if not coarse or len(values) < 20:
+        return []
+    message = (
+        f"{quoted(coarse)} {'takes' if len(coarse) == 1 else 'take'} at most 4 values. A code for a category "
+        "can decide the clusters; choose the columns without it unless it is a measurement."
+    )
+    return [Note("few_values", message, doubt=True)]

@@ -1,0 +1,95 @@
+"""What a column's values say about it: an identifier, a copy of others, recorded in steps."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bicpick.blocks import block_slices
+
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|index|key|rownames?|row|no|nr|serial)($|[\W_])|^unnamed|^$)|[a-z](Id|ID)$"
+)
+_STEP_SAMPLE = 20_000
+
+
+def is_identifier(name: str, values: NDArray[np.float64]) -> bool:
+    """Whole numbers that never repeat, and are named, spaced or packed as no measurement would be."""
+    head = values[:64]
+    if len(values) < 5 or np.any(head != np.round(head)) or np.any(values != np.round(values)):
+        return False
+    gaps = np.diff(np.sort(values))
+    if gaps.min() == 0:
+        return False
+    evenly_spaced = len(values) >= 8 and gaps.min() == gaps.max()
+    too_packed_for_chance = len(values) >= 30 and np.median(gaps) == 1
+    return bool(evenly_spaced or too_packed_for_chance or _IDENTIFIER_NAME.search(name))
+
+
+def recording_step(values: NDArray[np.float64]) -> float:
+    """The step in which a column was recorded, or 0 if no value repeats.
+
+    It is the median distance from a repeated value to the next one. Unlike a greatest common
+    divisor, that survives a change of units and a few values with more digits than the rest.
+    """
+    sample = values[:: len(values) // _STEP_SAMPLE + 1]
+    levels, counts = np.unique(sample, return_counts=True)
+    if len(levels) == 1:
+        levels, counts = np.unique(values, return_counts=True)
+    # Values that differ only by floating-point error, as 0.1 + 0.2 and 0.3 do, are one level.
+    noise = min(16 * np.spacing(np.abs(levels).max()), (levels[-1] - levels[0]) / len(levels) / 2)
+    starts = np.flatnonzero(np.diff(levels, prepend=-np.inf) > noise)
+    levels, counts = levels[starts], np.add.reduceat(counts, starts)
+    if len(levels) < 2 or counts.max() == 1:
+        return 0.0
+    # A stray finer value must not hide the spacing of the common ones around it.
+    common = counts > np.sum(counts**2) / counts.sum() / 20
+    if counts[common].sum() >= 0.9 * counts.sum() and np.sum(common) >= 3:
+        levels, counts = levels[common], counts[common]
+    gaps = np.diff(levels)
+    nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
+    return float(np.quantile(nearest, 0.5, weights=counts - 1, method="inverted_cdf"))
+
+
+def dependent_columns(centred: NDArray[np.float64], offsets: NDArray[np.float64]) -> dict[int, list[int]]:
+    """Columns that are exact linear functions of earlier ones, each with those that it is made from."""
+    n_obs, n_columns = centred.shape
+    gram = centred.T @ centred
+    norms = np.sqrt(np.diag(gram))
+    correlation = gram / np.outer(norms, norms)
+    noise = 64 * np.spacing(np.abs(offsets)) / norms + 1e-10 / np.sqrt(n_obs)
+    # With as many columns as rows, the later ones are dependent by necessity: look for copies only.
+    copies_only = n_obs < n_columns + 3
+    factor = np.zeros((n_columns, n_columns))
+    kept: list[int] = []
+    dependent = {}
+    for column in range(n_columns):
+        if copies_only:
+            sources = [other for other in kept if abs(correlation[column, other]) > 1 - 1e-9][:1] if n_obs > 3 else []
+        else:
+            remainder = correlation[column:, column] - factor[column:, :column] @ factor[column, :column]
+            sources = kept if remainder[0] < 1e-9 else []
+        if sources:
+            weights = np.zeros(n_columns)
+            weights[sources] = np.linalg.lstsq(correlation[np.ix_(sources, sources)], correlation[sources, column])[0]
+            weights[column] = -1
+            worst = max(np.abs(centred[rows] @ (weights / norms)).max() for rows in block_slices(n_obs))
+            if worst <= noise @ np.abs(weights):
+                dependent[column] = [source for source in sources if abs(weights[source]) > 1e-6]
+                continue
+        if not copies_only and remainder[0] > 1e-14:
+            factor[column:, column] = remainder / np.sqrt(remainder[0])
+        kept.append(column)
+    return dependent
+
+
+def n_distinct_rows(values: NDArray[np.float64], enough: int) -> int:
+    """The number of distinct rows, counted no further than `enough`."""
+    if len(np.unique(values[: 4 * enough, 0])) >= enough:
+        return enough
+    seen = values[:0]
+    for rows in block_slices(len(values)):
+        seen = np.unique(np.concatenate([seen, values[rows]]), axis=0)
+        if len(seen) >= enough:
+            return enough
+    return len(seen)
