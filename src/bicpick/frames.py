@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from numbers import Number
 from os import PathLike
 from typing import Any
 
@@ -11,7 +12,9 @@ from numpy.typing import NDArray
 
 from bicpick.checks import unknown
 from bicpick.errors import BicpickError
-from bicpick.notes import Note, counted, listed, quoted
+from bicpick.notes import Note, counted, listed, quoted, shortened
+
+LINE = "line of the file"  # The name of an index that says where each row of a file stands.
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -90,19 +93,66 @@ def is_number_column(column: pd.Series) -> bool:
     return column.dtype.kind in "iuf" or (isinstance(column.dtype, pd.ArrowDtype) and "decimal" in str(column.dtype))
 
 
+def stray_words(column: pd.Series) -> NDArray[np.intp]:
+    """The places of the words in a column that is otherwise numbers; none for any other column."""
+    none = np.empty(0, dtype=np.intp)
+    if not pd.api.types.is_string_dtype(column.dtype) or is_number_column(column):
+        return none
+    codes, distinct = pd.factorize(column.to_numpy(dtype=object, na_value=None))
+    is_number = np.array([isinstance(value, Number) and not isinstance(value, bool) for value in distinct], dtype=bool)
+    if not is_number.any():
+        is_number = pd.notna(pd.to_numeric(distinct.astype(str).astype(object), errors="coerce"))
+    counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
+    n_numbers, n_words = counts[is_number].sum(), counts[~is_number].sum()
+    are_few = n_words <= max(2, (n_numbers + n_words) / 10)
+    are_codes = (~is_number).sum() <= 3 and is_number.sum() > 10  # Such as "<LOD" among measurements.
+    if n_numbers <= n_words or not (are_few or are_codes):
+        return none
+    return np.flatnonzero((codes >= 0) & ~is_number[codes])
+
+
+def refuse_stray_words(column: pd.Series) -> None:
+    """Call this on each column that a search would use, before taking it for text."""
+    places = stray_words(column)
+    if not places.size:
+        return
+    word = shortened(column.iloc[places[0]])
+    more = f", and {counted(places.size - 1, 'more such cell')}" if places.size > 1 else ""
+    remedy = (
+        f"pass --missing '{word}' if it marks a gap, or --text '{column.name}' if the column holds labels"
+        if column.index.name == LINE
+        else "set it to NaN if it marks a gap, or use astype('category') if the column holds labels"
+    )
+    raise BicpickError(
+        f"Column '{column.name}' holds numbers but has '{word}' in {rows_named(places[:1], column.index)}{more}. "
+        f"Correct it, {remedy}."
+    )
+
+
+def rows_named(places: NDArray[np.intp], index: pd.Index | None = None) -> str:
+    """'rows 4 and 9', counting rows of data from 1, and where to find them if `index` is a file's."""
+    plural = "s" if len(places) > 1 else ""
+    rows = f"row{plural} {listed(places + 1, most=5)}"
+    if index is None or index.name != LINE:
+        return rows
+    return f"{rows} (line{plural} {listed(index[places], most=5)} of the file)"
+
+
 def float_values(column: pd.Series) -> NDArray[np.float64]:
     """A numeric column as floats, NaN where missing. Infinities are refused."""
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
     infinite = np.flatnonzero(np.isinf(values))
     if infinite.size:
         raise BicpickError(
-            f"Column '{column.name}' has {counted(infinite.size, 'infinite value')}, first in row {infinite[0] + 1}. "
-            "Correct or remove them, or mark them as missing."
+            f"Column '{column.name}' has {counted(infinite.size, 'infinite value')}, "
+            f"first in {rows_named(infinite[:1], column.index)}. Correct or remove them, or mark them as missing."
         )
     return values
 
 
-def incomplete_rows_note(missing: Mapping[str, int], complete: NDArray[np.bool_]) -> list[Note]:
+def incomplete_rows_note(
+    missing: Mapping[str, int], complete: NDArray[np.bool_], index: pd.Index | None = None
+) -> list[Note]:
     """The note on rows dropped for missing values; `missing` counts those per column."""
     dropped = np.flatnonzero(~complete)
     if not dropped.size:
@@ -110,6 +160,6 @@ def incomplete_rows_note(missing: Mapping[str, int], complete: NDArray[np.bool_]
     where = listed(f"'{name}' ({count:,})" for name, count in missing.items() if count)
     message = (
         f"Left out {dropped.size:,} of {counted(complete.size, 'row')} with missing values in {where}: "
-        f"{'row' if dropped.size == 1 else 'rows'} {listed(dropped + 1, most=5)}."
+        f"{rows_named(dropped, index)}."
     )
     return [Note("rows_dropped", message, doubt=dropped.size > complete.size / 5)]

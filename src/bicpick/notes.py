@@ -36,3 +36,9 @@ def listed(items: Iterable[object], *, most: int = 8, last: str = "and") -> str:
 def quoted(names: Iterable[object], *, most: int = 8, last: str = "and") -> str:
     """`listed`, with each name in quotes."""
     return listed((f"'{name}'" for name in names), most=most, last=last)
+
+
+def shortened(text: object, most: int = 40) -> str:
+    """A user's text, cut to `most` characters."""
+    whole = str(text)
+    return whole if len(whole) <= most else whole[: most - 1] + "…"
