@@ -1,0 +1,190 @@
+"""Lloyd's iteration on tiles, doing work only where centres moved.
+
+A row belongs to its nearest *site*, the lower number on a tie. A site follows its cluster's mean,
+but only when the move is worth making, so that a local change stays local.
+
+`slack[t, j]` is a lower bound on how much farther site j is than their own site, over the rows of
+tile t. It falls as sites drift, and site j is looked at only once it reaches zero. This is Elkan's
+(2003) idea with one bound per tile, which leaves the distances to vector instructions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bicpick.blocks import block_slices
+from bicpick.clustering.kmeans.moments import Floats, Labels
+from bicpick.clustering.kmeans.tiles import TILE, as_cells
+from bicpick.jit import kernel
+
+_OVERSHOOT = 1.8  # A site that keeps going one way steps past its mean, which about halves the steps.
+_ROUND_DOWN = 1 - 1e-6  # Keeps a single-precision bound a lower bound.
+
+
+class State(NamedTuple):
+    """The arrays of one partition. Those by cluster have spare room past the clusters in use."""
+
+    labels: Labels  # In tile order.
+    slack: NDArray[np.float32]
+    sites: Floats
+    drift: Floats  # How far each site has moved since the last assignment.
+    heading: Floats  # Its last move.
+    sums: Floats
+    sizes: Floats
+    least_move: Floats  # The squared distance to the mean below which a site stays.
+    changed: NDArray[np.bool_]  # Gained or lost a row.
+
+
+def nearest_sites(values: Floats, metric: Floats, sites: Floats) -> Labels:
+    """Labels by the very arithmetic of `settle`, so that a partition can be rebuilt from its sites."""
+    labels = np.empty(len(values), dtype=np.int32)
+    for rows in block_slices(len(values), 16 * TILE):
+        _label(as_cells(values, np.arange(rows.start, rows.stop), metric), sites, labels[rows])
+    return labels
+
+
+@kernel(reorder_sums=True)
+def _measure(cell: Floats, site: Floats, number: int, squared: Floats, least: Floats, owner: NDArray[np.int64]) -> None:
+    """Squared distances from a tile's rows to one site, and the nearest site so far."""
+    n_columns = len(site)
+    for lane in range(TILE):
+        squared[lane] = 0.0
+    for a in range(0, n_columns - 3, 4):
+        s0, s1, s2, s3 = site[a], site[a + 1], site[a + 2], site[a + 3]
+        x0, x1, x2, x3 = cell[a], cell[a + 1], cell[a + 2], cell[a + 3]
+        for lane in range(TILE):
+            g0, g1, g2, g3 = x0[lane] - s0, x1[lane] - s1, x2[lane] - s2, x3[lane] - s3
+            squared[lane] += g0 * g0 + g1 * g1 + g2 * g2 + g3 * g3
+    for a in range(n_columns - n_columns % 4, n_columns):
+        s0, x0 = site[a], cell[a]
+        for lane in range(TILE):
+            g0 = x0[lane] - s0
+            squared[lane] += g0 * g0
+    for lane in range(TILE):
+        distance, best, holder = squared[lane], least[lane], owner[lane]
+        least[lane] = distance if distance < best else best
+        owner[lane] = number if distance < best else holder
+
+
+@kernel
+def _label(cells: Floats, sites: Floats, labels: Labels) -> None:
+    squared, least, owner = np.empty(TILE), np.empty(TILE), np.empty(TILE, dtype=np.int64)
+    for tile in range(len(cells)):
+        for lane in range(TILE):
+            least[lane], owner[lane] = np.inf, 0
+        for site in range(len(sites)):
+            _measure(cells[tile], sites[site], site, squared, least, owner)
+        for lane in range(min(TILE, len(labels) - tile * TILE)):
+            labels[tile * TILE + lane] = owner[lane]
+
+
+@kernel(reorder_sums=True)
+def _slack(squared: Floats, least: Floats) -> float:
+    """The least margin over a tile; without the square roots where some row has no margin."""
+    n_owned = 0
+    for lane in range(TILE):
+        n_owned += squared[lane] <= least[lane]
+    if n_owned:
+        return 0.0
+    margin = np.inf
+    for lane in range(TILE):
+        margin = min(margin, np.sqrt(squared[lane]) - np.sqrt(least[lane]))
+    return margin * _ROUND_DOWN
+
+
+@kernel
+def _assign(cells: Floats, state: State, n_clusters: int, stop: NDArray[np.int64]) -> None:
+    """Give each row to its nearest site, and keep sums, sizes and bounds up to date."""
+    labels, sites, drift, sums, sizes = state.labels, state.sites, state.drift, state.sums, state.sizes
+    moved, near = np.empty(n_clusters, dtype=np.int64), np.empty(n_clusters, dtype=np.int64)
+    squared, least, owner = np.empty((n_clusters, TILE)), np.empty(TILE), np.empty(TILE, dtype=np.int64)
+    n_moved = 0
+    for site in range(n_clusters):
+        moved[n_moved] = site
+        n_moved += drift[site] > 0
+    for tile in range(len(cells)):
+        if stop[0]:
+            return
+        slack, own_drift, is_touched = state.slack[tile], 0.0, False
+        for place in range(n_moved):
+            site = moved[place]
+            if slack[site] <= 0:
+                own_drift = max(own_drift, drift[site])
+            slack[site] = (slack[site] - drift[site]) * _ROUND_DOWN
+            is_touched |= slack[site] <= 0
+        if not is_touched:
+            continue
+        n_near = 0
+        for site in range(n_clusters):
+            slack[site] = (slack[site] - own_drift) * _ROUND_DOWN
+            near[n_near] = site
+            n_near += slack[site] <= 0
+        if n_near == 1:
+            continue
+        cell = cells[tile]
+        for lane in range(TILE):
+            least[lane] = np.inf
+        for place in range(n_near):
+            _measure(cell, sites[near[place]], near[place], squared[place], least, owner)
+        for place in range(n_near):
+            slack[near[place]] = _slack(squared[place], least)
+        for lane in range(min(TILE, len(labels) - tile * TILE)):
+            old, new = labels[tile * TILE + lane], owner[lane]
+            if old != new:
+                labels[tile * TILE + lane] = new
+                sizes[old] -= 1
+                sizes[new] += 1
+                state.changed[old] = state.changed[new] = True
+                for column in range(len(cell)):
+                    sums[old, column] -= cell[column, lane]
+                    sums[new, column] += cell[column, lane]
+
+
+@kernel
+def _follow_means(state: State, n_clusters: int, overshoot: float) -> bool:
+    """Move the sites that are too far from their means, and say whether any did."""
+    sites, heading, any_moved = state.sites, state.heading, False
+    for site in range(n_clusters):
+        size, squared, agreement = state.sizes[site], 0.0, 0.0
+        if size == 0:
+            continue
+        for column in range(sites.shape[1]):
+            move = state.sums[site, column] / size - sites[site, column]
+            squared += move * move
+            agreement += move * heading[site, column]
+            heading[site, column] = move
+        if squared > state.least_move[site]:
+            stride = overshoot if agreement > 0 else 1.0
+            for column in range(sites.shape[1]):
+                sites[site, column] += stride * heading[site, column]
+            state.drift[site] = stride * np.sqrt(squared)
+            any_moved = True
+    return any_moved
+
+
+@kernel
+def settle(cells: Floats, state: State, n_clusters: int, most_steps: int, stop: NDArray[np.int64]) -> None:
+    """Assign rows and move sites in turn, ending on an assignment."""
+    for step in range(most_steps):
+        _assign(cells, state, n_clusters, stop)
+        for site in range(n_clusters):
+            state.drift[site] = 0.0
+        overshoot = _OVERSHOOT if step < most_steps - 5 else 1.0
+        if step == most_steps - 1 or stop[0] or not _follow_means(state, n_clusters, overshoot):
+            return
+
+
+@kernel(reorder_sums=True)
+def cheapest_merge(means: Floats, sizes: Floats) -> tuple[int, int]:
+    """The two clusters, lower number first, whose union adds least to the inertia."""
+    least, first, second = np.inf, 0, 1
+    for b in range(len(sizes)):
+        for a in range(b):
+            squared = 0.0
+            for column in range(means.shape[1]):
+                gap = means[a, column] - means[b, column]
+                squared += gap * gap
+            if squared * sizes[a] * sizes[b] < least * (sizes[a] + sizes[b]):
+                least, first, second = squared * sizes[a] * sizes[b] / (sizes[a] + sizes[b]), a, b
+    return first, second

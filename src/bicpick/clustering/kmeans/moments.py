@@ -1,0 +1,159 @@
+"""Size, mean and scatter per cluster: all that the Gaussian likelihood of a partition depends on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bicpick.jit import kernel
+
+Floats = NDArray[np.float64]
+Labels = NDArray[np.int32]
+
+MOST_FULL_COLUMNS = 100  # Beyond this only the diagonal of each scatter is kept.
+_CHUNK = 128
+_UNWEIGHTED = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Shapes (clusters,), (clusters, columns) and (clusters, columns[, columns]). Sizes may be sums of weights."""
+
+    sizes: Floats
+    means: Floats
+    scatter: Floats
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def is_full(self) -> bool:
+        return self.scatter.ndim == 3
+
+    @property
+    def diagonals(self) -> Floats:
+        return np.einsum("kii->ki", self.scatter) if self.is_full else self.scatter
+
+    @property
+    def inertia(self) -> float:
+        return float(self.diagonals.sum())
+
+    def take(self, clusters: NDArray[np.generic] | list[int]) -> "Moments":
+        return Moments(self.sizes[clusters], self.means[clusters], self.scatter[clusters])  # type: ignore[index]
+
+    def joined(self, other: "Moments") -> "Moments":
+        """These clusters followed by the other's."""
+        pairs = ((self.sizes, other.sizes), (self.means, other.means), (self.scatter, other.scatter))
+        return Moments(*map(np.concatenate, pairs))
+
+    def merged(self, other: "Moments") -> "Moments":
+        """Cluster by cluster, the moments of both sets of rows (Chan, Golub and LeVeque 1979)."""
+        sizes = self.sizes + other.sizes
+        share = other.sizes / np.where(sizes > 0, sizes, 1)
+        gap = other.means - self.means
+        pull = (self.sizes * share)[:, None] * gap
+        between = pull[:, :, None] * gap[:, None, :] if self.is_full else pull * gap
+        return Moments(sizes, self.means + share[:, None] * gap, self.scatter + other.scatter + between)
+
+
+def read_only(values: Floats) -> Floats:
+    """One layout for every caller, so that each kernel compiles once."""
+    view = np.ascontiguousarray(values, dtype=np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+def moments_of(values: Floats, labels: Labels, n_clusters: int, weights: Floats | None = None) -> Moments:
+    rows, starts = rows_by_cluster(labels, np.ones(n_clusters, dtype=np.bool_))
+    return moments_of_groups(values, rows, starts, weights)
+
+
+def moments_of_groups(
+    values: Floats, rows: NDArray[np.int64], starts: NDArray[np.int64], weights: Floats | None = None
+) -> Moments:
+    """The moments of `values[rows[starts[j]:starts[j + 1]]]` for each j."""
+    n_groups, n_columns = len(starts) - 1, values.shape[1]
+    is_full = n_columns <= MOST_FULL_COLUMNS
+    sizes, means = np.zeros(n_groups), np.zeros((n_groups, n_columns))
+    scatter = np.zeros((n_groups, n_columns, n_columns if is_full else 1))
+    scratch = np.empty((n_columns + 1, _CHUNK + 8))  # The padding keeps columns out of each other's cache sets.
+    row_weights = _UNWEIGHTED if weights is None else weights
+    _accumulate(read_only(values), rows, starts, row_weights, sizes, means, scatter, scratch, np.empty(n_columns))
+    return Moments(sizes, means, scatter if is_full else scatter[:, :, 0])
+
+
+def rows_by_cluster(labels: Labels, wanted: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The rows of the `wanted` clusters, one cluster after another, and where each starts."""
+    sizes = np.zeros(len(wanted), dtype=np.int64)
+    _place_rows(labels, wanted, sizes, sizes[:0])
+    ends = np.cumsum(sizes)
+    rows = np.empty(ends[-1], dtype=np.int64)
+    _place_rows(labels, wanted, ends - sizes, rows)
+    return rows, np.append(0, ends[wanted])
+
+
+@kernel
+def _place_rows(labels: Labels, wanted: NDArray[np.bool_], cursors: NDArray[np.int64], rows: NDArray[np.int64]) -> None:
+    """Advance each cluster's cursor over its rows, and write them down unless `rows` is empty."""
+    for row in range(len(labels)):
+        cluster = np.uint32(labels[row])
+        if wanted[cluster]:
+            if len(rows):
+                rows[cursors[cluster]] = row
+            cursors[cluster] += 1
+
+
+@kernel(reorder_sums=True)
+def _accumulate(
+    values: Floats,
+    rows: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    weights: Floats,
+    sizes: Floats,
+    means: Floats,
+    scatter: Floats,
+    chunk: Floats,
+    sums: Floats,
+) -> None:
+    """Chunks are transposed so that the sums run along memory, and taken about a nearby point so that none cancels."""
+    n_columns = values.shape[1]
+    is_full = scatter.shape[2] == n_columns
+    for group in range(len(sizes)):
+        first, last = starts[group], starts[group + 1]
+        if first == last:
+            continue
+        anchor = rows[first]
+        if len(weights):  # The row of greatest weight is no outlier.
+            for place in range(first, last):
+                if weights[rows[place]] > weights[anchor]:
+                    anchor = rows[place]
+        for a in range(n_columns):
+            sums[a] = 0.0
+        for start in range(first, last, _CHUNK):
+            length = min(_CHUNK, last - start)
+            for i in range(length):
+                row = rows[start + i]
+                weight = weights[row] if len(weights) else 1.0
+                root = np.sqrt(weight) if len(weights) else 1.0
+                sizes[group] += weight
+                chunk[n_columns, i] = root
+                for a in range(n_columns):
+                    chunk[a, i] = root * (values[row, a] - values[anchor, a])
+            for a in range(n_columns):
+                total = 0.0
+                for i in range(length):
+                    total += chunk[a, i] * chunk[n_columns, i]
+                sums[a] += total
+                for b in range(0 if is_full else a, a + 1):
+                    total = 0.0
+                    for i in range(length):
+                        total += chunk[a, i] * chunk[b, i]
+                    scatter[group, a, b if is_full else 0] += total
+        for a in range(n_columns):
+            shift = sums[a] / sizes[group]
+            means[group, a] = values[anchor, a] + shift
+            own = a if is_full else 0
+            scatter[group, a, own] = max(scatter[group, a, own] - shift * sums[a], 0.0)
+            for b in range(own):
+                scatter[group, a, b] -= shift * sums[b]
+                scatter[group, b, a] = scatter[group, a, b]

@@ -1,0 +1,171 @@
+"""One k-means partition that can gain and lose clusters without starting over."""
+
+from concurrent.futures import CancelledError
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bicpick.clustering.kmeans import lloyd
+from bicpick.clustering.kmeans.moments import Floats, Moments, moments_of_groups, rows_by_cluster
+from bicpick.clustering.kmeans.tiles import Tiles
+
+_AXIS_ROWS = 256
+_SPLIT_OFFSET = 0.05  # In standard deviations: so close that both halves keep the parent's rows at first.
+
+
+class Partition:
+    """Starts as one cluster, with room for `capacity`. `moments` are in the data's units, `sites` in the metric's.
+
+    A site moves while its squared distance to the mean is above `tolerance` times the cluster's variance.
+    """
+
+    def __init__(self, tiles: Tiles, capacity: int, tolerance: float, stop: NDArray[np.int64]) -> None:
+        self._tiles, self._stop, self.tolerance = tiles, stop, tolerance
+        n_rows, n_columns = tiles.values.shape
+        self._state = lloyd.State(
+            labels=np.zeros(n_rows, dtype=np.int32),
+            slack=np.zeros((len(tiles.cells), capacity), dtype=np.float32),
+            sites=np.zeros((capacity, n_columns)),
+            drift=np.zeros(capacity),
+            heading=np.zeros((capacity, n_columns)),
+            sums=np.zeros((capacity, n_columns)),
+            sizes=np.zeros(capacity),
+            least_move=np.zeros(capacity),
+            changed=np.zeros(capacity, dtype=np.bool_),
+        )
+        self.moments = tiles.whole.take([0])
+        self._axes: list[tuple[float, Floats] | None] = [None]
+        self._state.sizes[0] = n_rows
+        self._state.sites[0] = self.moments.means[0] * tiles.metric
+        self._state.sums[0] = n_rows * self._state.sites[0]
+
+    def __len__(self) -> int:
+        return len(self.moments)
+
+    @property
+    def sites(self) -> Floats:
+        return self._state.sites[: len(self)].copy()
+
+    @property
+    def inertia(self) -> float:
+        """In the metric's units."""
+        return float(self._inertias().sum())
+
+    def split(self, n_splits: int, most_steps: int) -> bool:
+        """Halve the clusters that are longest along their principal axes. False if all are single points."""
+        axes = self._principal_axes()
+        lengths = np.array([length for length, _ in axes])
+        parents = [j for j in np.argsort(-lengths, kind="stable")[:n_splits] if lengths[j] > lengths.max() / 3]
+        state, first_child = self._state, len(self)
+        self._add_twins(parents)
+        for child, parent in enumerate(parents, first_child):
+            mean = state.sums[parent] / state.sizes[parent]
+            offset = _SPLIT_OFFSET * np.sqrt(lengths[parent] / state.sizes[parent]) * axes[parent][1]
+            self._move(parent, mean - offset)
+            self._move(child, mean + offset)
+        self.settle(most_steps)
+        return bool(parents)
+
+    def merge(self, most_steps: int) -> None:
+        """Join the two clusters whose union raises the inertia least (Ward 1963)."""
+        state, sizes = self._state, self.moments.sizes
+        first, second = lloyd.cheapest_merge(self.moments.means * self._tiles.metric, sizes)
+        mean = (state.sums[first] + state.sums[second]) / (sizes[first] + sizes[second])
+        self._move(first, mean)
+        self._move(second, mean)
+        # Ties go to the lower number, so one assignment empties the second.
+        lloyd.settle(self._tiles.cells, state, len(self), 1, self._stop)
+        self._drop_empty()
+        self.settle(most_steps)
+
+    def restart(self, sites: Floats, most_steps: int) -> None:
+        """Go from one cluster straight to these sites."""
+        self._add_twins([0] * (len(sites) - 1))
+        for cluster, site in enumerate(sites):
+            self._move(cluster, site)
+        self.settle(most_steps)
+
+    def settle(self, most_steps: int) -> None:
+        state = self._state
+        # The floor is the rounding error of a mean, which no number of steps removes.
+        floor = 1e-26 * np.square(state.sites[: len(self)]).sum(axis=1)
+        state.least_move[: len(self)] = self.tolerance * self._inertias() / self.moments.sizes + floor
+        lloyd.settle(self._tiles.cells, state, len(self), most_steps, self._stop)
+        if self._stop[0]:
+            raise CancelledError
+        self._drop_empty()
+        self._refresh_moments()
+
+    def _inertias(self) -> Floats:
+        return self.moments.diagonals @ np.square(self._tiles.metric)
+
+    def _move(self, cluster: int, site: Floats) -> None:
+        state = self._state
+        state.drift[cluster] += np.linalg.norm(site - state.sites[cluster]) + 1e-30
+        state.sites[cluster], state.heading[cluster] = site, 0
+
+    def _add_twins(self, parents: list[int]) -> None:
+        """New, empty clusters on their parents' sites, where the parents' bounds hold for them too."""
+        state, twins = self._state, slice(len(self), len(self) + len(parents))
+        state.slack[:, twins], state.sites[twins] = state.slack[:, parents], state.sites[parents]
+        state.sums[twins] = state.sizes[twins] = state.drift[twins] = 0
+        self.moments = self.moments.joined(self.moments.take(parents))
+        self._axes += [None] * len(parents)
+
+    def _drop_empty(self) -> None:
+        state, n_clusters = self._state, len(self)
+        for empty in np.flatnonzero(state.sizes[:n_clusters] == 0)[::-1].tolist():
+            np.subtract(state.labels, state.labels > empty, out=state.labels)
+            for by_cluster in (state.slack.T, state.sites, state.heading, state.sums, state.sizes, state.changed):
+                by_cluster[empty : n_clusters - 1] = by_cluster[empty + 1 : n_clusters]
+            self.moments = self.moments.take(np.arange(n_clusters) != empty)
+            del self._axes[empty]
+            n_clusters -= 1
+
+    def _refresh_moments(self) -> None:
+        """Recompute them from the rows, for the clusters that changed. Updating them would gather error."""
+        state, changed = self._state, self._state.changed[: len(self)]
+        places, starts = rows_by_cluster(state.labels, changed)
+        fresh = moments_of_groups(self._tiles.values, self._tiles.order[places], starts)
+        moments = self.moments = self.moments.take(np.arange(len(self)))
+        moments.sizes[changed], moments.means[changed], moments.scatter[changed] = (
+            fresh.sizes,
+            fresh.means,
+            fresh.scatter,
+        )
+        state.sums[: len(self)][changed] = fresh.sizes[:, None] * fresh.means * self._tiles.metric
+        for cluster in np.flatnonzero(changed):
+            self._axes[cluster] = None
+        changed[:] = False
+
+    def _principal_axes(self) -> list[tuple[float, Floats]]:
+        """Each cluster's scatter along its longest direction, and that direction."""
+        stale = [cluster for cluster, axis in enumerate(self._axes) if axis is None]
+        fresh = (
+            _exact_axes(self.moments.take(stale), self._tiles.metric)
+            if self.moments.is_full
+            else self._sampled_axes(stale)
+        )
+        for cluster, axis in zip(stale, fresh, strict=True):
+            self._axes[cluster] = axis
+        return [axis for axis in self._axes if axis is not None]
+
+    def _sampled_axes(self, clusters: list[int]) -> list[tuple[float, Floats]]:
+        """For wide data, which keep no full scatter: power iteration on some of the rows."""
+        tiles, axes = self._tiles, []
+        places, starts = rows_by_cluster(self._state.labels, np.isin(np.arange(len(self)), clusters))
+        for cluster, members in zip(clusters, np.split(tiles.order[places], starts[1:-1]), strict=False):
+            rows = (
+                tiles.values[members[:: len(members) // _AXIS_ROWS + 1]] - self.moments.means[cluster]
+            ) * tiles.metric
+            axis = rows[np.einsum("ij,ij->i", rows, rows).argmax()]
+            for _ in range(8):
+                axis = rows.T @ (rows @ axis)
+                axis /= np.linalg.norm(axis) or 1
+            axes.append((float(np.square(rows @ axis).mean() * len(members)), axis))
+        return axes
+
+
+def _exact_axes(moments: Moments, metric: Floats) -> list[tuple[float, Floats]]:
+    lengths, directions = np.linalg.eigh(moments.scatter * metric * metric[:, None])
+    return list(zip(lengths[:, -1].tolist(), directions[:, :, -1], strict=True))

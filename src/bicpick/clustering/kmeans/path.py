@@ -1,0 +1,127 @@
+"""k-means for a whole range of counts: up by splits, past the range, and back down by merges.
+
+The range is cut into stretches that depend on the counts alone. Each is an independent task, which
+is why the number of threads cannot change a partition.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bicpick import progress
+from bicpick.blocks import Workers, random_stream
+from bicpick.clustering.kmeans.moments import Floats, Moments
+from bicpick.clustering.kmeans.partition import Partition
+from bicpick.clustering.kmeans.tiles import Tiles, tiled
+
+T = TypeVar("T")
+
+TOLERANCE = 1e-4
+MOST_STEPS = 30
+_APPROACH_STEPS = 8
+_POLISH_STEPS = 300
+_RESTART_WORK = 3e7  # Rows x columns x clusters that random restarts may spend on a stretch.
+_MOST_RESTARTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Stop(Generic[T]):
+    """The partition of least inertia found for one count. No labels are kept: the sites give them back."""
+
+    sites: Floats
+    inertia: float
+    appraisal: T
+
+
+def walk(
+    tiles: Tiles, counts: Sequence[int], appraise: Callable[[Moments], T], seed: int, workers: Workers
+) -> dict[int, Stop[T]]:
+    """A `Stop` for each of the sorted `counts` that the data can fill, with `appraise` of its moments."""
+    with progress.stage("Fitting k-means", len(counts)) as advance:
+
+        def walk_stretch(stretch: list[int]) -> dict[int, Stop[T]]:
+            best: dict[int, Stop[T]] = {}
+            for partition in _visits(tiles, stretch[0], stretch[-1], seed, workers.stop):
+                count, inertia = len(partition), partition.inertia
+                if count in stretch and (count not in best or inertia < best[count].inertia * (1 - 1e-12)):
+                    advance(count not in best)
+                    best[count] = Stop(partition.sites, inertia, appraise(partition.moments))
+            return best
+
+        # The costliest first, so that the threads end together.
+        found = list(workers.map(walk_stretch, _stretches(counts)[::-1]))
+    return dict(sorted((count, stop) for best in found for count, stop in best.items()))
+
+
+def polished(tiles: Tiles, sites: Floats, stop: NDArray[np.int64]) -> Partition:
+    """Lloyd's iteration from `sites` until no row changes cluster."""
+    partition = Partition(tiles, len(sites), 0.0, stop)
+    partition.restart(sites, _POLISH_STEPS)
+    return partition
+
+
+def plain_metric(scales: Floats) -> Floats:
+    """The data's own distances, brought near 1 by a power of two, which rounds nothing."""
+    return np.full(len(scales), 2.0 ** -np.frexp(scales.max())[1])
+
+
+def centres_by_count(values: Floats, most_clusters: int, seed: int, workers: Workers) -> dict[int, Floats]:
+    """Euclidean k-means centres for 1 to `most_clusters` clusters, as far as there are distinct rows."""
+    tiles = tiled(values, plain_metric(values.std(axis=0)))
+    stops = walk(tiles, range(1, most_clusters + 1), lambda moments: moments.means, seed, workers)
+    return {count: stop.appraisal for count, stop in stops.items()}
+
+
+def _stretches(counts: Sequence[int]) -> list[list[int]]:
+    stretches: list[list[int]] = []
+    for count in counts:
+        if not stretches or count >= stretches[-1][0] + max(12, stretches[-1][0] // 2):
+            stretches.append([])
+        stretches[-1].append(count)
+    return stretches
+
+
+def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np.int64]) -> Iterator[Partition]:
+    """Each partition on the way, again and again as one mutable object."""
+    top = highest + 2 + highest // 10 if highest > 1 else 1
+    partition = Partition(tiles, top, TOLERANCE, stop)
+    yield partition
+    # A split can empty another cluster, so the attempts are counted rather than the clusters.
+    for _ in range(2 * top):
+        remaining = lowest - 1 - len(partition)
+        n_splits, most_steps = (
+            (min(remaining, 1 + len(partition) // 2), _APPROACH_STEPS) if remaining > 0 else (1, MOST_STEPS)
+        )
+        if len(partition) >= top or not partition.split(n_splits, most_steps):
+            break
+        yield partition
+    yield from _descent(partition, lowest)
+
+    # Small data have many local optima, and the time to try more of them.
+    n_restarts = min(int(_RESTART_WORK / (tiles.values.size * top * top)), _MOST_RESTARTS) if top > 1 else 0
+    for restart in range(n_restarts):
+        partition = Partition(tiles, top, TOLERANCE, stop)
+        partition.restart(_scattered_sites(tiles, top, random_stream(seed, lowest, restart)), MOST_STEPS)
+        yield partition
+        yield from _descent(partition, lowest)
+
+
+def _descent(partition: Partition, lowest: int) -> Iterator[Partition]:
+    while len(partition) > max(lowest, 2):
+        partition.merge(MOST_STEPS)
+        yield partition
+
+
+def _scattered_sites(tiles: Tiles, n_sites: int, random: np.random.Generator) -> Floats:
+    """Rows drawn in proportion to their squared distance from those already drawn (k-means++)."""
+    rows = tiles.values[np.lexsort(tiles.values.T)] * tiles.metric  # Sorted, so that row order cannot matter.
+    chosen, squared = [random.integers(len(rows))], np.full(len(rows), np.inf)
+    while len(chosen) < n_sites:
+        squared = np.minimum(squared, np.square(rows - rows[chosen[-1]]).sum(axis=1))
+        if not squared.any():
+            break
+        chosen.append(np.searchsorted(np.cumsum(squared), random.random() * squared.sum()).clip(max=len(rows) - 1))
+    return rows[chosen]
