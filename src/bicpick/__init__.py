@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bicpick.criteria import aicc as aicc
     from bicpick.criteria import bic as bic
     from bicpick.criteria import hqic as hqic
+    from bicpick.distributions.search import select_distribution as select_distribution
     from bicpick.fit import Fit as Fit
     from bicpick.notes import Note as Note
     from bicpick.progress import show_progress as show_progress
@@ -28,6 +29,7 @@ _HOMES = {
     "aicc": "criteria",
     "bic": "criteria",
     "hqic": "criteria",
+    "select_distribution": "distributions.search",
     "select_kmeans": "clustering.kmeans.search",
     "show_progress": "progress",
 }

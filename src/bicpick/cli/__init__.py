@@ -1,19 +1,21 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
-from bicpick.cli import compare
+from bicpick.cli import compare, distribution
 from bicpick.cli.command import as_command
+from bicpick.cli.interrupt import quiet_interrupt
 from bicpick.display import printable
 from bicpick.errors import BicpickError
 from bicpick.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-for _search in (compare.compare,):
+for _search in (distribution.distribution, compare.compare):
     app.command()(as_command(_search))
 
 
@@ -34,8 +36,19 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit: 0 on success, 2 on bad input, 130 on Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     try:
-        app(arguments, prog_name="bicpick")
+        with quiet_interrupt():
+            app(arguments, prog_name="bicpick")
     except BicpickError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        _refuse(str(error))
+    except MemoryError:
+        _refuse("The data do not fit in memory. Use fewer rows or columns.")
+    except OSError as error:
+        _refuse(f"{error}.")
+
+
+def _refuse(message: str) -> None:
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,1 @@
+"""Which family of distributions describes one column of values?"""

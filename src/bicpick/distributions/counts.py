@@ -1,0 +1,242 @@
+"""The built-in families of counts. A count is the row whose interval rounds to it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from bicpick.distributions.family import Estimate, Family, NoFitError, likelihood, maximise, to_vanishing, vanishing
+from bicpick.distributions.inflated import zi_negbin, zi_poisson
+from bicpick.distributions.optimiser import best_whole_number
+from bicpick.distributions.sample import Rows, Sample
+from bicpick.distributions.special import Floats, log_between, log_binomial, log_gamma_tail, log_poisson, log_tail
+
+
+class Mass:
+    """One distribution of whole numbers."""
+
+    def log_mass(self, count: Floats) -> Floats:
+        raise NotImplementedError
+
+    def log_cdf(self, count: Floats) -> Floats:
+        raise NotImplementedError
+
+    def log_sf(self, count: Floats) -> Floats:
+        raise NotImplementedError
+
+    def log_probability(self, rows: Rows) -> Floats:
+        first, last = np.round(rows.lower + 0.5), np.round(rows.upper - 0.5)
+        single = first == last
+        if single.all():
+            return self.log_mass(first)
+        result = np.empty(first.shape)
+        result[single] = self.log_mass(first[single])
+        result[~single] = log_between(
+            lambda count: self._mended(self.log_cdf(count), count, -1),
+            lambda count: self._mended(self.log_sf(count), count + 1, 1),
+            self._open_below(first[~single] - 1),
+            last[~single],
+        )[0]
+        return result
+
+    def log_likelihood(self, rows: Rows) -> float:
+        return rows.counts @ self.log_probability(rows)
+
+    def _open_below(self, count: Floats) -> Floats:
+        return np.where(count < 0, -np.inf, count)
+
+    def _mended(self, tail: Floats, nearest: Floats, side: int) -> Floats:
+        """Where a tail underflows, its terms fall so steadily that they sum as a geometric series."""
+        if (lost := tail == -np.inf).any():
+            first, second = self.log_mass(nearest[lost]), self.log_mass(nearest[lost] + side)
+            total = first - np.log(-np.expm1(np.where(np.isnan(second), -np.inf, second) - first))
+            tail[lost] = np.where(np.isfinite(total), total, -np.inf)
+        return tail
+
+
+@dataclass(frozen=True)
+class Poisson(Mass):
+    mean: float
+
+    def log_mass(self, count: Floats) -> Floats:
+        return log_poisson(count, self.mean)
+
+    def log_cdf(self, count: Floats) -> Floats:
+        return log_gamma_tail(count + 1, np.log(self.mean / (count + 1)), upper=True)
+
+    def log_sf(self, count: Floats) -> Floats:
+        return log_gamma_tail(count + 1, np.log(self.mean / (count + 1)), upper=False)
+
+
+@dataclass(frozen=True)
+class Negbin(Mass):
+    """The variance is `mean + mean**2 / size`."""
+
+    mean: float
+    size: float
+
+    def log_mass(self, count: Floats) -> Floats:
+        total = self.mean + self.size
+        positive = log_binomial(self.size, count, self.size / total, self.mean / total) - np.log1p(count / self.size)
+        return np.where(count == 0, -self.size * np.log1p(self.mean / self.size), positive)
+
+    def log_cdf(self, count: Floats) -> Floats:
+        return self._tail(count, special.betainc, special.betaincc)
+
+    def log_sf(self, count: Floats) -> Floats:
+        return self._tail(count, special.betaincc, special.betainc)
+
+    def _tail(self, count: Floats, direct: Any, mirrored: Any) -> Floats:
+        """From whichever of p and 1 - p is small, and so exact."""
+        total = self.mean + self.size
+        if self.size < self.mean:
+            return log_tail(direct(self.size, count + 1, self.size / total))
+        return log_tail(mirrored(count + 1, self.size, self.mean / total))
+
+
+@dataclass(frozen=True)
+class Binomial(Mass):
+    trials: int
+    log_odds: float
+
+    def log_mass(self, count: Floats) -> Floats:
+        p, q = special.expit([self.log_odds, -self.log_odds])
+        ends = self.trials * special.log_expit(np.where(count == 0, -self.log_odds, self.log_odds))
+        return np.where((count == 0) | (count == self.trials), ends, log_binomial(count, self.trials - count, p, q))
+
+    def log_cdf(self, count: Floats) -> Floats:
+        tail = special.betaincc(count + 1, self.trials - count, special.expit(self.log_odds))
+        return log_tail(np.where(count < self.trials, tail, 1.0))
+
+    def log_sf(self, count: Floats) -> Floats:
+        tail = special.betainc(count + 1, self.trials - count, special.expit(self.log_odds))
+        return log_tail(np.where(count < self.trials, tail, 0.0))
+
+
+@dataclass(frozen=True)
+class Inflated:
+    """`odds` is the chance of an extra zero over that of a draw from `plain`."""
+
+    plain: Mass
+    odds: float
+
+    def log_likelihood(self, rows: Rows) -> float:
+        terms, has_zero = self.plain.log_probability(rows), rows.lower < 0
+        terms[has_zero] = np.logaddexp(terms[has_zero], np.log(self.odds))
+        return rows.counts @ (terms - np.log1p(self.odds))
+
+
+@dataclass(frozen=True)
+class Counts(Family):
+    """The Poisson and its relatives: with a `size` that is free, fixed or absent, and with or without extra zeros."""
+
+    frozen: Callable[..., Any]
+    size: float | None = field(default=None, kw_only=True)
+    discrete: bool = field(default=True, kw_only=True)
+
+    def check(self, sample: Sample) -> None:
+        if sample.rows.least < 0:
+            raise NoFitError("not applicable: needs values of at least 0, and there are negative values")
+        if "extra_zeros" in self.parameters and sample.rows.lower.min() > 0:
+            raise NoFitError("not applicable: there are no zeros")
+        super().check(sample)
+
+    def estimate(self, sample: Sample) -> Estimate:
+        rows = sample.rows
+        typical = max(rows.sketch.moments[0], 1 / rows.n_obs)
+
+        def parameters_at(theta: Floats) -> dict[str, float]:
+            named = dict(zip(self.parameters, theta, strict=True))
+            named["mean"] = typical * np.exp(named["mean"])
+            if "size" in named:
+                named["size"] = typical / vanishing(named["size"])
+            if "extra_zeros" in named:
+                named["extra_zeros"] = 1 / (1 + 1 / vanishing(named["extra_zeros"]))
+            return named
+
+        starts = self._starts(rows.sketch, typical)
+        peak = maximise(
+            lambda theta: self._law(**parameters_at(theta)), rows, sample, starts, n_climbs=len(self.parameters)
+        )
+        parameters = {name: float(value) for name, value in parameters_at(peak.theta).items()}
+        return Estimate(peak.value, parameters, self.frozen(**parameters))
+
+    def _law(self, mean: float, size: float | None = None, extra_zeros: float | None = None) -> Mass | Inflated:
+        size = self.size if size is None else size
+        plain = Poisson(mean) if size is None else Negbin(mean, size)
+        return plain if extra_zeros is None else Inflated(plain, extra_zeros / (1 - extra_zeros))
+
+    def _starts(self, rows: Rows, typical: float) -> list[Sequence[float]]:
+        """By moments, taking few, half or nearly all of the zeros as extra."""
+        zeros = min(rows.counts[rows.lower < 0].sum() / rows.n_obs, 1 - 0.5 / rows.n_obs)
+        square = rows.moments[1] ** 2 + typical**2
+        starts: list[Sequence[float]] = []
+        for share in (0.1 * zeros, 0.5 * zeros, 0.999 * zeros) if "extra_zeros" in self.parameters else (0.0,):
+            mean = typical / (1 - share)
+            excess = max(square / typical - mean - 1, 0.05) * (1 - share)
+            for size in (excess, typical):
+                named = {
+                    "mean": np.log(mean / typical),
+                    "size": to_vanishing(size),
+                    "extra_zeros": to_vanishing(share / (1 - share)),
+                }
+                starts.append(tuple(named[name] for name in self.parameters))
+        return list(dict.fromkeys(starts))
+
+
+class BinomialCounts(Counts):
+    """The number of trials is estimated too."""
+
+    def estimate(self, sample: Sample) -> Estimate:
+        rows = sample.rows
+        (mean, deviation), is_censored = rows.moments, rows.width.max() > 1
+        least = round(rows.greatest + 0.5)
+        most = min(10**6 * least, 2**53)
+
+        @cache
+        def profile(trials: int) -> tuple[float, float]:
+            def law_at(theta: Floats) -> Binomial:
+                return Binomial(trials, theta[0])
+
+            if is_censored:
+                peak = maximise(law_at, rows, sample, [[special.logit(np.clip(mean / trials, 1e-15, 0.999))]])
+                return peak.value, peak.theta[0]
+            log_odds = np.log(mean / (trials - mean))
+            return likelihood(law_at, rows, sample)(np.array([log_odds])), log_odds
+
+        # With a variance above the mean, more trials are always better (Levin and Reeds 1977).
+        is_wide = not is_censored and deviation**2 >= mean
+        trials = most if is_wide else best_whole_number(lambda trials: profile(trials)[0], least, most)
+        value, log_odds = profile(trials)
+        parameters = {"trials": trials, "p": float(special.expit(log_odds))}
+        return Estimate(-np.inf if is_wide else value, parameters, self.frozen(*parameters.values()))
+
+
+_NO_EXTRA, _NO_EXCESS = {"extra_zeros": 0.0}, {"size": np.inf}
+
+COUNTS: tuple[Family, ...] = (
+    Counts("poisson", ("mean",), lambda mean: stats.poisson(mean)),
+    Counts("geometric", ("mean",), lambda mean: stats.geom(1 / (1 + mean), loc=-1), size=1.0),
+    Counts(
+        "negbin",
+        ("mean", "size"),
+        lambda mean, size: stats.nbinom(size, size / (size + mean)),
+        limits={"poisson": _NO_EXCESS},
+    ),
+    BinomialCounts("binomial", ("trials", "p"), stats.binom, limits={"poisson": {"trials": np.inf}}),
+    Counts(
+        "zi_poisson",
+        ("mean", "extra_zeros"),
+        lambda mean, extra_zeros: zi_poisson(extra_zeros, mean),
+        limits={"poisson": _NO_EXTRA},
+    ),
+    Counts(
+        "zi_negbin",
+        ("mean", "size", "extra_zeros"),
+        lambda mean, size, extra_zeros: zi_negbin(extra_zeros, size, size / (size + mean)),
+        limits={"poisson": _NO_EXCESS | _NO_EXTRA, "negbin": _NO_EXTRA, "zi_poisson": _NO_EXCESS},
+    ),
+)

@@ -1,0 +1,200 @@
+"""Any other SciPy distribution, fitted through its public methods."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from bicpick.distributions.counts import Mass
+from bicpick.distributions.family import (
+    NOT_CONVERGED,
+    Estimate,
+    Family,
+    NoFitError,
+    likelihood,
+    maximise,
+)
+from bicpick.distributions.forms import Curve, Form, is_spike
+from bicpick.distributions.optimiser import Peak, best_whole_number
+from bicpick.distributions.sample import Rows, Sample
+from bicpick.distributions.special import Floats
+from bicpick.errors import BicpickError
+
+MOST_SHAPES = 4
+_TRIAL_SHAPES = (1.0, 2.0, 0.5, 5.0, -0.5)
+
+
+@dataclass(frozen=True)
+class _Borrowed:
+    distribution: Any
+    shapes: tuple[float, ...]
+
+    def log_cdf(self, z: Floats) -> Floats:
+        return self.distribution.logcdf(z, *self.shapes)
+
+    def log_sf(self, z: Floats) -> Floats:
+        return self.distribution.logsf(z, *self.shapes)
+
+
+class _BorrowedForm(_Borrowed, Form):
+    smooth = False
+
+    def log_density(self, z: Floats) -> Floats:
+        return self.distribution.logpdf(z, *self.shapes)
+
+
+class _BorrowedMass(_Borrowed, Mass):
+    def log_mass(self, count: Floats) -> Floats:
+        return self.distribution.logpmf(count, *self.shapes)
+
+    def _open_below(self, count: Floats) -> Floats:
+        return count
+
+
+@dataclass(frozen=True)
+class SciPyContinuous(Family):
+    """`theta` is the shapes, the logarithm of the scale and, unless it is fixed at zero, the location."""
+
+    distribution: Any
+
+    def estimate(self, sample: Sample) -> Estimate:
+        scaled, n_shapes = sample.on("line"), self.distribution.numargs
+        is_fixed = "loc" not in self.parameters
+        # With the location at zero there is no centring, which would cost the smallest values their digits.
+        centre, unit = (
+            (0.0, scaled.centre if scaled.centre > 0 else scaled.unit) if is_fixed else (scaled.centre, scaled.unit)
+        )
+        rows = sample.rows.standardised(centre, unit)
+
+        def curve_at(theta: Floats) -> Curve:
+            form = _BorrowedForm(self.distribution, tuple(theta[:n_shapes]))
+            return Curve(form, 0.0 if is_fixed else theta[-1], np.exp(theta[n_shapes]))
+
+        peak = maximise(
+            curve_at,
+            rows,
+            sample,
+            self._starts(rows, is_fixed),
+            n_climbs=3,
+            smooth=False,
+            has_run_away=lambda theta: not is_fixed and self._is_unbounded(curve_at(theta), theta[:n_shapes], rows),
+        )
+        curve, shapes = curve_at(peak.theta), peak.theta[:n_shapes].tolist()
+        location, scale = float(centre + unit * curve.location), float(unit * curve.scale)
+        values = [*shapes, scale] if is_fixed else [*shapes, location, scale]
+        model = _covering(self.distribution, shapes, location, scale, sample.rows)
+        return Estimate(
+            peak.value - rows.n_exact * np.log(unit), dict(zip(self.parameters, values, strict=True)), model
+        )
+
+    def _starts(self, rows: Rows, is_fixed: bool) -> list[list[float]]:
+        """SciPy's own fit to some quantiles, and a grid of shapes placed to cover the rows."""
+        points = rows.quantiles(0, *np.linspace(0.002, 0.998, int(min(rows.n_obs, 250))), 1)
+        guesses = []
+        try:
+            guesses.append(self.distribution.fit(points, **({"floc": 0} if is_fixed else {})))
+        except (ValueError, RuntimeError, ArithmeticError, TypeError):
+            pass  # The grid remains.
+        first, last = points[0] - 0.05 * np.ptp(points), points[-1] + 0.05 * np.ptp(points)
+        for shapes in _valid_shapes(self.distribution):
+            low, median, high = self.distribution.ppf([0.001, 0.5, 0.999], *shapes)
+            scale = rows.middle[0] / median if is_fixed else (last - first) / (high - low)
+            guesses += [(*shapes, first - low * scale, scale), (*shapes, rows.middle[0] - median, 1.0)]
+        return [[*shapes, np.log(scale), *([] if is_fixed else [location])] for *shapes, location, scale in guesses]
+
+    def _is_unbounded(self, curve: Curve, shapes: Floats, rows: Rows) -> bool:
+        """Whether the curve is a spike, or has a pole at an end of its support that sits on a value."""
+        if not rows.exact.size:
+            return False
+        extremes = (rows.exact[[0, -1]] - curve.location) / curve.scale
+        for end, extreme, inward in zip(self.distribution.support(*shapes), extremes, (1, -1), strict=True):
+            reach = 1e-7 * rows.middle[1] / curve.scale
+            near, far = curve.form.log_density(end + inward * reach * np.array([1, 100]))
+            if abs(extreme - end) < reach and near > far + 1e-3:
+                return True
+        return is_spike(curve, rows)
+
+
+def _covering(distribution: Any, shapes: list[float], location: float, scale: float, rows: Rows) -> Any:
+    """Frozen, and widened by a rounding error if going back to the data's units pushed a value off its support."""
+    model = distribution(*shapes, loc=location, scale=scale)
+    (start, end), slack = model.support(), 8 * np.spacing(max(abs(location), abs(rows.least), abs(rows.greatest)))
+    if start <= rows.least and rows.greatest <= end:
+        return model
+    low, high = distribution.support(*shapes)
+    if np.isfinite(high - low):
+        scale += 4 * slack / (high - low)
+        return distribution(*shapes, loc=start - 2 * slack - low * scale, scale=scale)
+    return distribution(*shapes, loc=location + (slack if end < rows.greatest else -slack), scale=scale)
+
+
+@dataclass(frozen=True)
+class SciPyDiscrete(Family):
+    """The location stays at zero. One shape may be a whole number, such as a number of trials."""
+
+    distribution: Any
+
+    def estimate(self, sample: Sample) -> Estimate:
+        rows, mean = sample.rows, abs(sample.rows.moments[0])
+
+        def law_at(theta: Floats) -> Mass:
+            return _BorrowedMass(self.distribution, tuple(theta))
+
+        trials = sorted({0.05, 0.5, 0.95, 1.5, 3.0, mean, 1 / (1 + mean), rows.greatest + 0.5})
+        rough = likelihood(law_at, rows.sketch, sample)
+        starts = sorted(map(np.array, product(trials, repeat=len(self.parameters))), key=rough, reverse=True)[:3]
+        if rough(starts[0]) == -np.inf:
+            raise NoFitError("not applicable: no parameters were found under which all the values can occur")
+        nudged = starts[0] * (1 + 1e-6 * np.eye(starts[0].size))
+        whole = [i for i, shapes in enumerate(nudged) if np.isnan(self.distribution.support(*shapes)[0])]
+        if not whole:
+            peak = maximise(law_at, rows, sample, starts, n_climbs=3, smooth=False)
+            value, shapes = peak.value, peak.theta
+        elif len(whole) == 1 < len(self.parameters):
+            value, shapes = self._over_whole_shape(sample, whole[0], np.delete(starts[0], whole[0]))
+        else:
+            raise NoFitError("not applicable: its whole-number shapes cannot be estimated")
+        parameters = dict(zip(self.parameters, shapes.tolist(), strict=True))
+        return Estimate(value, parameters, self.distribution(*parameters.values()))
+
+    def _over_whole_shape(self, sample: Sample, place: int, start: Floats) -> tuple[float, Floats]:
+        @cache
+        def peak_at(number: int) -> Peak | None:
+            def law_at(theta: Floats) -> Mass:
+                return _BorrowedMass(self.distribution, tuple(np.insert(theta, place, number)))
+
+            try:
+                return maximise(law_at, sample.rows, sample, [start], smooth=False)
+            except NoFitError:
+                return None
+
+        least = max(round(sample.rows.greatest + 0.5), 1)
+        number = best_whole_number(lambda number: getattr(peak_at(number), "value", -np.inf), least, 1000 * least)
+        if (peak := peak_at(number)) is None:
+            raise NoFitError(NOT_CONVERGED)
+        return peak.value, np.insert(peak.theta, place, number)
+
+
+def _valid_shapes(distribution: Any) -> list[tuple[float, ...]]:
+    """A few sets of shapes that the distribution accepts."""
+    grid = product(_TRIAL_SHAPES, repeat=distribution.numargs)
+    valid = [shapes for shapes in grid if not np.isnan(distribution.support(*shapes)[0])]
+    return valid[:: len(valid) // 25 + 1]
+
+
+def borrowed(name: str, distribution: Any, free_location: bool) -> Family:
+    shapes = tuple(shape.strip() for shape in distribution.shapes.split(",")) if distribution.shapes else ()
+    if len(shapes) > MOST_SHAPES:
+        raise BicpickError(f"'{name}' has {len(shapes)} shapes; choose a family with at most {MOST_SHAPES}.")
+    if isinstance(distribution, stats.rv_discrete):
+        if not shapes or distribution.name == "poisson_binom":
+            raise BicpickError(f"'{name}' has no fixed set of parameters to estimate; choose another family.")
+        return SciPyDiscrete(name, shapes, distribution, discrete=True)
+    supports = [distribution.support(*values) for values in _valid_shapes(distribution)]
+    is_positive = bool(supports) and all(start >= 0 and end == np.inf for start, end in supports)
+    if is_positive and not free_location:
+        return SciPyContinuous(name, (*shapes, "scale"), distribution, axis="log")
+    return SciPyContinuous(name, (*shapes, "loc", "scale"), distribution)

@@ -1,0 +1,97 @@
+"""Does even the winner fit? It is set against itself with freely reweighted bins.
+
+Under the right model, values mapped through its distribution function are uniform. A rounded or censored
+value maps to an interval, so one likelihood-ratio test covers every kind of row.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bicpick.distributions.sample import Rows, Sample
+from bicpick.distributions.special import Floats
+from bicpick.distributions.ties import grid_step
+
+SIGNIFICANCE = 0.002
+LEAST_LOSS = 0.005  # Nats per observation. A misfit below this is invisible in a plot, however certain it is.
+
+_LEAST_PER_BIN = 4
+_MOST_STRADDLERS = 4096
+
+
+@dataclass(frozen=True)
+class Goodness:
+    """`loss` is the log-likelihood per observation that reweighted bins gain, beyond what chance gives them.
+
+    `p_value` is approximate and errs towards large. Both are None where the sample is too small to tell.
+    """
+
+    p_value: float | None
+    loss: float | None
+
+    @property
+    def poor(self) -> bool:
+        return self.p_value is not None and self.p_value < SIGNIFICANCE and (self.loss or 0) > LEAST_LOSS
+
+
+def goodness_of_fit(model: Any, n_params: float, sample: Sample) -> Goodness:
+    lower, upper, counts = as_intervals(sample).bounds()
+    with np.errstate(all="ignore"):
+        lower_share = model.cdf(lower)
+        upper_share, is_wide = lower_share.copy(), upper > lower
+        upper_share[is_wide] = model.cdf(upper[is_wide])
+    n_obs, p_values, losses = counts.sum(), [], []
+    n_cells = np.unique(np.r_[0, lower_share, upper_share, 1]).size - 1 if counts.size < 100 else np.inf
+    for edges in _binnings(n_obs):
+        gain = _gain(lower_share, upper_share, counts, edges)
+        # Estimating from unbinned rows takes away somewhat less than one degree of freedom per parameter.
+        freedom = max(min(edges.size - 1, n_cells) - 1 - n_params / 2, 1)
+        p_values.append(special.chdtrc(freedom, 2 * gain))
+        losses.append(max(gain - freedom / 2, 0) / n_obs)
+    if not p_values or np.isnan(p_values).any():
+        return Goodness(None, None)
+    return Goodness(float(min(min(p_values) * len(p_values), 1)), float(max(losses)))
+
+
+def as_intervals(sample: Sample) -> Rows:
+    """The rows with tied values spread halfway to their nearest neighbour, so that rounding is no misfit."""
+    rows = sample.rows
+    if rows.exact.size < 2 or rows.exact_counts.max() == 1:
+        return rows
+    gaps = np.diff(rows.exact)
+    nearest = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
+    half = np.where(rows.exact_counts > 1, nearest, grid_step(rows) or 0) / 2
+    lower, upper, counts = rows.bounds()
+    half = np.r_[half, np.zeros(rows.lower.size)]
+    return Rows.tallied(lower - half, upper + half, counts)
+
+
+def _binnings(n_obs: float) -> list[Floats]:
+    """Equal bins at several resolutions for the body, and ever finer ones for the tails."""
+    binnings = [np.linspace(0, 1, n_bins + 1) for n_bins in (5, 10, 20, 40) if n_obs >= _LEAST_PER_BIN * n_bins]
+    tail = 0.5 ** np.arange(2, min(np.log2(n_obs / _LEAST_PER_BIN), 12))
+    if tail.size > 2:
+        binnings.append(np.r_[0, tail[::-1], 0.5, 1 - tail, 1])
+    return binnings
+
+
+def _gain(lower: Floats, upper: Floats, counts: Floats, edges: Floats) -> float:
+    """The log-likelihood of the best histogram on [0, 1] over that of the uniform, by EM."""
+    widths, n_obs = np.diff(edges), counts.sum()
+    first, last = np.searchsorted(edges[1:-1], lower, "right"), np.searchsorted(edges[1:-1], upper, "left")
+    straddles = last > first
+    inside = np.bincount(first[~straddles], counts[~straddles], widths.size)
+    lower, upper, counts = lower[straddles], upper[straddles], counts[straddles]
+    if counts.size > _MOST_STRADDLERS:
+        pooled = Rows.tallied(np.floor(lower * 1024) / 1024, np.ceil(upper * 1024) / 1024, counts)
+        lower, upper, counts = pooled.bounds()
+    shares = np.diff(np.clip(edges, lower[:, None], upper[:, None]), axis=1) / (upper - lower)[:, None]
+    heights, gain = np.ones(widths.size), 0.0
+    for _ in range(300):
+        heights = (inside + heights * ((counts / (shares @ heights)) @ shares)) / (n_obs * widths)
+        previous, gain = gain, special.xlogy(inside, heights).sum() + counts @ np.log(shares @ heights)
+        if gain - previous < 1e-3 + 1e-7 * n_obs:
+            break
+    return max(gain, 0.0)

@@ -1,0 +1,106 @@
+"""The result of `select_distribution`."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bicpick.comparison import Comparison
+from bicpick.criteria import Criterion
+from bicpick.display import Column, Table, significant
+from bicpick.distributions.goodness import Goodness
+from bicpick.distributions.sample import Sample
+from bicpick.fit import Fit
+from bicpick.notes import Note, counted, listed
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What was fitted, and how."""
+
+    column: str
+    sample: Sample
+    n_censored: Mapping[str, int]
+    free_location: bool
+
+
+class DistributionComparison(Comparison):
+    """Families of distributions, best first.
+
+    Each fit's `model` is a frozen SciPy distribution, and its `details["parameters"]` names the estimates.
+    `goodness` says whether even the winner fits poorly.
+    """
+
+    task = "distribution"
+    goodness = Goodness(None, None)
+
+    def __init__(
+        self, fits: Iterable[Fit], fitted: Fitted, *, criterion: Criterion, notes: Iterable[Note], seed: int
+    ) -> None:
+        super().__init__(fits, criterion=criterion, notes=notes, seed=seed)
+        self._fitted = fitted
+
+    def answer(self) -> str:
+        return f"Best distribution by {self.ranked_by.label}: {self.best.name} ({self._in_words(self.best)})."
+
+    def certainty(self) -> str:
+        return super().certainty() + (" Even so, it fits poorly." if self.goodness.poor else "")
+
+    def data_used(self) -> str:
+        censored = listed(f"{count:,} {side}-censored" for side, count in self._fitted.n_censored.items() if count)
+        n_ranked = sum(row.ok for row in self.rows)
+        return (
+            f"{counted(n_ranked, 'family', 'families')} on {counted(self.n_obs, 'observation')} of "
+            f"'{self._fitted.column}'{f' ({censored})' if censored else ''}."
+        )
+
+    def method(self) -> str:
+        ranked, step = [row.fit.name for row in self.rows if row.ok], self._fitted.sample.step
+        sentences = [
+            f"{counted(len(ranked), 'family', 'families')} of distributions ({listed(sorted(ranked), most=200)}) "
+            f"{'was' if len(ranked) == 1 else 'were'} fitted to {counted(self.n_obs, 'observation')} by maximum "
+            f"likelihood and ranked by {self.ranked_by.label}, counting every estimated parameter."
+        ]
+        if step is not None:
+            sentences.append(
+                f"Each value was scored by its probability; for a continuous family, that of the interval of width "
+                f"{step:g} which rounds to it."
+            )
+        if any(self._fitted.n_censored.values()):
+            sentences.append("Censored observations contributed the probability of the range they lie in.")
+        location = "estimated, at a local maximum" if self._fitted.free_location else "fixed at zero"
+        sentences.append(f"The location of positive families was {location}.")
+        if self.goodness.p_value is not None:
+            p_value = "< 0.001" if self.goodness.p_value < 0.001 else f"= {self.goodness.p_value:.3f}"
+            sentences.append(
+                "The best family was checked by likelihood-ratio tests against freely reweighted bins of its own "
+                f"quantiles (approximate Bonferroni p {p_value}; loss {self.goodness.loss:.2g} nats per observation)."
+            )
+        return " ".join(sentences)
+
+    def tables(self, most: int = 10) -> list[Table]:
+        ranking, *rest = super().tables(most)
+        shown = [row.fit for row in self.rows if row.ok][:most]
+        estimates = Column("estimates", [self._in_words(fit) for fit in shown], numeric=False)
+        return [Table(ranking.title, [*ranking.columns, estimates], ranking.footer), *rest]
+
+    def _in_words(self, fit: Fit) -> str:
+        if fit.details["collapsed_to"]:
+            return f"collapses to {fit.details['collapsed_to']}"
+        # Far from zero, four digits would not say where the values lie.
+        median, spread = self._fitted.sample.rows.middle
+        digits = max(4, 3 + int(math.log10(max(abs(median) / spread, 1))))
+        return ", ".join(f"{name} {significant(value, digits)}" for name, value in fit.details["parameters"].items())
+
+    def _parameters(self) -> Mapping[str, Any]:
+        return self.best.details["parameters"]
+
+    def _task_entries(self) -> Mapping[str, Any]:
+        model, goodness = self.best.model, self.goodness
+        return {
+            "column": self._fitted.column,
+            "step": self._fitted.sample.step,
+            "n_censored": self._fitted.n_censored,
+            "goodness_of_fit": {"poor": goodness.poor, "p_value": goodness.p_value, "loss": goodness.loss},
+            "scipy": {"name": model.dist.name, "args": model.args, "kwds": model.kwds},
+        }

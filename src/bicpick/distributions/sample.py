@@ -1,0 +1,216 @@
+"""The observations as a likelihood needs them: distinct values and distinct intervals, with counts."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from bicpick.blocks import block_slices
+from bicpick.distributions.special import Floats, log_ratio
+
+Axis = Literal["line", "log", "logit"]
+
+_SKETCH_ROWS = 800
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Sorted exact values, and intervals that may be open at either end.
+
+    `width` is kept apart because `upper - lower` cancels once a narrow interval has been transformed.
+    """
+
+    exact: Floats
+    exact_counts: Floats
+    lower: Floats
+    upper: Floats
+    width: Floats
+    counts: Floats
+
+    @classmethod
+    def tallied(cls, lower: Floats, upper: Floats, counts: Floats) -> Self:
+        """From one pair of bounds per observation, equal where the value is exact."""
+        is_exact = lower == upper
+        exact, exact_counts = _tally(lower[is_exact], counts[is_exact])
+        pairs = np.empty(np.count_nonzero(~is_exact), dtype=np.complex128)  # Complex numbers sort as pairs.
+        pairs.real, pairs.imag = lower[~is_exact], upper[~is_exact]
+        pairs, pair_counts = _tally(pairs, counts[~is_exact])
+        return cls(exact, exact_counts, pairs.real.copy(), pairs.imag.copy(), pairs.imag - pairs.real, pair_counts)
+
+    def __len__(self) -> int:
+        return self.exact.size + self.lower.size
+
+    @cached_property
+    def n_exact(self) -> float:
+        return float(self.exact_counts.sum())
+
+    @cached_property
+    def n_obs(self) -> float:
+        return self.n_exact + float(self.counts.sum())
+
+    @cached_property
+    def least(self) -> float:
+        """No support can begin above this."""
+        return min(self.exact.min(initial=np.inf), self.upper.min(initial=np.inf))
+
+    @cached_property
+    def greatest(self) -> float:
+        """No support can end below this."""
+        return max(self.exact.max(initial=-np.inf), self.lower.max(initial=-np.inf))
+
+    def bounds(self) -> tuple[Floats, Floats, Floats]:
+        """The arguments of `tallied`."""
+        return np.r_[self.exact, self.lower], np.r_[self.exact, self.upper], np.r_[self.exact_counts, self.counts]
+
+    def standardised(self, centre: float, unit: float) -> "Rows":
+        exact, lower, upper = ((column - centre) / unit for column in (self.exact, self.lower, self.upper))
+        return Rows(exact, self.exact_counts, lower, upper, self.width / unit, self.counts)
+
+    @cached_property
+    def points(self) -> tuple[Floats, Floats]:
+        """One sorted value to stand for each row, and its count: enough for a starting point."""
+        if not self.lower.size:
+            return self.exact, self.exact_counts
+        lower, upper, counts = self.bounds()
+        middle = np.where(np.isinf(lower), upper, lower) / 2 + np.where(np.isinf(upper), lower, upper) / 2
+        order = np.argsort(middle, kind="stable")
+        order = order[np.isfinite(middle[order])]
+        return middle[order], counts[order]
+
+    def quantiles(self, *shares: float) -> Floats:
+        values, counts = self.points
+        running = np.cumsum(counts)
+        return values[np.searchsorted(running, np.array(shares) * running[-1])]
+
+    @cached_property
+    def moments(self) -> tuple[float, float]:
+        """The mean and standard deviation of the points."""
+        values, counts = self.points
+        mean = np.average(values, weights=counts)
+        return mean, np.sqrt(np.average((values - mean) ** 2, weights=counts))
+
+    @cached_property
+    def middle(self) -> tuple[float, float]:
+        """The median, and the median distance from it of the points that are not on it."""
+        (values, counts), (median,) = self.points, self.quantiles(0.5)
+        off = values != median
+        distances = np.abs(values[off] - median)
+        order = np.argsort(distances, kind="stable")
+        running = np.cumsum(counts[off][order])
+        return median, distances[order[np.searchsorted(running, running[-1] / 2)]] if off.any() else 1.0
+
+    @cached_property
+    def blocks(self) -> "list[Rows]":
+        """Pieces that stay in the processor's cache."""
+        return [
+            Rows(*(column[part] for column in self._columns()))
+            for part in block_slices(max(self.exact.size, self.lower.size))
+        ]
+
+    @cached_property
+    def sketch(self) -> "Rows":
+        """A few hundred rows with nearly the same likelihood, to search on. The extremes are kept as they are."""
+        if len(self) <= 3 * _SKETCH_ROWS:
+            return self
+        exact, exact_counts = _pooled(self.exact_counts, self.exact)
+        ends = np.isinf(self.lower) + 2 * np.isinf(self.upper)
+        pools = [_pooled(*(c[ends == e] for c in (self.counts, self.lower, self.upper, self.width))) for e in range(4)]
+        return Rows(exact, exact_counts, *(np.concatenate(column) for column in zip(*pools, strict=True)))
+
+    def bare(self) -> "Rows":
+        """The same rows without what has been worked out from them, to keep in a result."""
+        return Rows(*self._columns())
+
+    def _columns(self) -> tuple[Floats, ...]:
+        return self.exact, self.exact_counts, self.lower, self.upper, self.width, self.counts
+
+
+def _tally(values: NDArray, counts: Floats) -> tuple[NDArray, Floats]:
+    if counts.max(initial=1) == 1:
+        distinct, times = np.unique(values, return_counts=True)
+        return distinct, times.astype(np.float64)
+    distinct, places = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(places, counts, distinct.size)
+
+
+def _pooled(counts: Floats, *columns: Floats) -> tuple[Floats, ...]:
+    """Means of runs of neighbouring rows, and their counts. Runs shorten to single rows at both ends."""
+    if counts.size <= _SKETCH_ROWS:
+        return *columns, counts
+    reach = np.log(counts.size)
+    cuts = np.round(counts.size * special.expit(np.linspace(-reach, reach, _SKETCH_ROWS))).astype(np.intp)
+    firsts = np.unique(np.r_[0, cuts])
+    totals = np.add.reduceat(counts, firsts)
+    shares = counts / np.repeat(totals, np.diff(firsts, append=counts.size))
+    return *(np.add.reduceat(column * shares, firsts) for column in columns), totals
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """Rows on an axis whose zero is the value `centre`, so that neither offset nor units cost digits.
+
+    On the line a row is `(x - centre) / unit`; elsewhere it is a difference of logarithms or logits.
+    `log_jacobian` takes a log-likelihood back to the data's own units.
+    """
+
+    rows: Rows
+    centre: float
+    unit: float
+    log_jacobian: float
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """What the families are fitted to.
+
+    With a `step`, every row is the interval that rounds to it. `stop[0]` turns 1 when a search is abandoned.
+    """
+
+    rows: Rows
+    step: float | None = None
+    stop: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, dtype=np.int64))
+    _scaled: dict[Axis, Scaled] = field(default_factory=dict, init=False)
+
+    def rounded(self, step: float) -> Self:
+        lower, upper, counts = self.rows.bounds()
+        order = np.argsort(lower, kind="stable")
+        lower, upper, counts = lower[order], upper[order], counts[order]
+        rows = Rows(lower[:0], counts[:0], lower - step / 2, upper + step / 2, upper - lower + step, counts)
+        return replace(self, rows=rows, step=step)
+
+    def starting_at(self, gap: float) -> Self:
+        """The sample moved so that `rows.least` lies at `gap`."""
+        rows = self.rows
+        exact, lower, upper = (column - rows.least + gap for column in (rows.exact, rows.lower, rows.upper))
+        return replace(self, rows=replace(rows, exact=exact, lower=lower, upper=upper))
+
+    def on(self, axis: Axis) -> Scaled:
+        if axis not in self._scaled:
+            self._scaled[axis] = _on_line(self.rows) if axis == "line" else _on_ratios(self.rows, axis == "logit")
+        return self._scaled[axis]
+
+
+def _on_line(rows: Rows) -> Scaled:
+    centre, unit = rows.middle
+    return Scaled(rows.standardised(centre, unit), centre, unit, -rows.n_exact * np.log(unit))
+
+
+def _on_ratios(rows: Rows, logit: bool) -> Scaled:
+    top = 1.0 if logit else np.inf
+    centre = rows.middle[0]
+    if not 0 < centre < top:
+        centre = 0.5 if logit else rows.least
+
+    def distance(start: Floats | float, end: Floats, difference: Floats) -> Floats:
+        along = log_ratio(end, start, difference)
+        return along + log_ratio(1 - start, 1 - end, difference) if logit else along
+
+    lower, upper = np.maximum(rows.lower, 0), np.minimum(rows.upper, top)
+    width = np.where((lower > 0) & (upper < top), distance(lower, upper, rows.width), np.inf)
+    exact, lower, upper = (distance(centre, column, column - centre) for column in (rows.exact, lower, upper))
+    log_slopes = np.log(rows.exact) + (np.log1p(-rows.exact) if logit else 0)
+    scaled = Rows(exact, rows.exact_counts, lower, upper, width, rows.counts)
+    return Scaled(scaled, centre, 1.0, -float(rows.exact_counts @ log_slopes))
