@@ -9,12 +9,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from bicpick.checks import unknown
+from bicpick.checks import unknown, whole_number
 from bicpick.criteria import Criterion, criterion_named, evidence_in_words
 from bicpick.display import Column, Table, as_html, fixed, printable, probability
 from bicpick.errors import BicpickError, BicpickWarning
 from bicpick.fit import Fit
 from bicpick.notes import Note, counted, listed, quoted
+from bicpick.outputs import write_text
 from bicpick.ranking import Prior, Row, rank
 
 if TYPE_CHECKING:
@@ -269,6 +270,30 @@ class Comparison:
         if notes:
             parts.append("\n".join(note_text(note, width) for note in self.notes))
         return "\n\n".join(filter(None, parts))
+
+    def to_html(self, path: str | PathLike[str] | None = None) -> str:
+        """A self-contained report: answer, figures, tables, notes and methods. Also saved, if given a `path`."""
+        from bicpick.report.page import render
+
+        return write_text(path, render(self))
+
+    def to_csv(self, path: str | PathLike[str] | None = None) -> str:
+        """One row per model, best first, at full precision. Also saved, if given a `path`."""
+        from bicpick.report.tables import as_csv
+
+        return write_text(path, as_csv(self))
+
+    def to_markdown(self, path: str | PathLike[str] | None = None, *, most: int = 10) -> str:
+        """The tables, rounded, with the best `most` models. Also saved, if given a `path`."""
+        from bicpick.report.tables import as_markdown
+
+        return write_text(path, as_markdown(self.tables(whole_number(most, "most", least=1))))
+
+    def to_latex(self, path: str | PathLike[str] | None = None, *, most: int = 10) -> str:
+        """The tables for LaTeX with booktabs, rounded, with the best `most` models. Also saved, if given a `path`."""
+        from bicpick.report.tables import as_latex
+
+        return write_text(path, as_latex(self.tables(whole_number(most, "most", least=1))))
 
     def plot(self, path: str | PathLike[str] | None = None, *, kind: str = "overview") -> "Figure":
         """Draw the result, and save it if given a `path` that ends in .png, .svg or .pdf."""

@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ class Table:
     def to_text(self) -> str:
         padded = []
         for column in self.columns:
-            cells = [printable(cell) for cell in (column.heading, *column.cells)]
+            cells = [in_reading_order(printable(cell)) for cell in (column.heading, *column.cells)]
             width = max(map(_width, cells))
             gaps = [" " * (width - _width(cell)) for cell in cells]
             padded.append([gap + c if column.numeric else c + gap for c, gap in zip(cells, gaps, strict=True)])
@@ -62,6 +63,14 @@ def printable(text: str) -> str:
         ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") or char in _DIRECTION_CONTROLS else char
         for char in text
     )
+
+
+_END_OF_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc][\\d _]*+(?=$|[,'():;+~])")
+
+
+def in_reading_order(text: str) -> str:
+    """`text` with an invisible mark after each right-to-left name, or the numbers that follow would swap places."""
+    return text if text.isascii() else _END_OF_RIGHT_TO_LEFT.sub("\\g<0>\u200e", text)
 
 
 def as_html(text: str) -> str:

@@ -1,6 +1,7 @@
 """Writing files so that a failure leaves nothing half written, and no input is lost."""
 
 import csv
+import io
 import os
 import re
 import secrets
@@ -15,7 +16,11 @@ FilePath = str | os.PathLike[str]
 
 # Spreadsheets skip leading blanks before they look for one of these signs.
 _FORMULA = re.compile(r"[\s\x00]*[-+=@\uff0b\uff0d\uff1d\uff20]")
-_SIGNED_NUMBER = re.compile(r"\s*[-+](?:[\d.,'\s\u066b\u066c]*(?:\d[.,]?[eE][-+]?\d+)?%?|inf(?:inity)?\s*)", re.I)
+_SIGNED_NUMBER = re.compile(
+    r"\s*[-+](?:[$€£]?[\d.,'\s\u066b\u066c]{0,400}(?:(?<=[\d.])e[-+]?\d+)?[%€]?|inf(?:inity)?)\s*", re.I
+)
+_PLAIN_ROW = re.compile(r"(?:(?:-?[0-9][0-9.,]*+|[A-Za-z][^\x00]*+)?\x00)*+")
+_NOT_WRITTEN = (".gz", ".parquet", ".xls", ".xlsx")
 
 
 @contextmanager
@@ -34,6 +39,8 @@ def check_outputs(outputs: Mapping[str, Path], source: Path | int) -> None:
     for option, path in outputs.items():
         if owner := claimed.get(_identity(path)):
             raise BicpickError(f"{option} would overwrite {owner}, '{path}'. Choose another name.")
+        if path.suffix.lower() in _NOT_WRITTEN:
+            raise BicpickError(f"{option} does not write {path.suffix} files. Choose a format that --help names.")
         claimed[_identity(path)] = f"the output of {option}"
         with _scratch_beside(path) as (_, scratch):
             scratch.touch()
@@ -50,7 +57,7 @@ def _identity(file: Path | int) -> object:
 
 @contextmanager
 def _scratch_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
-    target = Path(os.path.realpath(Path(path).expanduser()))
+    target = Path(os.path.realpath(path))
     scratch = target.parent / f".{secrets.token_hex(6)}.part"
     try:
         if target.exists() and not target.is_file():
@@ -72,7 +79,26 @@ def inert(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell) else cell
 
 
+def _inert_row(row: Sequence[str]) -> Sequence[str]:
+    """One search clears most rows, which is several times quicker than one for each cell."""
+    return row if _PLAIN_ROW.fullmatch("\x00".join(row) + "\x00") else list(map(inert, row))
+
+
+def csv_text(rows: Iterable[Sequence[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert_row, rows))
+    return text.getvalue()
+
+
 def write_csv(path: FilePath, rows: Iterable[Sequence[str]], separator: str = ",") -> None:
     """Write rows of text atomically, as UTF-8, with no cell that a spreadsheet would run."""
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        csv.writer(file, delimiter=separator).writerows(map(inert, row) for row in rows)
+        csv.writer(file, delimiter=separator).writerows(map(_inert_row, rows))
+
+
+def write_text(path: FilePath | None, text: str) -> str:
+    """Write `text` atomically as UTF-8, if there is a `path`, and return it."""
+    if path is not None:
+        with atomic(path) as scratch:
+            scratch.write_text(text, encoding="utf-8", errors="replace", newline="")
+    return text

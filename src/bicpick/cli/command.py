@@ -13,23 +13,23 @@ import json
 import shutil
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
-import typer
-
+from bicpick.checks import whole_number
+from bicpick.cli import options
+from bicpick.cli.options import Output
 from bicpick.comparison import Comparison, note_text
 from bicpick.errors import BicpickWarning
-from bicpick.outputs import check_outputs
-from bicpick.progress import show_progress
+from bicpick.outputs import check_outputs, write_text
+from bicpick.progress import show_progress, stage
 
 if TYPE_CHECKING:
-    from bicpick.reading import InputTable
+    from bicpick.reading import InputTable, ReadOptions
 
-File = Annotated[str, typer.Argument(metavar="FILE", help="The table to read.", show_default=False)]
-Output = Annotated[Path, "output"]
+__all__ = ["Output", "Run", "as_command", "split_list"]
 
 
 @dataclass(frozen=True)
@@ -46,49 +46,121 @@ def split_list(text: str | None) -> list[str] | None:
     return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
 
 
+def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
+    """Turn `search(run, *its own arguments and options)` into a command with the common ones too."""
+    own, saving, reading = _parameters(search)[1:], _parameters(_saver)[2:], _parameters(_read_options)
+    file, *running = _parameters(_run)[3:]
+    parameters = [file, *own, *saving, *running, *reading]
+    outputs = [parameter.name for parameter in parameters if _is_output(parameter)]
+
+    def command(**given: Any) -> None:
+        def values(group: Iterable[inspect.Parameter]) -> dict[str, Any]:
+            return {parameter.name: given[parameter.name] for parameter in group}
+
+        paths = {f"--{name.replace('_', '-')}": given[name] for name in outputs if given[name] is not None}
+        check_outputs(paths, 0 if given["file"] == "-" else Path(given["file"]))
+        save = _saver(search.__name__, given["file"], **values(saving))
+        _run(lambda run: search(run, **values(own)), _read_options(**values(reading)), save, **values([file, *running]))
+
+    signature = inspect.Signature([_for_typer(parameter) for parameter in parameters])
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+    command.__name__, command.__doc__ = search.__name__, search.__doc__
+    return command
+
+
 def _run(
     search: Callable[[Run], Comparison],
-    file: File,
+    read_options: "ReadOptions",
+    save: Callable[[Comparison], None],
+    file: options.File,
     *,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")] = False,
-    plot: Annotated[Output | None, typer.Option(metavar="OUT.png", help="Save a figure: .png, .svg or .pdf.")] = None,
-    seed: Annotated[int, typer.Option(help="Seed for everything random.")] = 0,
-    jobs: Annotated[int | None, typer.Option(help="Threads; all cores by default. Never changes the answer.")] = None,
+    as_json: options.Json = False,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
 ) -> None:
     from bicpick.reading import read_table
 
+    whole_number(seed, "--seed")
     with show_progress(), warnings.catch_warnings():
         warnings.simplefilter("ignore", BicpickWarning)  # The notes are printed below.
-        table = read_table(file)
+        with stage("Reading"):
+            table = read_table(file, read_options, jobs)
         result = search(Run(table, seed, jobs)).with_notes(before=table.notes)
-        if plot is not None:
-            result.plot(plot)
-    width = min(shutil.get_terminal_size((100, 0)).columns, 100)
+        with stage("Saving"):
+            save(result)
+    width = max(min(shutil.get_terminal_size((100, 0)).columns, 100), 40)
     shown = (
         json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result.to_text(notes=False, width=width)
     )
-    print(shown, flush=True)
-    for note in result.notes:
-        print(note_text(note, width), file=sys.stderr)
+    try:
+        print(shown, flush=True)
+    finally:  # A reader that closed the pipe early must still see the warnings.
+        for note in result.notes:
+            print(note_text(note, width), file=sys.stderr)
 
 
-def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
-    """Turn `search(run, *its own arguments and options)` into a command with the common ones too."""
-    own = list(inspect.signature(search).parameters.values())[1:]
-    file, *common = list(inspect.signature(_run).parameters.values())[1:]
-    outputs = [parameter.name for parameter in (*own, *common) if _is_output(parameter)]
+def _saver(
+    task: str,
+    file: str,
+    *,
+    plot: options.Plot = None,
+    plot_kind: options.PlotKind = "overview",
+    report: options.Report = None,
+    table: options.Table = None,
+) -> Callable[[Comparison], None]:
+    """Refuses an unknown format now, and returns the function that saves a result later."""
+    if plot is not None:
+        from bicpick import plots
 
-    def command(**given: Any) -> None:
-        paths = {f"--{name.replace('_', '-')}": given[name] for name in outputs if given[name] is not None}
-        check_outputs(paths, 0 if given["file"] == "-" else Path(given["file"]))
-        options = {parameter.name: given.pop(parameter.name) for parameter in own}
-        _run(lambda run: search(run, **options), **given)
+        plots.check_request(task, plot, plot_kind)
+    if table is not None:
+        from bicpick.report.tables import export_for
 
-    parameters = [_for_typer(parameter) for parameter in (file, *own, *common)]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    command.__name__, command.__doc__ = search.__name__, search.__doc__
-    return command
+        export = export_for(table)
+
+    def save(result: Comparison) -> None:
+        if plot is not None:
+            result.plot(plot, kind=plot_kind)
+        if report is not None:
+            from bicpick.report.page import render
+
+            write_text(report, render(result, None if file == "-" else Path(file).name))
+        if table is not None:
+            export(result, table)
+
+    return save
+
+
+def _read_options(
+    *,
+    sheet: options.Sheet = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    skip: options.Skip = 0,
+    header: options.Header = None,
+    missing: options.Missing = None,
+    text: options.Text = None,
+    numbers: options.Numbers = None,
+) -> "ReadOptions":
+    from bicpick.reading import ReadOptions
+
+    return ReadOptions(
+        sheet=sheet,
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+        skip=whole_number(skip, "--skip"),
+        header=header,
+        missing=tuple(missing or ()),
+        text=tuple(split_list(text) or ()),
+        numbers=tuple(split_list(numbers) or ()),
+    )
+
+
+def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
 
 
 def _is_output(parameter: inspect.Parameter) -> bool:

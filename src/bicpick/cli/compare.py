@@ -1,6 +1,8 @@
 """`bicpick compare`."""
 
-from typing import Annotated
+import math
+import re
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,34 +10,84 @@ from bicpick.cli.command import Run
 from bicpick.comparison import Comparison
 from bicpick.errors import BicpickError
 from bicpick.fit import Fit
-from bicpick.notes import Note, quoted
+from bicpick.notes import Note, quoted, shortened
+
+if TYPE_CHECKING:
+    from bicpick.reading import InputTable
 
 REQUIRED = ("name", "log_likelihood", "n_params", "n_obs")
+# Headings are matched on their letters alone, and R's and statsmodels' names serve too.
+_ROLES = {role.replace("_", ""): role for role in (*REQUIRED, "prior")}
+_OTHER_HEADINGS = {"model": "name", "loglik": "log_likelihood", "llf": "log_likelihood", "npar": "n_params"}
 
 
 def compare(run: Run, criterion: Annotated[str, typer.Option(help="bic, aic, aicc or hqic.")] = "bic") -> Comparison:
     """Which of my fitted models?
 
     FILE has one row per model, and the columns name, log_likelihood, n_params, n_obs and, optionally, prior.
+    A model with no finite log-likelihood is listed as failed.
     """
-    from bicpick.frames import is_number_column
+    table = run.table
+    columns = _columns_by_role(list(table.frame.columns))
+    names = table.text(columns["name"])
+    numbers = {role: _numbers(table, column) for role, column in columns.items() if role != "name"}
+    rows = [dict(zip(numbers, values, strict=True)) for values in zip(*numbers.values(), strict=True)]
+    defaults = {"n_params": 0, "n_obs": next(filter(math.isfinite, numbers["n_obs"]), 1), "prior": 0}
+    for cells in rows:
+        if not math.isfinite(cells["log_likelihood"]):  # A fit that failed may have reported nothing at all.
+            cells |= {role: value for role, value in defaults.items() if math.isnan(cells.get(role, 0))}
+    fits = [_fit(name, rows[place], _where(table, place)) for place, name in enumerate(names)]
+    prior = [cells["prior"] for cells in rows] if "prior" in columns else None
+    unused = [name for name in table.frame.columns if name not in columns.values()]
+    notes = [Note("columns_dropped", f"Not used: {quoted(unused)}.")] if unused else []
+    return Comparison(fits, criterion=criterion, prior=prior, notes=notes)
 
-    frame = run.table.frame.rename(columns=lambda name: str(name).strip().lower())
-    if missing := [name for name in REQUIRED if name not in frame]:
+
+def _columns_by_role(headings: list[str]) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for roles in (_ROLES, _OTHER_HEADINGS):
+        for heading in headings:
+            if role := roles.get(re.sub(r"[\s_.-]", "", heading.casefold())):
+                columns.setdefault(role, heading)
+    if missing := [role for role in REQUIRED if role not in columns]:
         raise BicpickError(
-            f"The table lacks {quoted(missing)}: its columns are {quoted(frame.columns)}. "
+            f"The table lacks {quoted(missing)}: its columns are {quoted(headings)}. "
             f"It needs {quoted(REQUIRED)}, and may have 'prior'."
         )
-    numeric = [name for name in (*REQUIRED[1:], "prior") if name in frame]
-    for name in numeric:
-        if len(frame) and not is_number_column(frame[name]):
-            raise BicpickError(f"Column '{name}' must hold numbers; correct the text in it.")
-    fits = []
-    for place, (name, log_likelihood, n_params, n_obs) in enumerate(frame[list(REQUIRED)].itertuples(index=False), 1):
-        try:
-            fits.append(Fit(log_likelihood, n_params, n_obs, name=str(name)))
-        except BicpickError as error:
-            raise BicpickError(f"Row {place} ('{name}'): {error}") from error
-    unused = [name for name in frame.columns if name not in ("name", *numeric)]
-    notes = [Note("columns_dropped", f"Not used: {quoted(unused)}.")] if unused else []
-    return Comparison(fits, criterion=criterion, prior=list(frame["prior"]) if "prior" in frame else None, notes=notes)
+    return columns
+
+
+def _numbers(table: "InputTable", name: str) -> list[float]:
+    from bicpick.frames import is_number_column, refuse_stray_words
+    from bicpick.reading.numbers import spelling_of
+
+    column = table.frame[name]
+    if is_number_column(column):
+        return [float(value) for value in column]
+    cells = table.text(name)
+    place = next((place for place, cell in enumerate(cells) if spelling_of(cell).is_word), None)
+    if place is None:
+        refuse_stray_words(column)
+        raise BicpickError(f"Column '{name}' was read as labels. Spell its numbers alike, or pass --numbers {name}.")
+    raise BicpickError(
+        f"Column '{name}' must hold numbers, but has '{shortened(cells[place])}' in {_where(table, place)}. "
+        f"Correct it, or pass --missing '{shortened(cells[place])}' if it marks a fit that failed."
+    )
+
+
+def _fit(name: str, cells: dict[str, float], where: str) -> Fit:
+    empty = [role for role, value in cells.items() if math.isnan(value) and role != "log_likelihood"]
+    if empty or not name:
+        raise BicpickError(f"The model in {where} has no {(empty or ['name'])[0]}; fill it in.")
+    try:
+        return Fit(cells["log_likelihood"], cells["n_params"], cells["n_obs"], name=name)  # type: ignore[arg-type]
+    except BicpickError as error:
+        raise BicpickError(f"Model '{name}' in {where}: {error}") from error
+
+
+def _where(table: "InputTable", place: int) -> str:
+    import numpy as np
+
+    from bicpick.frames import rows_named
+
+    return rows_named(np.array([place]), table.frame.index)

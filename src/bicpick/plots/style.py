@@ -3,6 +3,7 @@
 from typing import Any
 
 from bicpick.display import printable
+from bicpick.notes import shortened
 
 INK, MUTED, FAINT = "#1f2933", "#7b8794", "#d9dee4"
 MAIN, WINNER = "#0072b2", "#d55e00"
@@ -20,6 +21,8 @@ STYLE: Any = {
     "legend.frameon": False,
     "pdf.fonttype": 42,
     "savefig.dpi": 150,
+    "svg.fonttype": "none",  # Text stays text: it can be edited, and the viewer's fonts cover every script.
+    "svg.hashsalt": "bicpick",
     "text.color": INK,
     "text.parse_math": True,
     "text.usetex": False,
@@ -28,5 +31,4 @@ STYLE: Any = {
 
 def literal(text: object, most: int = 40) -> str:
     """A user's text as a label: never read as a formula, and cut to `most` characters."""
-    plain = printable(str(text))
-    return (plain if len(plain) <= most else plain[: most - 1] + "…").replace("$", r"\$")
+    return shortened(printable(str(text)), most).replace("$", r"\$")

@@ -1,0 +1,153 @@
+"""Which of a file's first rows names the columns, and which is the first of data."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+
+from bicpick.notes import Note, shortened
+from bicpick.reading.cells import Row
+from bicpick.reading.numbers import spelling_of
+from bicpick.reading.separator import typical
+
+_UNIT = re.compile(r"[\[(].*[\])]|:?[-=]{3,}:?")  # Or the rule under a Markdown header.
+
+
+@dataclass(frozen=True)
+class Header:
+    """`place` and `first_data` count the rows that `find_header` was given; `width` is that of a typical row."""
+
+    place: int | None
+    first_data: int
+    width: int
+    notes: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Pattern:
+    """What rows of data look like: how many cells they have, how many are filled, and where the numbers are."""
+
+    width: int
+    n_filled: int
+    numeric: Sequence[int]
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "_Pattern":
+        widths = Counter(map(len, rows))
+        width = max(widths, key=lambda width: (widths[width], width))
+        rows = [row for row in rows if len(row) == width]
+        numeric = []
+        for j, column in enumerate(zip(*rows, strict=True)):
+            spellings = [spelling_of(cell) for cell in column]
+            if sum(bool(one.marks) for one in spellings) >= max(1, sum(one.is_word for one in spellings)):
+                numeric.append(j)
+        return cls(width, max(map(_n_filled, rows)), numeric)
+
+    def numbers(self, row: Row) -> list[str]:
+        return [row[j] for j in self.numeric if j < len(row) and spelling_of(row[j]).marks]
+
+    def n_words(self, row: Row) -> int:
+        return sum(spelling_of(row[j]).is_word for j in self.numeric if j < len(row))
+
+    def is_data(self, row: Row) -> bool:
+        is_whole = _n_filled(row) > self.n_filled / 2 and not row[0].startswith("#")
+        return is_whole and bool(self.numbers(row)) and not self.n_words(row)
+
+    def n_names(self, row: Row) -> int:
+        """An exported index has an empty name."""
+        return min(_n_filled(row) + (not row[0]), self.n_filled)
+
+    def fitness_as_header(self, row: Row) -> tuple[object, ...]:
+        names = [cell for cell in row if cell not in ("", "#")]
+        return (
+            self.n_words(row) >= len(self.numbers(row)),
+            len(names) <= self.width,
+            self.n_names(row),
+            self.n_words(row),
+            len(set(names)) == len(names),  # Group names above the header repeat.
+            not row[0].startswith(("#", "```")),
+            not row[0].endswith(":") and not (self.width == 1 and " " in row[0]),
+        )
+
+
+def find_header(rows: Sequence[Row], has_header: bool | None, *, starts_here: bool) -> Header:
+    """`rows` are the first that are not blank. With `starts_here`, none of them is a title."""
+    pattern = _Pattern.of(typical([row for row in rows if not row[0].startswith("#")] or rows))
+    if starts_here and has_header is not None:
+        return _below(0, rows, pattern) if has_header else Header(None, 0, pattern.width)
+    above = list(takewhile(lambda row: not pattern.is_data(row), rows))
+    candidates = [
+        place
+        for place, row in enumerate(above[: 1 if starts_here else None])
+        if pattern.n_names(row) > pattern.n_filled / 2 and _has_names(row, pattern)
+    ]
+    if candidates and has_header is not False:
+        return _below(max(candidates, key=lambda place: pattern.fitness_as_header(rows[place])), rows, pattern)
+    titles = takewhile(lambda row: _has_names(row, pattern) and not pattern.numbers(row), above[: len(rows) - 1])
+    first = 0 if starts_here else len(list(titles))
+    if has_header is not None:
+        return _below(first, rows, pattern) if has_header else Header(None, first, pattern.width)
+    return _without_words(first, rows, pattern)
+
+
+def _has_names(row: Row, pattern: _Pattern) -> bool:
+    """Words above the numbers; or words anywhere, in a row too short or a table of nothing but text."""
+    is_unlike_data = len(row) < pattern.width and not pattern.numbers(row)
+    return bool(pattern.n_words(row)) or (
+        (is_unlike_data or not pattern.numeric or row[0].startswith("#"))
+        and any(spelling_of(cell).is_word for cell in row)
+    )
+
+
+def _below(place: int, rows: Sequence[Row], pattern: _Pattern) -> Header:
+    """The header is at `place`. A row of units may follow."""
+    notes = []
+    if any(not spelling_of(cell).digits.isdigit() for cell in pattern.numbers(rows[place])):
+        notes.append(_doubt(rows[place], "the names of the columns", "--no-header"))
+    following = rows[place + 1] if place + 2 < len(rows) else ()
+    has_units = not pattern.numbers(following) and (
+        pattern.n_words(following) >= 2
+        or (pattern.n_words(following) and all(_UNIT.fullmatch(cell) for cell in following if cell))
+    )
+    return Header(place, place + 1 + bool(has_units), pattern.width, tuple(notes))
+
+
+def _without_words(first: int, rows: Sequence[Row], pattern: _Pattern) -> Header:
+    """No row has words above the numbers, so the first is data unless its numbers count off the columns."""
+    row, body = rows[first], rows[first + 1 : first + 21]
+    labels = _whole_numbers(pattern.numbers(row))
+    others = [_whole_numbers(pattern.numbers(other)) for other in body]
+    stands_out = bool(labels) and len(body) > 2 and not any(others)
+    is_index = labels == list(range(len(labels))) and (stands_out or not row[0])
+    if labels and body and (is_index or (_counts_off(labels) and not any(map(_counts_off, others[:2])))):
+        notes = (_doubt(row, "the names of the columns", "--no-header"),) if row[0] else ()
+        return Header(first, first + 1, pattern.width, notes)
+    if stands_out or any(spelling_of(cell).is_word for cell in row):
+        return Header(None, first, pattern.width, (_doubt(row, "data, and named the columns x1, x2, ...", "--header"),))
+    note = Note("no_header", "The file has no header, so the columns are called x1, x2, ...")
+    return Header(None, first, pattern.width, (note,))
+
+
+def _whole_numbers(cells: Sequence[str]) -> list[int]:
+    return [int(cell) for cell in cells] if all(cell.isdecimal() and len(cell) < 10 for cell in cells) else []
+
+
+def _counts_off(labels: Sequence[int]) -> bool:
+    """Years, or even steps such as wavelengths."""
+    steps = {after - before for before, after in pairwise(labels)}
+    are_years = all(1900 <= label <= 2100 for label in labels)
+    return bool(steps) and min(steps) > 0 and (are_years or (len(steps) == 1 and len(labels) > 2))
+
+
+def _doubt(row: Row, taken_for: str, flag: str) -> Note:
+    message = f"Took the row '{as_line(row)}' for {taken_for}. If that is wrong, pass {flag}."
+    return Note("header_assumed", message.replace("....", "..."), doubt=True)
+
+
+def _n_filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def as_line(row: Row) -> str:
+    return shortened(" ".join(filter(None, row)))
