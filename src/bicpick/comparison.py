@@ -3,18 +3,16 @@
 import copy
 import math
 import textwrap
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from bicpick.checks import unknown, whole_number
 from bicpick.criteria import Criterion, criterion_named, evidence_in_words
 from bicpick.display import Column, Table, as_html, fixed, printable, probability
-from bicpick.errors import BicpickError, BicpickWarning
+from bicpick.errors import BicpickError
 from bicpick.fit import Fit
-from bicpick.notes import Note, counted, listed, quoted
+from bicpick.notes import Note, counted, listed, quoted, warn_of_doubts
 from bicpick.outputs import write_text
 from bicpick.ranking import Prior, Row, rank
 
@@ -129,8 +127,7 @@ class Comparison:
 
     def warned(self) -> Self:
         """Raise one warning for all doubts, at the first caller outside bicpick. Searches end on this."""
-        if doubts := [note.message for note in self.notes if note.doubt]:
-            warnings.warn(printable(" ".join(doubts)), BicpickWarning, stacklevel=_depth_of_user_code())
+        warn_of_doubts(self.notes)
         return self
 
     def _ranking_notes(self) -> Iterator[Note]:
@@ -341,13 +338,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _depth_of_user_code() -> int:
-    import inspect
-
-    package, depth = str(Path(__file__).parent), 0
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(package):
-        frame, depth = frame.f_back, depth + 1
-    return depth

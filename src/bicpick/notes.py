@@ -1,7 +1,12 @@
 """Notes: everything that a search dropped, assumed or doubts."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
+
+from bicpick.display import printable
+from bicpick.errors import BicpickWarning
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,22 @@ class Note:
 
     def __str__(self) -> str:
         return self.message
+
+
+def warn_of_doubts(notes: Iterable[Note]) -> None:
+    """Raise one warning for all doubts, at the first caller outside bicpick."""
+    if doubts := [note.message for note in notes if note.doubt]:
+        warnings.warn(printable(" ".join(doubts)), BicpickWarning, stacklevel=_depth_of_user_code())
+
+
+def _depth_of_user_code() -> int:
+    import inspect
+
+    package, depth = str(Path(__file__).parent), 0
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, depth = frame.f_back, depth + 1
+    return depth
 
 
 def counted(count: float, noun: str, plural: str | None = None) -> str:
