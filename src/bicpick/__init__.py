@@ -10,6 +10,9 @@ from bicpick.errors import BicpickError, BicpickWarning
 from bicpick.version import __version__
 
 if TYPE_CHECKING:
+    from bicpick.adapters.registry import register_adapter as register_adapter
+    from bicpick.adapters.scoring import compare as compare
+    from bicpick.adapters.scoring import score as score
     from bicpick.clustering.kmeans.search import select_kmeans as select_kmeans
     from bicpick.comparison import Comparison as Comparison
     from bicpick.criteria import aic as aic
@@ -17,18 +20,25 @@ if TYPE_CHECKING:
     from bicpick.criteria import bic as bic
     from bicpick.criteria import hqic as hqic
     from bicpick.distributions.search import select_distribution as select_distribution
+    from bicpick.evidence.laplace import laplace_evidence as laplace_evidence
     from bicpick.fit import Fit as Fit
     from bicpick.notes import Note as Note
+    from bicpick.observations import Observations as Observations
     from bicpick.progress import show_progress as show_progress
 
 _HOMES = {
     "Comparison": "comparison",
     "Fit": "fit",
     "Note": "notes",
+    "Observations": "observations",
     "aic": "criteria",
     "aicc": "criteria",
     "bic": "criteria",
+    "compare": "adapters.scoring",
     "hqic": "criteria",
+    "laplace_evidence": "evidence.laplace",
+    "register_adapter": "adapters.registry",
+    "score": "adapters.scoring",
     "select_distribution": "distributions.search",
     "select_kmeans": "clustering.kmeans.search",
     "show_progress": "progress",

@@ -1,0 +1,68 @@
+"""What a matrix of predictors can estimate, whatever the units of its columns."""
+
+import math
+
+import numpy as np
+
+from bicpick.adapters.likelihoods import Array, Response
+from bicpick.notes import Note
+
+
+def _unit_columns(design: Array) -> tuple[Array, Array]:
+    lengths = np.linalg.norm(design, axis=0)
+    lengths[lengths == 0] = 1
+    return design / lengths, lengths
+
+
+def _tolerance(design: Array) -> float:
+    return np.finfo(np.float64).eps * max(100, 10 * math.sqrt(max(design.shape)))
+
+
+def rank(design: Array) -> int:
+    if not design.size:
+        return 0
+    return int(np.linalg.matrix_rank(_unit_columns(design)[0], rtol=_tolerance(design)))
+
+
+def least_squares(design: Array, values: Array, weights: Array) -> Array:
+    """The fitted values."""
+    if not design.size:
+        return np.zeros_like(values)
+    roots = np.sqrt(weights)
+    columns, lengths = _unit_columns(design * roots[:, None])
+    return design @ (np.linalg.lstsq(columns, values * roots, rcond=_tolerance(design))[0] / lengths)
+
+
+def with_intercept(design: Array, has_intercept: bool) -> Array:
+    return np.column_stack([np.ones(len(design)), design]) if has_intercept else design
+
+
+def coefficient_counts(design: Array, equations: int = 1) -> dict[str, float]:
+    """The rank, as intercept and slopes. A full set of dummies holds an intercept too."""
+    n_free = rank(design)
+    has_constant = bool(((np.ptp(design, axis=0) == 0) & (design[0] != 0)).any())
+    intercept = int(has_constant or rank(with_intercept(design, True)) == n_free)
+    return {
+        "intercept" if equations == 1 else "intercepts": equations * intercept,
+        "slopes": equations * (n_free - intercept),
+    }
+
+
+def ridge_degrees_of_freedom(design: Array, response: Response, penalty: float, has_intercept: bool) -> float:
+    """The trace of the hat matrix, without the intercept's share."""
+    weights = response.weights * response.frequencies
+    centred = design - np.average(design, axis=0, weights=weights) if has_intercept else design
+    squares = np.linalg.svd(centred * np.sqrt(weights)[:, None], compute_uv=False) ** 2
+    return float((squares / (squares + penalty)).sum())
+
+
+def separation_notes(design: Array, chance_of_outcome: Array) -> list[Note]:
+    """Some coefficient is runaway if it rests only on rows that are predicted with certainty."""
+    uncertain = chance_of_outcome < 1 - min(1e-3, 0.1 / len(design))
+    if uncertain.all() or rank(design[uncertain]) == rank(design):
+        return []
+    message = (
+        "The predictors separate the outcomes, so a coefficient has no finite estimate and BIC's approximation "
+        "does not hold. Merge or drop the separating predictor."
+    )
+    return [Note("separation", message, doubt=True)]

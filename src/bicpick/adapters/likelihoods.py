@@ -1,0 +1,174 @@
+"""Log-likelihoods of a response given its fitted means, with every constant kept.
+
+Each takes a `Response` and the means, and returns the sum over rows. Where a family has a
+dispersion, it is set to its maximum-likelihood value unless the caller fixes it.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, special
+
+from bicpick.errors import BicpickError
+from bicpick.observations import Observations
+
+Array = NDArray[np.float64]
+
+PSEUDO_LIKELIHOOD = "weighted pseudo-likelihood"
+
+
+@dataclass(frozen=True)
+class Response:
+    """The rows that count. `weights` divide a row's variance; `frequencies` repeat the row."""
+
+    values: Array
+    weights: Array
+    frequencies: Array
+    kept: NDArray[np.bool_] | slice
+    name: str = ""
+    predictors: Mapping[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        values: Any,
+        weights: Any = None,
+        frequencies: Any = None,
+        *,
+        name: str = "",
+        predictors: Mapping[str, Array] | None = None,
+    ) -> Self:
+        """Check the weights, and leave out the rows that have none."""
+        values = np.asarray(values, dtype=np.float64)
+        weights = _per_row(weights, len(values), "weights")
+        frequencies = _per_row(frequencies, len(values), "frequency weights")
+        if not is_whole(frequencies):
+            raise BicpickError(
+                "Frequency weights count repeated rows, so they must be whole numbers, and these are not. "
+                "If they are inverse variances, give them as such (WLS, var_weights or weights=)."
+            )
+        counts = (weights > 0) & (frequencies > 0)
+        if not counts.any():
+            raise BicpickError("No row has a positive weight; there is nothing to score.")
+        kept = slice(None) if counts.all() else counts
+        columns = {label: column[kept] for label, column in (predictors or {}).items()}
+        return cls(values[kept], weights[kept], np.round(frequencies[kept]), kept, name, columns)
+
+    @property
+    def n_obs(self) -> int:
+        return int(self.frequencies.sum())
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool((self.weights != 1).any())
+
+    def total(self, per_row: Array) -> float:
+        return float(self.frequencies @ per_row)
+
+    def observations(self, measure: str, *, are_labels: bool = False, row_advice: str = "") -> Observations:
+        values = self.values
+        if measure == "mass" and self.is_weighted:
+            # A weighted sum of log-probabilities is no probability: it compares only under the same weights.
+            values, measure = np.column_stack([values, self.weights]), PSEUDO_LIKELIHOOD
+        return Observations(
+            values,
+            measure,
+            self.frequencies if (self.frequencies != 1).any() else None,
+            name=self.name,
+            are_labels=are_labels,
+            predictors=self.predictors,
+            row_advice=row_advice,
+        )
+
+
+def _per_row(weights: Any, n_rows: int, what: str) -> Array:
+    if weights is None:
+        return np.ones(n_rows)
+    values = np.asarray(weights)
+    if values.shape != (n_rows,) or values.dtype.kind not in "biuf" or not (np.isfinite(values) & (values >= 0)).all():
+        raise BicpickError(f"The {what} must be {n_rows:,} finite numbers of at least 0, one for each row.")
+    return values.astype(np.float64)
+
+
+def is_whole(values: Array) -> bool:
+    return bool(np.allclose(values, np.round(values), rtol=1e-12, atol=1e-8))
+
+
+def require_counts(values: Array, family: str) -> None:
+    if not is_whole(values) or (values < 0).any():
+        raise BicpickError(
+            f"A {family} model has a likelihood only for whole numbers of at least 0, and this response has others. "
+            "Refit on the counts themselves, with any exposure as an offset, or with a gamma or Tweedie family."
+        )
+
+
+def normal_at_best_variance(sum_of_squares: float, n_values: float, data_size: float) -> float:
+    """Infinite where the residuals are mere rounding of data whose own sum of squares is `data_size`."""
+    if sum_of_squares <= 1e-28 * data_size:
+        return math.inf
+    return -n_values / 2 * (math.log(2 * math.pi * sum_of_squares / n_values) + 1)
+
+
+def gaussian(response: Response, means: Array, dispersion: float | None = None) -> float:
+    y, weights = response.values, response.weights
+    return _normal_form(response, weights * (y - means) ** 2, weights * y**2, dispersion)
+
+
+def inverse_gaussian(response: Response, means: Array, dispersion: float | None = None) -> float:
+    y, weights = response.values, response.weights
+    deviances = weights * (y - means) ** 2 / (y * means**2)
+    return _normal_form(response, deviances, weights / y, dispersion) - 1.5 * response.total(np.log(y))
+
+
+def _normal_form(response: Response, deviances: Array, sizes: Array, dispersion: float | None) -> float:
+    deviance, n_obs = response.total(deviances), response.n_obs
+    from_weights = response.total(np.log(response.weights)) / 2
+    if dispersion is None:
+        return from_weights + normal_at_best_variance(deviance, n_obs, response.total(sizes))
+    return from_weights - (n_obs * math.log(2 * math.pi * dispersion) + deviance / dispersion) / 2
+
+
+def gamma(response: Response, means: Array, dispersion: float | None = None) -> float:
+    excess = response.values / means - 1
+    half_deviances = excess - np.log(response.values / means)
+
+    def at(dispersion: float) -> float:
+        shape = response.weights / dispersion
+        # Stirling's series where the exact form would cancel.
+        exact = shape * np.log(shape) - shape - special.gammaln(shape)
+        constant = np.where(shape < 1e4, exact, np.log(shape / (2 * math.pi)) / 2 - 1 / (12 * shape))
+        return response.total(constant - shape * half_deviances - np.log(response.values))
+
+    guess = 2 * response.total(response.weights * half_deviances) / response.n_obs
+    return over_dispersion(at, guess) if dispersion is None else at(dispersion)
+
+
+def over_dispersion(log_likelihood: Callable[[float], float], guess: float) -> float:
+    """The maximum over the dispersion, which lies within a few factors of `guess`."""
+    if not guess > 1e-24:
+        return math.inf if math.isfinite(guess) else math.nan
+    best = optimize.minimize_scalar(
+        lambda log_ratio: -log_likelihood(guess * math.exp(log_ratio)),
+        bounds=(-8, 8),
+        method="bounded",
+        options={"xatol": 1e-8},
+    )
+    return -float(best.fun)
+
+
+def poisson(response: Response, means: Array) -> float:
+    y = response.values
+    require_counts(y, "Poisson")
+    return response.total(response.weights * (special.xlogy(y, means) - means - special.gammaln(y + 1)))
+
+
+def binomial(response: Response, chances: Array, trials: Array) -> float:
+    """`response.values` are the successes."""
+    successes, failures = response.values, trials - response.values
+    ways = special.gammaln(trials + 1) - special.gammaln(successes + 1) - special.gammaln(failures + 1)
+    outcomes = special.xlogy(successes, chances) + special.xlog1py(failures, -chances)
+    return response.total(response.weights * (ways + outcomes))

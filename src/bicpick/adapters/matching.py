@@ -1,0 +1,137 @@
+"""Are two sets of observations the same, perhaps reordered, recoded or transformed?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bicpick.adapters.likelihoods import Array
+from bicpick.adapters.transforms import LINEAR, Curve, agree, recognise
+from bicpick.errors import BicpickError
+from bicpick.observations import Observations
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Observations in one layout: rows by columns, with a count for each row."""
+
+    values: Array
+    counts: Array
+    source: Observations
+
+    @classmethod
+    def of(cls, source: Observations) -> Self:
+        try:
+            values = np.asarray(source.values, dtype=np.float64)
+            values = values.reshape(len(values), -1)
+            counts = np.ones(len(values)) if source.frequencies is None else np.asarray(source.frequencies, float)
+            return cls(values, counts.reshape(len(values)), source)
+        except (TypeError, ValueError) as error:
+            raise BicpickError(f"Observations must hold numbers, with one frequency for each row ({error}).") from error
+
+    @property
+    def size(self) -> int:
+        return round(self.counts.sum())
+
+
+class Match(NamedTuple):
+    """How a sample was made from the base. `log_jacobian` takes its log-likelihood to the base's scale."""
+
+    curves: tuple[Curve, ...] = ()
+    log_jacobian: float = 0.0
+    is_unconfirmed: bool = False
+
+
+class Pairs(NamedTuple):
+    """Rows of two samples that would be the same observation."""
+
+    base: Array
+    other: Array
+    counts: Array
+
+
+def match(base: Sample, other: Sample) -> Match | None:
+    """For two samples of the same size and measure."""
+    if base.values.shape[1] != other.values.shape[1]:
+        return None
+    if np.array_equal(base.counts, other.counts):
+        pairs = Pairs(base.values, other.values, base.counts)
+        if found := _same(pairs) or _recoded(pairs, base, other) or _transformed(pairs, base):
+            return found
+    for pairs in _reorderings(base, other):
+        if found := _same(pairs) or _transformed(pairs, base):
+            return _confirmed(found, base, other)
+    return None
+
+
+def _same(pairs: Pairs) -> Match | None:
+    # Censored values may be infinite, or missing at one end.
+    is_equal = np.array_equal(pairs.base, pairs.other, equal_nan=True)
+    is_finite = np.isfinite(pairs.base).all() and np.isfinite(pairs.other).all()
+    return Match() if is_equal or (is_finite and agree(pairs.base, pairs.other)) else None
+
+
+def _recoded(pairs: Pairs, base: Sample, other: Sample) -> Match | None:
+    """Probabilities do not change when the outcomes are renamed or shifted."""
+    if base.source.measure != "mass" or pairs.base.shape[1] != 1:
+        return None
+    first, second = (np.unique(values.ravel(), return_inverse=True)[1] for values in pairs[:2])
+    n_classes = first.max() + 1
+    are_labels = base.source.are_labels or other.source.are_labels or n_classes == 2
+    is_one_to_one = len(np.unique(first * len(first) + second)) == n_classes == second.max() + 1
+    return Match() if (are_labels and is_one_to_one) or np.ptp(pairs.base - pairs.other) == 0 else None
+
+
+def _transformed(pairs: Pairs, base: Sample) -> Match | None:
+    if base.source.measure not in ("density", "classification"):
+        return None
+    curves, log_jacobian = [], 0.0
+    for first, second in zip(pairs.base.T, pairs.other.T, strict=True):
+        if not agree(first, second):
+            if (transform := recognise(first, second)) is None:
+                return None
+            curves.append(transform.curve)
+            log_jacobian += float(pairs.counts @ transform.log_slopes)
+    return Match(tuple(curves), log_jacobian)
+
+
+def _reorderings(base: Sample, other: Sample) -> Iterator[Pairs]:
+    first, second = base.values, other.values
+    yield _sorted_pairs(first, base.counts, second, other.counts)
+    if first.shape[1] == 1:
+        # A falling transform reverses the order.
+        pairs = _sorted_pairs(first, base.counts, -second, other.counts)
+        yield pairs._replace(other=-pairs.other)
+    elif base.source.measure in ("density", "classification"):
+        first, second = (s.values[:, np.argsort(s.counts @ s.values)] for s in (base, other))
+        yield _sorted_pairs(first, base.counts, second, other.counts)
+
+
+def _sorted_pairs(first: Array, first_counts: Array, second: Array, second_counts: Array) -> Pairs:
+    """As if each row were repeated by its count and both lists sorted, without repeating anything."""
+    orders = [np.lexsort(values.T[::-1]) for values in (first, second)]
+    ends = [np.cumsum(counts[order]) for counts, order in zip((first_counts, second_counts), orders, strict=True)]
+    cuts = np.union1d(*ends)
+    cuts = cuts[(cuts > 0) & (cuts <= min(ends[0][-1], ends[1][-1]))]
+    rows = [order[np.searchsorted(end, cuts)] for order, end in zip(orders, ends, strict=True)]
+    return Pairs(first[rows[0]], second[rows[1]], np.diff(cuts, prepend=0))
+
+
+def _confirmed(found: Match, base: Sample, other: Sample) -> Match | None:
+    """Other rows can hold the same values by chance if few are distinct, or evenly spaced: ask the predictors."""
+    levels = np.unique(base.values, axis=0)
+    is_evenly_spaced = found.curves == (LINEAR,) and len(levels) > 2 and np.allclose(np.diff(levels, 2, axis=0), 0)
+    if len(levels) > min(len(base.values) / 2, 20) and not is_evenly_spaced:
+        return found
+    first, second = base.source.predictors, other.source.predictors
+    shared = [name for name in first if name in second and np.ptp(first[name]) > 0]
+    for name in shared:
+        # The response is left out where it was transformed, as its values then differ.
+        rows = [
+            np.column_stack([s.source.predictors[name], *([] if found.curves else [s.values])]) for s in (base, other)
+        ]
+        if not _same(_sorted_pairs(rows[0], base.counts, rows[1], other.counts)):
+            return None
+    have_predictors = all(any(np.ptp(column) > 0 for column in columns.values()) for columns in (first, second))
+    return found._replace(is_unconfirmed=have_predictors and not shared)

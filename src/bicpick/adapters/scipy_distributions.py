@@ -1,0 +1,80 @@
+"""SciPy's fit results and frozen distributions, neither of which records what was held fixed."""
+
+from typing import Any
+
+import numpy as np
+
+from bicpick.adapters.fits import NOT_CONVERGED, itemised_fit
+from bicpick.adapters.likelihoods import Array, Response
+from bicpick.adapters.training import Training, finite_numbers
+from bicpick.errors import BicpickError
+from bicpick.evidence.newton import guarded
+from bicpick.fit import Fit
+from bicpick.notes import Note, listed, quoted
+
+DEFAULTS = {"loc": 0.0, "scale": 1.0}
+
+
+def fit_result(result: Any) -> Fit:
+    """What `scipy.stats.fit` returns."""
+    response = Response.of(finite_numbers(result._data, "The data"))
+    return _scored(result._dist, result.params._asdict(), response, [NOT_CONVERGED] if result.success is False else [])
+
+
+def frozen(distribution: Any, training: Training) -> Fit:
+    """Such as `gamma(*gamma.fit(values))`, with the values as y or X."""
+    data = training.X if training.y is None else training.y
+    if data is None:
+        raise BicpickError("A SciPy distribution does not keep its data; pass the values as X.")
+    values = finite_numbers(data, "The data")
+    if values.shape not in ((len(values),), (len(values), 1)) or training.weights is not None:
+        raise BicpickError("A SciPy distribution is scored on one column of values, with frequencies= at most.")
+    family = distribution.dist
+    names = [*(family.shapes or "").replace(",", " ").split(), "loc", *([] if hasattr(family, "pmf") else ["scale"])]
+    given = {**DEFAULTS, **dict(zip(names, distribution.args, strict=False)), **distribution.kwds}
+    if any(np.ndim(value) for value in given.values()):
+        raise BicpickError("The distribution has arrays for parameters; build a bicpick.Fit from its likelihood.")
+    response = Response.of(values.ravel(), frequencies=training.frequencies)
+    return _scored(family, {name: given[name] for name in names}, response, [])
+
+
+def _scored(family: Any, parameters: dict[str, float], response: Response, notes: list[Note]) -> Fit:
+    is_discrete = hasattr(family, "pmf")
+    log_density = family.logpmf if is_discrete else family.logpdf
+
+    def log_likelihood(point: Array) -> float:
+        return response.total(log_density(response.values, *point))
+
+    point = np.array(list(parameters.values()), dtype=np.float64)
+    value, spread = log_likelihood(point), float(parameters.get("scale", 1))
+    fixed, short = {}, []
+    for place, (name, setting) in enumerate(parameters.items()):
+        unit = np.eye(len(point))[place] * (spread if name == "loc" else abs(setting) or 1)
+        gain = max(guarded(log_likelihood)(point + share * unit) for share in _SHARES) - value
+        # An estimate cannot be bettered by moving it, and is seldom a round number.
+        is_round = float(f"{setting:.5g}") == setting
+        if (is_discrete and name == "loc" and setting == 0) or (is_round and gain > 1e-9):
+            fixed[name] = setting
+        elif gain > 0.05:
+            short.append(name)
+    counts = {name: 1 for name in parameters if name not in fixed}
+    notes = [*notes, _counting_note(list(counts), fixed)]
+    if short:
+        message = (
+            f"The likelihood is not at its maximum in {quoted(short)}. Refit to these values with wider bounds, "
+            "or take off a parameter that you fixed with extra_params=-1."
+        )
+        notes.append(Note("not_maximum", message, doubt=True))
+    observations = response.observations("mass" if is_discrete else "density")
+    return itemised_fit(value, counts, response.n_obs, observations, notes)
+
+
+_SHARES = [sign * 10.0**-power for power in range(1, 7) for sign in (1, -1)]
+
+
+def _counting_note(estimated: list[str], fixed: dict[str, float]) -> Note:
+    message = (
+        f"SciPy does not record what was estimated. Counted: {listed(estimated) or 'nothing'}. Taken as fixed: "
+        f"{listed(f'{name}={value:g}' for name, value in fixed.items()) or 'nothing'}. Correct that with extra_params=."
+    )
+    return Note("taken_as_known", message, doubt=any(DEFAULTS.get(name) != value for name, value in fixed.items()))

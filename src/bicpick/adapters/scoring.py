@@ -1,0 +1,132 @@
+"""`score` and `compare`."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from bicpick.adapters.common_scale import on_one_scale
+from bicpick.adapters.fits import LIBRARY_DIFFERS, with_more_params
+from bicpick.adapters.registry import adapt
+from bicpick.adapters.training import Training
+from bicpick.comparison import Comparison
+from bicpick.criteria import Criterion, criterion_named
+from bicpick.errors import BicpickError
+from bicpick.fit import Fit
+from bicpick.notes import Note, counted, quoted, warn_of_doubts
+from bicpick.ranking import Prior
+
+
+def _minus_twice_log_evidence(fit: Fit) -> float:
+    return math.nan if fit.log_evidence is None else -2 * fit.log_evidence
+
+
+LAPLACE = Criterion("laplace", "-2 ln evidence", _minus_twice_log_evidence, "probability")
+
+
+def score(
+    model: Any, X: Any = None, y: Any = None, *, weights: Any = None, frequencies: Any = None, extra_params: float = 0
+) -> Fit:
+    """A fitted model of statsmodels, scikit-learn, SciPy or bicpick as a `Fit`, on bicpick's one scale.
+
+    The library's own BIC is never used. The likelihood keeps every constant, every estimated
+    parameter is counted, and printing the fit shows the working.
+
+    `X` and `y` are the training data, for models that do not keep them. A scikit-learn
+    `sample_weight` goes in `weights` if it holds inverse variances, or in `frequencies` if it counts
+    repeated rows. `extra_params` adds parameters that the model cannot know were estimated, such
+    as a tuned Tweedie power; a negative number takes off fixed ones.
+    """
+    fit = adapt(model, Training(X, y, weights, frequencies))
+    if not isinstance(extra_params, Real) or not -fit.n_params <= float(extra_params) < math.inf:
+        raise BicpickError(f"extra_params must be a number of at least {-fit.n_params:g}, not {extra_params!r}.")
+    if extra_params:
+        fit = with_more_params(fit, "declared by the user", extra_params)
+    warn_of_doubts(fit.notes)
+    return fit
+
+
+def compare(
+    models: Mapping[Any, Any] | Iterable[Any],
+    X: Any = None,
+    y: Any = None,
+    prior: Prior = None,
+    *,
+    criterion: str = "bic",
+) -> Comparison:
+    """Rank fitted models of any library that `score` knows, mixed freely.
+
+    `models` maps names to models or `Fit`s. They must describe the same observations, in any order.
+    A transformed response gets its Jacobian; a comparison that would mean nothing is refused.
+    `prior` maps the names to weights. `criterion` is "bic", "aic", "aicc", "hqic", or "laplace"
+    for the fits of `laplace_evidence`.
+
+    >>> compare({"line": Fit(-100.0, 3, 50), "curve": Fit(-99.5, 4, 50)}).best.name
+    'line'
+    """
+    ranked_by = criterion_named(criterion, LAPLACE)
+    fits, notes = on_one_scale(_named_fits(models, Training(X, y)))
+    if ranked_by is LAPLACE and (lacking := [fit.name for fit in fits if fit.ok and fit.log_evidence is None]):
+        raise BicpickError(
+            f"criterion='laplace' needs a prior for each model's parameters, and there is none for {quoted(lacking)}. "
+            "Make each fit with bicpick.laplace_evidence, or rank by 'bic'."
+        )
+    return ModelComparison(fits, criterion=ranked_by, prior=prior, notes=[*_gathered_notes(fits), *notes]).warned()
+
+
+def _named_fits(models: Any, training: Training) -> list[Fit]:
+    if hasattr(models, "items"):
+        fits = [_scored_as(str(name), model, training) for name, model in models.items()]
+    elif isinstance(models, Iterable) and not isinstance(models, str) and not hasattr(models, "fit"):
+        fits = [adapt(model, training) for model in models]
+        uses = Counter(fit.name for fit in fits)
+        fits = [
+            fit if fit.name and uses[fit.name] == 1 else replace(fit, name=f"{fit.name or 'model'} {place}")
+            for place, fit in enumerate(fits, 1)
+        ]
+    else:
+        raise BicpickError('compare takes the models by name, as in compare({"line": first, "curve": second}).')
+    # Two searches may use one name for different models, and only equal fits are one model.
+    values = {fit.same_as or fit.name: fit for fit in fits if fit.ok}
+    return [fit if _is_twin(fit, values.get(fit.same_as or "")) else replace(fit, same_as=None) for fit in fits]
+
+
+def _is_twin(fit: Fit, other: Fit | None) -> bool:
+    return other is not None and fit.ok and math.isclose(fit.bic, other.bic, rel_tol=1e-9)
+
+
+def _scored_as(name: str, model: Any, training: Training) -> Fit:
+    try:
+        return replace(adapt(model, training), name=name)
+    except BicpickError as error:
+        raise BicpickError(f"Model '{name}': {error}") from error
+
+
+def _gathered_notes(fits: Sequence[Fit]) -> list[Note]:
+    """Each note once, with the models that it is about. Why a library's number differs stays on the fit."""
+    names: dict[Note, list[str]] = {}
+    for fit in fits:
+        for note in fit.notes:
+            if note.code != LIBRARY_DIFFERS:
+                names.setdefault(note, []).append(fit.name)
+    return [replace(note, message=f"{quoted(about)}: {note.message}") for note, about in names.items()]
+
+
+class ModelComparison(Comparison):
+    """The ranking of models that were fitted elsewhere."""
+
+    def method(self) -> str:
+        if self.ranked_by.name == LAPLACE.name:
+            how = "Laplace's approximation to the evidence, taken at the maximum-likelihood estimate"
+        else:
+            how = f"{self.ranked_by.label}, from log-likelihoods with every constant and counting every estimated parameter"
+        steps = {
+            "jacobian": " Likelihoods of a transformed response include the Jacobian of the transform.",
+            "rescored_as_mixture": " k-means partitions were scored by the mixture likelihood of their parameters.",
+            "penalised": " Penalised fits were scored at their penalised estimates.",
+        }
+        codes = {note.code for note in self.notes}
+        done = "".join(sentence for code, sentence in steps.items() if code in codes)
+        return f"We ranked {counted(len(self), 'model')} of {counted(self.n_obs, 'observation')} by {how}.{done}"

@@ -1,0 +1,216 @@
+"""scikit-learn's linear and generalised linear models."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bicpick.adapters import likelihoods
+from bicpick.adapters.design import (
+    coefficient_counts,
+    least_squares,
+    rank,
+    ridge_degrees_of_freedom,
+    separation_notes,
+    with_intercept,
+)
+from bicpick.adapters.fits import (
+    NEGLIGIBLE,
+    beside_library,
+    itemised_fit,
+    lost_precision,
+    penalised,
+    rows_without_weight,
+)
+from bicpick.adapters.likelihoods import Array, Response
+from bicpick.adapters.training import Training, finite_numbers, other_data
+from bicpick.errors import BicpickError
+from bicpick.fit import Fit
+from bicpick.notes import Note, quoted
+
+WEIGHTS_HINT = "if it had a sample_weight, pass that as weights= or frequencies="
+
+
+def _rows(model: Any, training: Training, design: Array, values: Array) -> tuple[Array, Response, list[Note]]:
+    names = getattr(model, "feature_names_in_", [f"x{j + 1}" for j in range(design.shape[1])])
+    response = Response.of(
+        values,
+        training.weights,
+        training.frequencies,
+        name=str(getattr(training.y, "name", None) or ""),
+        predictors=dict(zip(names, design.T, strict=True)),
+    )
+    return design[response.kept], response, rows_without_weight(len(design), len(response.values))
+
+
+def _numeric_rows(model: Any, training: Training) -> tuple[Array, Response, list[Note], Array]:
+    """The design, the response, any notes, and the linear predictor."""
+    design = training.matrix(model)
+    coefficients = np.asarray(model.coef_, dtype=np.float64).ravel()
+    if len(coefficients) != design.shape[1]:
+        raise BicpickError("The model has several responses; fit and score one at a time.")
+    design, response, notes = _rows(model, training, design, finite_numbers(training.target(model, len(design)), "y"))
+    return design, response, notes, design @ coefficients + np.ravel(model.intercept_)
+
+
+def _gaussian_fit(value: float, counts: dict[str, float], response: Response, notes: list[Note]) -> Fit:
+    return itemised_fit(value, {**counts, "error variance": 1}, response.n_obs, response.observations("density"), notes)
+
+
+def linear(model: Any, training: Training) -> Fit:
+    design, response, notes, means = _numeric_rows(model, training)
+    if model.positive:
+        design = design[:, np.ravel(model.coef_) != 0]
+        notes.append(Note("selected", "Coefficients held at zero by positive=True are not counted."))
+    full = with_intercept(design, model.fit_intercept)
+    counts = coefficient_counts(full)
+    weights = response.weights * response.frequencies
+    best = least_squares(full, response.values, weights)
+    fitted, maximum = likelihoods.gaussian(response, means), likelihoods.gaussian(response, best)
+    precision = np.finfo(model.coef_.dtype).eps
+    is_rounding = np.abs(means - best).max() <= 100 * precision * np.abs(response.values).max()
+    if maximum > fitted + NEGLIGIBLE and not is_rounding:
+        _require_balanced_residuals(model, response, means)
+        # Without a rank_, an iterative solver ran, and may have stopped early.
+        if getattr(model, "rank_", -1) + model.fit_intercept >= sum(counts.values()):
+            raise other_data(f"its coefficients are not their least-squares solution ({WEIGHTS_HINT})")
+        notes.append(lost_precision(fitted, maximum, "Standardise the predictors, or refit with tol=1e-12."))
+    return _gaussian_fit(maximum, counts, response, notes)
+
+
+def _require_balanced_residuals(model: Any, response: Response, means: Array) -> None:
+    """An unpenalised intercept makes the training residuals sum to zero, and no others."""
+    weights, residuals = response.weights * response.frequencies, response.values - means
+    rounding = 100 * np.finfo(model.coef_.dtype).eps * np.abs(response.values).max()
+    spread = math.sqrt(np.average(residuals**2, weights=weights))
+    if model.fit_intercept and abs(np.average(residuals, weights=weights)) > 1e-3 * spread + rounding:
+        raise other_data(f"its residuals do not average zero ({WEIGHTS_HINT})")
+
+
+def _chosen(model: Any, setting: str, default: float) -> float:
+    """A setting, or the value that cross-validation chose for it."""
+    value = getattr(model, f"{setting}_", getattr(model, setting, default))
+    return float(np.ravel(value)[0])
+
+
+def ridge(model: Any, training: Training) -> Fit:
+    design, response, notes, means = _numeric_rows(model, training)
+    if getattr(model, "positive", False):
+        design = design[:, np.ravel(model.coef_) != 0]
+    alpha = _chosen(model, "alpha", 0)
+    return _shrunken_fit(model, design, response, notes, means, ridge_penalty=alpha, is_penalised=alpha > 0)
+
+
+def lasso(model: Any, training: Training) -> Fit:
+    """The lasso (Zou, Hastie and Tibshirani 2007), and the elastic net: a ridge on the columns that it keeps."""
+    design, response, notes, means = _numeric_rows(model, training)
+    alpha = _chosen(model, "alpha", 0)
+    penalty = alpha * (1 - _chosen(model, "l1_ratio", 1)) * response.total(response.weights)
+    active = design[:, np.ravel(model.coef_) != 0]
+    fit = _shrunken_fit(model, active, response, notes, means, ridge_penalty=penalty, is_penalised=alpha > 0)
+    if getattr(model, "criterion", None) != "bic":
+        return fit
+    reason = "it counts neither the intercept nor the error variance, and takes the variance from the full model"
+    return beside_library(fit, "scikit-learn's criterion_", lambda: model.criterion_.min(), [reason])
+
+
+def _shrunken_fit(
+    model: Any,
+    design: Array,
+    response: Response,
+    notes: list[Note],
+    means: Array,
+    *,
+    ridge_penalty: float,
+    is_penalised: bool,
+) -> Fit:
+    _require_balanced_residuals(model, response, means)
+    intercept = int(model.fit_intercept)
+    if ridge_penalty > 0:
+        slopes = {"effective slopes": ridge_degrees_of_freedom(design, response, ridge_penalty, model.fit_intercept)}
+        counting = "By convention the slopes count as the trace of the hat matrix."
+    else:
+        slopes = {"slopes": rank(with_intercept(design, model.fit_intercept)) - intercept}
+        counting = "By convention each non-zero slope counts as one parameter."
+    if is_penalised:
+        notes.append(penalised(counting, "For the maximum, refit with LinearRegression.", doubt=False))
+    return _gaussian_fit(likelihoods.gaussian(response, means), {"intercept": intercept, **slopes}, response, notes)
+
+
+def poisson(model: Any, training: Training) -> Fit:
+    design, response, notes, linear_predictor = _numeric_rows(model, training)
+    means, full = np.exp(linear_predictor), with_intercept(design, model.fit_intercept)
+    log_likelihood = likelihoods.poisson(response, means)
+    notes += _alpha_notes(model, _shortfall(full, response, response.values - means, means))
+    return itemised_fit(log_likelihood, coefficient_counts(full), response.n_obs, response.observations("mass"), notes)
+
+
+def gamma(model: Any, training: Training) -> Fit:
+    design, response, notes, linear_predictor = _numeric_rows(model, training)
+    if (response.values <= 0).any():
+        raise other_data("y has values of 0 or below")
+    means, full = np.exp(linear_predictor), with_intercept(design, model.fit_intercept)
+    excess = response.values / means - 1
+    dispersion = max(response.total(response.weights * excess**2) / response.n_obs, 1e-12)
+    notes += _alpha_notes(model, _shortfall(full, response, excess, np.ones_like(excess)) / dispersion)
+    counts = {**coefficient_counts(full), "dispersion": 1}
+    observations = response.observations("density")
+    return itemised_fit(likelihoods.gamma(response, means), counts, response.n_obs, observations, notes)
+
+
+def _alpha_notes(model: Any, shortfall: float) -> list[Note]:
+    if model.alpha > 0:
+        refit = f"scikit-learn penalises by default; refit with {type(model).__name__}(alpha=0)."
+        return [penalised("Every coefficient is counted.", refit, doubt=True)]
+    return _shortfall_notes(shortfall)
+
+
+def _shortfall(design: Array, response: Response, residuals: Array, variances: Array) -> float:
+    """What one more Newton step would add to the log-likelihood."""
+    variances = np.maximum(variances, 1e-12)
+    weights = response.weights * response.frequencies * variances
+    return float(weights @ least_squares(design, residuals / variances, weights) ** 2) / 2
+
+
+def _shortfall_notes(shortfall: float) -> list[Note]:
+    message = (
+        f"The coefficients are about {shortfall:.2g} in log-likelihood below the maximum on these data. Pass the "
+        f"training data ({WEIGHTS_HINT}), or refit with solver='newton-cholesky' and a smaller tol."
+    )
+    return [Note("not_maximum", message, doubt=True)] if shortfall > 10 * NEGLIGIBLE else []
+
+
+def logistic(model: Any, training: Training) -> Fit:
+    if model.class_weight is not None:
+        raise BicpickError("With class_weight the model does not fit the data's own probabilities. Refit without it.")
+    design = training.matrix(model)
+    design, response, notes = _rows(model, training, design, _class_codes(model, training.target(model, len(design))))
+    coefficients = model.coef_.toarray() if hasattr(model.coef_, "toarray") else model.coef_
+    scores = design @ coefficients.T + model.intercept_
+    log_chances = special.log_softmax(np.column_stack([0 * scores, scores]) if len(coefficients) == 1 else scores, 1)
+    codes = response.values.astype(int)
+    per_row = log_chances[np.arange(len(codes)), codes]
+
+    full, n_equations = with_intercept(design, model.fit_intercept), len(model.classes_) - 1
+    counts = coefficient_counts(full, n_equations)
+    if _chosen(model, "C", 1) < math.inf and getattr(model, "penalty", "") not in (None, "none"):
+        # One class's slope on each column is redundant, unless a lasso has already set it to zero.
+        n_active = int(np.minimum(np.count_nonzero(coefficients, axis=0), n_equations).sum())
+        counts["slopes"] = min(counts["slopes"], n_active)
+        refit = "scikit-learn penalises by default; refit with LogisticRegression(C=np.inf)."
+        notes.append(penalised("Every non-zero coefficient is counted.", refit, doubt=True))
+    else:
+        chances = np.exp(log_chances).T
+        shortfalls = [_shortfall(full, response, (codes == j) - p, p * (1 - p)) for j, p in enumerate(chances)]
+        notes += separation_notes(full, np.exp(per_row)) or _shortfall_notes(max(shortfalls))
+    observations = response.observations("mass", are_labels=True)
+    return itemised_fit(response.total(response.weights * per_row), counts, response.n_obs, observations, notes)
+
+
+def _class_codes(model: Any, labels: Any) -> Array:
+    code_of = {label: code for code, label in enumerate(model.classes_.tolist())}
+    try:
+        return np.array([code_of[label] for label in labels.tolist()], dtype=np.float64)
+    except KeyError as error:
+        raise other_data(f"y has the class {error}, and the model knows {quoted(code_of)}") from None

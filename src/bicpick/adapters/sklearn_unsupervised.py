@@ -1,0 +1,171 @@
+"""scikit-learn's mixtures, k-means and factor models."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+from scipy.spatial.distance import cdist
+
+from bicpick.adapters.fits import NOT_CONVERGED, beside_library, itemised_fit
+from bicpick.adapters.likelihoods import Array, normal_at_best_variance
+from bicpick.adapters.training import Training, other_data
+from bicpick.fit import OK, Fit
+from bicpick.notes import Note
+from bicpick.observations import Observations
+
+BLOCK_ROWS = 8192
+
+
+def _require_same_mean(fitted_mean: Array, data: Array) -> None:
+    rounding = 100 * np.finfo(fitted_mean.dtype).eps * np.abs(data).max(axis=0)
+    if (np.abs(fitted_mean - data.mean(axis=0)) > 1e-4 * data.std(axis=0) + rounding).any():
+        raise other_data("X has other column means")
+
+
+def gaussian_mixture(model: Any, training: Training) -> Fit:
+    data = training.matrix(model)
+    _require_same_mean(model.weights_.astype(model.means_.dtype) @ model.means_, data)
+    (n_obs, n_columns), n_clusters = data.shape, len(model.weights_)
+    log_likelihood = float(model.score_samples(training.features(model)).sum(dtype=np.float64))
+    per_matrix = n_columns * (n_columns + 1) // 2
+    covariances = {
+        "full": n_clusters * per_matrix,
+        "tied": per_matrix,
+        "diag": n_clusters * n_columns,
+        "spherical": n_clusters,
+    }[model.covariance_type]
+    counts = {"means": n_clusters * n_columns, "weights": n_clusters - 1, "covariances": covariances}
+    status, notes = _variance_floor(model, data)
+    if not model.converged_:
+        notes.append(NOT_CONVERGED)
+    elif (last_gain := log_likelihood - n_obs * model.lower_bound_) > 0.5:
+        message = f"EM stopped while still gaining {last_gain:.2g} in log-likelihood a step. Refit with tol=1e-8."
+        notes.append(Note("not_maximum", message, doubt=True))
+    return itemised_fit(log_likelihood, counts, n_obs, Observations(data), notes, status)
+
+
+def _variance_floor(model: Any, data: Array) -> tuple[str, list[Note]]:
+    """`reg_covar` is added to every variance whatever the units, and hides a collapse."""
+    is_matrix = model.covariance_type in ("full", "tied")
+    least = float((np.linalg.eigvalsh(model.covariances_) if is_matrix else model.covariances_).min())
+    floor = model.reg_covar
+    if least < 1.01 * floor and floor < 1e-3 * data.var(axis=0).min():
+        return "degenerate: a component has collapsed, and only reg_covar bounds the likelihood", []
+    message = (
+        f"reg_covar={floor:g} is a large part of the smallest variance ({least:.3g}), so the likelihood is not the "
+        "maximum. Standardise the columns or lower reg_covar, and refit."
+    )
+    return OK, [Note("not_maximum", message, doubt=True)] if least < 20 * floor else []
+
+
+def kmeans(model: Any, training: Training) -> Fit:
+    """The classification likelihood of round clusters with one variance."""
+    data = training.matrix(model)
+    if len(data) != len(getattr(model, "labels_", data)):
+        raise other_data(f"it saw {len(model.labels_):,} rows, and X has {len(data):,}")
+    sizes, inertia = _partition(model.cluster_centers_, data)
+    rounding = 1e-12 * data.var(axis=0).sum() * len(data)
+    if not math.isclose(inertia, getattr(model, "inertia_", inertia), rel_tol=1e-3, abs_tol=rounding):
+        raise other_data("its inertia_ is not that of X without weights")
+    sizes = sizes[sizes > 0]
+    memberships = float(sizes @ np.log(sizes / len(data)))
+    log_likelihood = memberships + normal_at_best_variance(inertia, data.size, float(np.vdot(data, data)))
+    counts = {"means": len(sizes) * data.shape[1], "weights": len(sizes) - 1, "variance": 1}
+    note = Note("convention", "k-means is scored as round Gaussian clusters with one variance (the family EII).")
+    return itemised_fit(log_likelihood, counts, len(data), Observations(data, "classification"), [note])
+
+
+def kmeans_as_mixture(fit: Fit, data: Array) -> Fit:
+    """The mixture likelihood of the parameters that `kmeans` scored."""
+    sizes, inertia = _partition(fit.model.cluster_centers_, data)
+    centres, log_weights = fit.model.cluster_centers_[sizes > 0], np.log(sizes[sizes > 0] / len(data))
+    variance = inertia / data.size
+    log_likelihood = -data.size / 2 * math.log(2 * math.pi * variance) + sum(
+        special.logsumexp(log_weights - squares / (2 * variance), axis=1).sum() for squares in _distances(centres, data)
+    )
+    return replace(fit, log_likelihood=log_likelihood, observations=Observations(data))
+
+
+def _distances(centres: Array, data: Array) -> Any:
+    """Squared, a block of rows at a time."""
+    return (cdist(data[row : row + BLOCK_ROWS], centres, "sqeuclidean") for row in range(0, len(data), BLOCK_ROWS))
+
+
+def _partition(centres: Array, data: Array) -> tuple[Array, float]:
+    sizes, inertia = np.zeros(len(centres)), 0.0
+    for squares in _distances(centres, data):
+        sizes += np.bincount(squares.argmin(axis=1), minlength=len(centres))
+        inertia += float(squares.min(axis=1).sum())
+    return sizes, inertia
+
+
+def principal_components(model: Any, training: Training) -> Fit:
+    """Probabilistic PCA at its maximum (Tipping and Bishop 1999)."""
+    data = training.matrix(model)
+    _require_same_mean(model.mean_, data)
+    n_obs, n_columns = data.shape
+    # The last component adds nothing: the noise variance already covers one direction.
+    n_factors = min(int(model.n_components_), n_columns - 1)
+    variances = np.linalg.svd(data - data.mean(axis=0), compute_uv=False) ** 2 / n_obs
+    noise = variances[n_factors:].sum() / (n_columns - n_factors)
+    log_likelihood = math.inf
+    if noise > 1e-26 * variances[0]:
+        log_determinant = np.log(variances[:n_factors]).sum() + (n_columns - n_factors) * math.log(noise)
+        log_likelihood = -n_obs / 2 * (n_columns * (math.log(2 * math.pi) + 1) + log_determinant)
+    counts = {"means": n_columns, "loadings": _free_loadings(n_columns, n_factors), "noise variance": 1}
+    fit = itemised_fit(log_likelihood, counts, n_obs, Observations(data))
+    fit = replace(fit, same_as="PCA with every component" if n_factors == n_columns - 1 else None)
+    reason = "its score() " + ("is distorted by whiten=True" if model.whiten else "divides the variances by n - 1")
+    return _beside_score(fit, model, training, reason)
+
+
+def _beside_score(fit: Fit, model: Any, training: Training, reason: str) -> Fit:
+    def from_score() -> float:
+        return replace(fit, log_likelihood=fit.n_obs * float(model.score(training.features(model)))).bic
+
+    return beside_library(fit, "A BIC made from scikit-learn's score()", from_score, [reason]) if fit.ok else fit
+
+
+def _free_loadings(n_columns: int, n_factors: int) -> int:
+    """A rotation of the factors changes nothing."""
+    return n_columns * n_factors - n_factors * (n_factors - 1) // 2
+
+
+def factor_analysis(model: Any, training: Training) -> Fit:
+    data = training.matrix(model)
+    _require_same_mean(model.mean_, data)
+    (n_obs, n_columns), n_factors = data.shape, len(model.components_)
+    spreads, notes = data.std(axis=0), []
+    log_likelihood = math.inf
+    if (spreads > 0).all():
+        correlations = np.atleast_2d(np.corrcoef(data, rowvar=False))
+        misfit = _least_misfit(correlations, n_factors, model.noise_variance_ / spreads**2)
+        log_likelihood = -n_obs / 2 * (n_columns * math.log(2 * math.pi) + 2 * np.log(spreads).sum() + misfit)
+    loadings, most = _free_loadings(n_columns, n_factors), n_columns * (n_columns - 1) // 2
+    if loadings > most:
+        message = f"{n_factors} factors are more than {n_columns} columns identify; a full covariance is counted."
+        notes.append(Note("not_identified", message, doubt=True))
+    counts = {"means": n_columns, "loadings": min(loadings, most), "noise variances": n_columns}
+    fit = itemised_fit(log_likelihood, counts, n_obs, Observations(data), notes)
+    return _beside_score(fit, model, training, "its iterations stop before the maximum, which is scored here")
+
+
+def _least_misfit(correlations: Array, n_factors: int, uniquenesses: Array) -> float:
+    """The least `ln det C + trace(R / C)` over factor covariances C, climbing on from the given uniquenesses.
+
+    For given uniquenesses the best loadings are eigenvectors, which leaves a smooth function of those alone.
+    """
+
+    def misfit(log_uniquenesses: Array) -> tuple[float, Array]:
+        scales = np.exp(-log_uniquenesses / 2)
+        values, vectors = np.linalg.eigh(correlations * np.outer(scales, scales))
+        is_factor = (np.arange(len(values)) >= len(values) - n_factors) & (values > 1)
+        value = log_uniquenesses.sum() + (np.log(values[is_factor]) + 1).sum() + values[~is_factor].sum()
+        return value, vectors[:, ~is_factor] ** 2 @ (1 - values[~is_factor])
+
+    least = 1e-8
+    starts = (np.clip(uniquenesses, least, 1), np.full(len(correlations), 0.5))
+    settings = {"jac": True, "bounds": [(math.log(least), 0)] * len(correlations), "tol": 1e-13}
+    return min(float(optimize.minimize(misfit, np.log(start), **settings).fun) for start in starts)

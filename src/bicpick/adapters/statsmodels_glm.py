@@ -1,0 +1,181 @@
+"""statsmodels' generalised linear models."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bicpick.adapters import likelihoods
+from bicpick.adapters.design import separation_notes
+from bicpick.adapters.fits import itemised_fit
+from bicpick.adapters.likelihoods import Array, Response, is_whole
+from bicpick.adapters.statsmodels_results import (
+    beside_statsmodels,
+    fitting_notes,
+    free_design,
+    is_penalised,
+    is_selected,
+    mean_counts,
+    response_of,
+)
+from bicpick.errors import BicpickError
+from bicpick.fit import Fit
+from bicpick.notes import Note
+
+CONTINUOUS = {
+    "Gaussian": likelihoods.gaussian,
+    "Gamma": likelihoods.gamma,
+    "InverseGaussian": likelihoods.inverse_gaussian,
+}
+TWEEDIE_CASES = {0: "Gaussian", 2: "Gamma", 3: "InverseGaussian"}
+PSEUDO = Note(
+    "pseudo_likelihood",
+    "With var_weights this family has only a weighted sum of log-probabilities, which changes with the scale of "
+    "the weights. If they count repeated rows, refit with freq_weights.",
+    doubt=True,
+)
+
+
+class Scored(NamedTuple):
+    """What a family contributes to the fit."""
+
+    log_likelihood: float
+    response: Response
+    measure: str
+    dispersion_count: dict[str, float]
+    notes: list[Note]
+    reason: str = ""
+
+
+def generalised_linear(result: Any) -> Fit:
+    model = result.model
+    response = response_of(model, model.endog, model.var_weights, model.freq_weights)
+    means = np.asarray(model.predict(np.asarray(result.params)))[response.kept]
+    family = type(model.family).__name__
+    if family == "Tweedie":
+        family = TWEEDIE_CASES.get(model.family.var_power, family)
+    if family not in FAMILIES or not type(model.family).__module__.startswith("statsmodels."):
+        raise BicpickError(f"bicpick does not know the GLM family {family}; build a bicpick.Fit from its likelihood.")
+    scored = FAMILIES[family](result, family, response, means)
+    notes = [*scored.notes, *fitting_notes(result, response)]
+    if scored.measure == "mass" and scored.response.is_weighted:
+        notes.append(PSEUDO)
+    counts = {**mean_counts(result, response), **scored.dispersion_count}
+    observations = scored.response.observations(scored.measure)
+    fit = itemised_fit(scored.log_likelihood, counts, scored.response.n_obs, observations, notes)
+    zero_weights = "it keeps rows of zero weight" if len(response.values) < len(model.endog) else ""
+    return beside_statsmodels(fit, result, [scored.reason, zero_weights])
+
+
+def _continuous(result: Any, family: str, response: Response, means: Array) -> Scored:
+    if family != "Gaussian" and (response.values <= 0).any():
+        raise BicpickError(f"The {family} family has no likelihood at 0 or below. Refit with Tweedie or Gaussian.")
+    dispersion = _fixed_dispersion(result)
+    return _with_dispersion(CONTINUOUS[family](response, means, dispersion), response, "density", family, dispersion)
+
+
+def _with_dispersion(value: float, response: Response, measure: str, family: str, fixed: float | None) -> Scored:
+    name = "error variance" if family == "Gaussian" else "dispersion"
+    if fixed is not None:
+        note = Note("taken_as_known", f"The {name} is taken as known, at scale={fixed:.6g}, and is not counted.")
+        return Scored(value, response, measure, {}, [note], "its likelihood ignores the fixed scale")
+    reason = f"it does not count the {name}, and need not set it to its maximum-likelihood value"
+    return Scored(value, response, measure, {name: 1}, [], reason)
+
+
+def _fixed_dispersion(result: Any) -> float | None:
+    """The number given as `fit(scale=...)`, if any."""
+    if is_selected(result):
+        return None
+    result = getattr(result, "results_constrained", result)
+    scale = float(result.scale)
+    if result.model.scaletype == scale:
+        return scale
+    # The model remembers only its latest fit, so also ask whether the scale is one of the two estimates.
+    with np.errstate(all="ignore"):
+        estimates = np.array([result.pearson_chi2, result.deviance]) / result.df_resid
+    is_estimate = np.isclose(scale, estimates, rtol=1e-3, atol=0).any() or not 1e-24 < scale < math.inf
+    return None if is_estimate else scale
+
+
+def _tweedie(result: Any, family: str, response: Response, means: Array) -> Scored:
+    tweedie = result.model.family
+    if tweedie.eql or not 1 < tweedie.var_power < 2:
+        raise BicpickError(
+            "This Tweedie fit has only a quasi-likelihood. Refit with eql=False and a var_power between 1 and 2, "
+            "or with the Poisson, Gamma or InverseGaussian family."
+        )
+
+    def at(dispersion: float) -> float:
+        return response.total(tweedie.loglike_obs(response.values, means, response.weights, dispersion))
+
+    fixed = _fixed_dispersion(result)
+    pearson = response.total(response.weights * (response.values - means) ** 2 / means**tweedie.var_power)
+    value = likelihoods.over_dispersion(at, pearson / response.n_obs) if fixed is None else at(fixed)
+    measure = "density with a probability mass at zero" if (response.values == 0).any() else "density"
+    scored = _with_dispersion(value, response, measure, family, fixed)
+    return scored._replace(notes=[*scored.notes, _taken_as_known("var_power", tweedie.var_power)])
+
+
+def _taken_as_known(name: str, value: float) -> Note:
+    message = f"{name}={value:.6g} is taken as known. If it came from these data, count it with extra_params=1."
+    return Note("taken_as_known", message)
+
+
+def _refuse_quasi(result: Any, family: str, refit: str) -> None:
+    if not is_penalised(result) and result.scale != 1:
+        raise BicpickError(
+            f"A quasi-{family} fit (scale={result.scale:.4g}) has no likelihood. Refit without scale=, or model the "
+            f"extra variance with {refit}."
+        )
+
+
+def _poisson(result: Any, family: str, response: Response, means: Array) -> Scored:
+    _refuse_quasi(result, family, "statsmodels' NegativeBinomial")
+    counts, reason = response.values * response.weights, ""
+    if not is_whole(response.values) and is_whole(counts):  # Rates, weighted by their exposure.
+        means, reason = means * response.weights, "it scores the rates, not the counts"
+        response = replace(response, values=np.round(counts), weights=np.ones_like(counts))
+    return Scored(likelihoods.poisson(response, means), response, "mass", {}, [], reason)
+
+
+def _negative_binomial(result: Any, family: str, response: Response, means: Array) -> Scored:
+    _refuse_quasi(result, "negative-binomial", "statsmodels' NegativeBinomial, which estimates alpha")
+    likelihoods.require_counts(response.values, "negative binomial")
+    negative_binomial = result.model.family
+    value = response.total(negative_binomial.loglike_obs(response.values, means, response.weights))
+    return Scored(value, response, "mass", {}, [_taken_as_known("alpha", negative_binomial.alpha)])
+
+
+def _binomial(result: Any, family: str, response: Response, chances: Array) -> Scored:
+    _refuse_quasi(result, "binomial", "a further predictor or a random effect")
+    shares, reason = response.values, ""
+    trials = np.asarray(result.model.n_trials, dtype=np.float64)[response.kept]
+    if not is_whole(shares * trials):  # Proportions: their weights are the numbers of trials.
+        ones, reason = np.ones_like(trials), "it leaves out the binomial coefficients of the proportions"
+        if response.is_weighted:
+            trials, response = response.weights, replace(response, weights=ones)
+        else:
+            trials, response = response.frequencies, replace(response, frequencies=ones)
+            reason += ", and takes each trial for a row"
+    successes = shares * trials
+    # Proportions are often stored to a few decimals.
+    if not is_whole(trials) or (np.abs(successes - np.round(successes)) > np.minimum(1e-4 * trials, 0.1)).any():
+        raise BicpickError(
+            "A binomial fit to fractions has no likelihood. Refit with two columns of successes and failures, or "
+            "with BetaModel if the fractions are not counts."
+        )
+    response = replace(response, values=np.round(successes))
+    certainty = np.where(shares == 1, chances, np.where(shares == 0, 1 - chances, 0))
+    notes = separation_notes(free_design(result, response), certainty)
+    return Scored(likelihoods.binomial(response, chances, np.round(trials)), response, "mass", {}, notes, reason)
+
+
+FAMILIES = {
+    **dict.fromkeys(CONTINUOUS, _continuous),
+    "Tweedie": _tweedie,
+    "Poisson": _poisson,
+    "NegativeBinomial": _negative_binomial,
+    "Binomial": _binomial,
+}

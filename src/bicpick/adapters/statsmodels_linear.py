@@ -1,0 +1,151 @@
+"""statsmodels' least squares, quantile, mixed and Cox regressions."""
+
+import copy
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bicpick.adapters import likelihoods
+from bicpick.adapters.design import least_squares, rank
+from bicpick.adapters.fits import NEGLIGIBLE, itemised_fit, lost_precision
+from bicpick.adapters.likelihoods import Response
+from bicpick.adapters.statsmodels_results import (
+    beside_statsmodels,
+    design_of,
+    fitting_notes,
+    free_design,
+    is_selected,
+    mean_counts,
+    response_of,
+)
+from bicpick.errors import BicpickError
+from bicpick.fit import Fit
+from bicpick.notes import Note, counted
+
+VARIANCE_UNCOUNTED = "it does not count the error variance"
+
+
+def weighted_least_squares(result: Any) -> Fit:
+    """OLS and WLS."""
+    model = result.model
+    response = response_of(model, _one_response(model), model.weights)
+    design = design_of(model)[response.kept]
+    log_likelihood, notes = _least_squares_likelihood(result, design, response)
+    counts = {**mean_counts(result, response), "error variance": 1}
+    notes += fitting_notes(result, response)
+    fit = itemised_fit(log_likelihood, counts, response.n_obs, response.observations("density"), notes)
+    reasons = [
+        "it counts the coefficients otherwise after a penalty" if is_selected(result) else VARIANCE_UNCOUNTED,
+        "it keeps rows of zero weight" if response.n_obs < len(model.endog) else "",
+    ]
+    return beside_statsmodels(fit, result, reasons)
+
+
+def generalised_least_squares(result: Any) -> Fit:
+    model = result.model
+    response = response_of(model, _one_response(model))
+    log_likelihood, notes = _least_squares_likelihood(result, model.wexog, Response.of(model.wendog))
+    if model.sigma is not None:
+        whitener = np.asarray(model.cholsigmainv)
+        log_likelihood += np.log(np.diag(whitener) if whitener.ndim == 2 else whitener).sum()
+        message = "sigma is taken as known. If it came from these data, add its parameters with extra_params=."
+        notes.append(Note("taken_as_known", message))
+    counts = {**mean_counts(result, response), "error variance": 1}
+    fit = itemised_fit(log_likelihood, counts, response.n_obs, response.observations("density"), notes)
+    return beside_statsmodels(fit, result, [VARIANCE_UNCOUNTED])
+
+
+def autoregressive_errors(result: Any) -> Fit:
+    """GLSAR, whose likelihood is conditional on the first rows."""
+    model = result.model
+    whitened = Response.of(model.wendog)
+    log_likelihood, notes = _least_squares_likelihood(result, model.wexog, whitened)
+    counts = {
+        **mean_counts(result, response_of(model, _one_response(model))),
+        "autocorrelations": np.count_nonzero(model.rho),
+        "error variance": 1,
+    }
+    advice = (
+        f"GLSAR gives up its first {counted(model.order, 'row')}; ARIMA(y, exog, order=({model.order}, 0, 0)) "
+        "fits the same model to all of them."
+    )
+    observations = Response.of(model.endog[model.order :]).observations("density", row_advice=advice)
+    fit = itemised_fit(log_likelihood, counts, whitened.n_obs, observations, notes)
+    return beside_statsmodels(fit, result, ["it counts neither the error variance nor the autocorrelations"])
+
+
+def _one_response(model: Any) -> Any:
+    if model.endog.ndim != 1:
+        raise BicpickError(
+            "The response has several columns, as a formula gives for text or True/False. Refit with one numeric "
+            "response."
+        )
+    return model.endog
+
+
+def _least_squares_likelihood(result: Any, design: Any, response: Response) -> tuple[float, list[Note]]:
+    fitted = likelihoods.gaussian(response, design @ np.asarray(result.params))
+    if is_selected(result):
+        return fitted, []
+    maximum = likelihoods.gaussian(response, least_squares(design, response.values, response.weights))
+    if fitted + NEGLIGIBLE < maximum < math.inf:
+        return maximum, [lost_precision(fitted, maximum, "Rescale the predictors and refit.")]
+    return max(fitted, maximum), []
+
+
+def quantile_regression(result: Any) -> Fit:
+    """The asymmetric Laplace density, which is the one that the quantile's coefficients maximise."""
+    response = response_of(result.model, result.model.endog)
+    residuals, quantile = np.asarray(result.resid), result.q
+    loss = np.mean(residuals * (quantile - (residuals < 0)))
+    log_likelihood = response.n_obs * (math.log(quantile * (1 - quantile) / loss) - 1) if loss > 0 else math.inf
+    note = Note("convention", "Quantile regression is scored as a model with asymmetric Laplace errors.")
+    counts = {**mean_counts(result, response), "error scale": 1}
+    fit = itemised_fit(log_likelihood, counts, response.n_obs, response.observations("density"), [note])
+    return beside_statsmodels(fit, result, ["it assumes no distribution"])
+
+
+def mixed(result: Any) -> Fit:
+    if not hasattr(result, "reml") or result.cov_pen is not None or result.model.fe_pen is not None:
+        raise BicpickError("A penalised mixed model has no maximum likelihood. Refit with fit(reml=False) alone.")
+    if result.reml:
+        raise BicpickError(
+            "The mixed model was fitted by REML, statsmodels' default. That is a likelihood of residuals, which "
+            "change with the fixed effects. Refit with fit(reml=False)."
+        )
+    # The model remembers only its latest fit, which may have been by REML.
+    model = copy.copy(result.model)
+    model.reml, model.cov_pen = False, None
+    log_likelihood = model.loglike(result.params_object, profile_fe=False)
+    response = response_of(model, model.endog)
+    counts = {**mean_counts(result, response), "random-effect covariances": model.k_re2 + model.k_vc}
+    if result.freepat is not None:
+        counts["held fixed"] = -int((result.freepat.get_packed(use_sqrt=False, has_fe=True) == 0).sum())
+    counts["error variance"] = 1
+    message = f"n is the number of rows, as in lme4, not of groups ({model.n_groups:,})."
+    notes = [Note("convention", message), *fitting_notes(result)]
+    fit = itemised_fit(log_likelihood, counts, response.n_obs, response.observations("density"), notes)
+    return beside_statsmodels(fit, result)
+
+
+def cox(result: Any) -> Fit:
+    """The partial likelihood, with the events as observations (Volinsky and Raftery 2000)."""
+    model = result.model
+    event_times = model.endog[model.status == 1]
+    if not event_times.size:
+        raise BicpickError("The Cox model has no events, so it has no likelihood; check status=.")
+    # Strata and entry times set who is at risk, so they are part of what is modelled.
+    strata = np.zeros(len(model.endog)) if model.strata is None else np.unique(model.strata, return_inverse=True)[1]
+    entry = np.zeros(len(model.endog)) if model.entry is None else model.entry
+    response = response_of(model, np.column_stack([model.endog, model.status, entry, strata]))
+    has_ties = len(np.unique(event_times)) < len(event_times)
+    measure = "Cox partial likelihood" + (f" with {model.ties.capitalize()}'s ties" if has_ties else "")
+    design = free_design(result, response)
+    # Each stratum's baseline hazard absorbs whatever is constant within it.
+    within = design - design[np.unique(strata, return_index=True)[1]][strata.astype(int)]
+    observations = replace(response.observations(measure), row_advice="Cox models also need the same strata.")
+    notes = [Note("convention", "n is the number of events, and the likelihood is partial."), *fitting_notes(result)]
+    log_likelihood = model.loglike(np.asarray(result.params))
+    return itemised_fit(log_likelihood, {"slopes": rank(within)}, len(event_times), observations, notes)

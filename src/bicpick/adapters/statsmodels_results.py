@@ -1,0 +1,66 @@
+"""Reading what all statsmodels results have in common."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from bicpick.adapters.design import coefficient_counts, rank
+from bicpick.adapters.fits import NOT_CONVERGED, beside_library, penalised, rows_without_weight
+from bicpick.adapters.likelihoods import Array, Response
+from bicpick.fit import Fit
+from bicpick.notes import Note
+
+
+def design_of(model: Any) -> Array:
+    return np.empty((len(model.endog), 0)) if model.exog is None else np.asarray(model.exog, dtype=np.float64)
+
+
+def response_of(model: Any, values: Any, weights: Any = None, frequencies: Any = None) -> Response:
+    # Some models list their own extra parameters after the columns.
+    predictors = dict(zip(model.exog_names or (), design_of(model).T, strict=False))
+    name = model.endog_names if isinstance(model.endog_names, str) else ""
+    return Response.of(values, weights, frequencies, name=name, predictors=predictors)
+
+
+def is_penalised(result: Any) -> bool:
+    return type(getattr(result, "_results", result)).__name__.startswith(("Regularized", "L1"))
+
+
+def is_selected(result: Any) -> bool:
+    """Whether a penalty chose the columns, be they refitted afterwards or not."""
+    return is_penalised(result) or getattr(result, "regularized", False)
+
+
+def free_design(result: Any, response: Response) -> Array:
+    """The columns whose coefficients were estimated, on the rows that count."""
+    design = design_of(result.model)[response.kept]
+    return design[:, np.asarray(result.params)[: design.shape[1]] != 0] if is_selected(result) else design
+
+
+def mean_counts(result: Any, response: Response) -> dict[str, float]:
+    counts = coefficient_counts(free_design(result, response))
+    if hasattr(result, "constraints"):
+        counts["constraints"] = -rank(np.asarray(result.constraints.coefs, dtype=np.float64).T)
+    return counts
+
+
+def fitting_notes(result: Any, response: Response | None = None) -> list[Note]:
+    notes = [] if response is None else rows_without_weight(len(result.model.endog), len(response.values))
+    if is_penalised(result):
+        counting = "Each non-zero coefficient is counted, which suits a lasso and overcounts a ridge."
+        notes.append(penalised(counting, "Refit the chosen columns with fit().", doubt=True))
+    elif is_selected(result):
+        notes.append(Note("selected", "A penalty chose the columns; only those that it kept are counted."))
+    if not has_converged(getattr(result, "results_constrained", result)):
+        notes.append(NOT_CONVERGED)
+    return notes
+
+
+def has_converged(result: Any) -> bool:
+    report = getattr(result, "mle_retvals", None) or {}
+    return bool(report.get("converged", report.get("success", getattr(result, "converged", True))))
+
+
+def beside_statsmodels(fit: Fit, result: Any, reasons: Iterable[str] = ()) -> Fit:
+    return beside_library(fit, "statsmodels' own .bic", lambda: getattr(result, "bic_llf", None) or result.bic, reasons)

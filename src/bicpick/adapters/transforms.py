@@ -1,0 +1,116 @@
+"""Recognising one response as a transform of another, from the values alone."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from bicpick.adapters.likelihoods import Array
+
+
+class Curve(NamedTuple):
+    """A smooth one-to-one function. `n_params` is 1 if its constant looks estimated from the data."""
+
+    name: str
+    function: Callable[[Array], Array]
+    derivative: Callable[[Array], Array]
+    n_params: int = 0
+    is_convex: bool = False
+
+
+class Transform(NamedTuple):
+    """`curve`, then a change of units. `log_slopes` holds ln |derivative| for each row."""
+
+    curve: Curve
+    log_slopes: Array
+
+
+def agree(first: Array, second: Array) -> bool:
+    """Equal but for rounding, single precision included, which must be small beside the spread."""
+    spread = np.ptp(first, axis=0)
+    tolerance = np.minimum(2e-7 * np.abs(first).max(axis=0), 1e-4 * spread) + 1e-15 * np.abs(first)
+    return bool((np.abs(first - second) <= tolerance).all())
+
+
+LINEAR = Curve("a change of units", lambda y: y, np.ones_like)
+NAMED_CURVES = (
+    LINEAR,
+    Curve("the logarithm", np.log, np.reciprocal),
+    Curve("the logarithm of 1 + y", np.log1p, lambda y: 1 / (1 + y)),
+    Curve("the square root", np.sqrt, lambda y: 0.5 / np.sqrt(y)),
+    Curve("the reciprocal", np.reciprocal, lambda y: y**-2.0),
+    Curve("the cube root", np.cbrt, lambda y: np.cbrt(y) ** -2.0 / 3),
+    Curve("the logit", special.logit, lambda y: 1 / (y * (1 - y))),
+    Curve("the probit", special.ndtri, lambda y: math.sqrt(2 * math.pi) * np.exp(special.ndtri(y) ** 2 / 2)),
+    Curve("the arcsine of the square root", lambda y: np.arcsin(np.sqrt(y)), lambda y: 0.5 / np.sqrt(y * (1 - y))),
+    Curve("the inverse hyperbolic sine", np.arcsinh, lambda y: 1 / np.hypot(1, y)),
+)
+
+
+def recognise(base: Array, transformed: Array) -> Transform | None:
+    """The function that takes each value of `base` to that of `transformed`, if it is a known one."""
+    levels, rows = np.unique(base, return_index=True)
+    with np.errstate(all="ignore"):
+        for curve in _candidates(levels, transformed[rows]):
+            shaped = curve.function(base)
+            if not np.isfinite(shaped).all():
+                continue
+            # Any curve passes through a few points once it may be stretched and shifted.
+            slope, shift = _line(shaped, transformed) if len(levels) >= 4 else (1.0, 0.0)
+            if slope and agree(transformed, slope * shaped + shift):
+                return Transform(curve, np.log(np.abs(slope * curve.derivative(base))))
+    return None
+
+
+def _line(x: Array, y: Array) -> tuple[float, float]:
+    centred = x - x.mean()
+    slope = centred @ (y - y.mean()) / (centred @ centred)
+    return slope, y.mean() - slope * x.mean()
+
+
+def _candidates(levels: Array, images: Array) -> Iterator[Curve]:
+    yield from NAMED_CURVES
+    if len(levels) < 6:
+        return
+    rows = [0, len(levels) // 2, -1]
+    points, wanted = levels[rows], _bow(images[rows])
+    if points[0] >= 0:
+        relative = points / points[1]
+        lowest = -5 if points[0] > 0 else 1e-3
+        if power := _solved(lambda power: _bow(special.boxcox(relative, power)) - wanted, lowest, 5):
+            yield _power(*power, unit=points[1])
+    span = points[2] - points[0]
+    offsets = (1e-9 * span - points[0], 1e4 * span - points[0])
+    if offset := _solved(lambda offset: _bow(np.log(points + offset)) - wanted, *offsets):
+        yield _shifted_logarithm(*offset)
+
+
+def _bow(three: Array) -> float:
+    """How far along the middle value lies: the one thing about three points that units do not change."""
+    return (three[1] - three[0]) / (three[2] - three[0])
+
+
+def _solved(miss: Callable[[float], float], low: float, high: float) -> tuple[float, int] | None:
+    """The root, and whether it counts as a parameter: not if it is a number that a person would pick."""
+    if not miss(low) * miss(high) < 0:
+        return None
+    root = optimize.brentq(miss, low, high, xtol=1e-14, disp=False)
+    is_round = any(math.isclose(root, tidy, rel_tol=1e-5) for tidy in (float(f"{root:.2g}"), round(root * 24) / 24))
+    return root, int(not is_round)
+
+
+def _power(power: float, n_params: int, unit: float) -> Curve:
+    return Curve(
+        f"the power {power:.4g} (Box-Cox)",
+        lambda y: special.boxcox(y / unit, power),
+        lambda y: (y / unit) ** (power - 1) / unit,
+        n_params,
+        is_convex=power > 1,
+    )
+
+
+def _shifted_logarithm(offset: float, n_params: int) -> Curve:
+    name = f"the logarithm of y {'-' if offset < 0 else '+'} {abs(offset):.4g}"
+    return Curve(name, lambda y: np.log(y + offset), lambda y: 1 / (y + offset), n_params)

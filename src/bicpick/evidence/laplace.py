@@ -1,0 +1,171 @@
+"""`laplace_evidence`."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bicpick.checks import whole_number
+from bicpick.errors import BicpickError
+from bicpick.evidence.newton import Array, Function, guarded, maximise, refined_differences
+from bicpick.evidence.parameters import Bounds, Parameters
+from bicpick.evidence.peak import doubts, require_regular
+from bicpick.fit import Fit
+from bicpick.notes import Note, warn_of_doubts
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    """The maximum-likelihood estimate, and the inverse of the observed information there."""
+
+    names: tuple[str, ...]
+    estimate: Array
+    covariance: Array
+
+    @property
+    def standard_errors(self) -> Array:
+        return np.sqrt(np.diag(self.covariance))
+
+
+@dataclass(frozen=True, repr=False)
+class Evidence(Fit):
+    """A `Fit` whose `parts` ("fit", "penalty", "information" and "prior") add up to `log_evidence`."""
+
+    parts: Mapping[str, float] = field(default_factory=dict, kw_only=True, hash=False)
+
+    def explain(self) -> str:
+        working = ", ".join(f"{part} {value:z.4f}" for part, value in self.parts.items())
+        return f"{super().explain()}\n  log evidence {self.log_evidence:.4f}: {working}"
+
+
+def laplace_evidence(
+    log_likelihood: Callable[[Array], Any],
+    log_prior: Callable[[Array], Any],
+    start: Any,
+    n_obs: int,
+    *,
+    bounds: Bounds | None = None,
+    hessian: Callable[[Array], Any] | Array | None = None,
+    names: Sequence[str] | None = None,
+) -> Evidence:
+    """The evidence `p(data | model)` by Laplace's approximation at the maximum-likelihood point.
+
+    With p parameters and I the observed information per observation, its logarithm is
+    `ln L - (p / 2) ln n + [(p / 2) ln(2 pi) - (1 / 2) ln det I] + ln prior`. The first two parts
+    are -BIC / 2; with all four the error falls like 1 / n.
+
+    Both functions take the parameters as one array. `log_likelihood` is summed over observations,
+    and `log_prior` is a normalised density; both keep every constant. `bounds` lists
+    `(lower, upper)` for each parameter, with None for no bound. `hessian` holds the second
+    derivatives of `log_likelihood`, as a function or as the matrix at the maximum.
+
+    >>> from math import log
+    >>> coin = laplace_evidence(lambda p: 70 * log(p[0]) + 30 * log(1 - p[0]), lambda p: 0.0, [0.5], 100)
+    >>> round(coin.log_evidence, 2)
+    -63.25
+    """
+    n_obs = whole_number(n_obs, "n_obs", least=1)
+    parameters = Parameters.checked(start, bounds, names)
+    likelihood, prior = _one_number(log_likelihood, "log_likelihood"), _one_number(log_prior, "log_prior")
+    # Unguarded, so that a mistake in the user's function shows as itself.
+    if not math.isfinite(at_start := likelihood(parameters.start)):
+        raise BicpickError(f"log_likelihood is {at_start} at start; begin where the data are possible.")
+
+    estimate, root = _find_maximum(likelihood, parameters, allow_corners=hessian is not None)
+    notes: list[Note] = []
+    if hessian is not None:
+        root, notes = _supplied_root(hessian(estimate.copy()) if callable(hessian) else hessian, root)
+    n_params = len(estimate)
+    log_volume = _log_determinant(root)
+    penalty = -n_params / 2 * math.log(n_obs)
+    parts = {
+        "fit": likelihood(estimate),
+        "penalty": penalty,
+        "information": n_params / 2 * math.log(2 * math.pi) + log_volume - penalty,
+        "prior": prior(estimate) if n_params else 0.0,
+    }
+    if not math.isfinite(parts["prior"]):
+        raise BicpickError(
+            f"log_prior is {parts['prior']} at the maximum-likelihood point {estimate.tolist()}. Laplace's "
+            "approximation needs a prior that is positive there; widen it."
+        )
+    if n_params:
+        notes += doubts(likelihood, prior, parameters, estimate, root)
+    warn_of_doubts(notes)
+    return Evidence(
+        parts["fit"],
+        n_params,
+        n_obs,
+        parameter_counts=dict.fromkeys(parameters.names, 1),
+        notes=tuple(notes),
+        log_evidence=math.fsum(parts.values()),
+        model=Maximum(parameters.names, estimate, root @ root.T),
+        parts=parts,
+    )
+
+
+def _one_number(function: Callable[[Array], Any], name: str) -> Function:
+    if not callable(function):
+        raise BicpickError(f"{name} must be a function of the parameters, not {function!r}.")
+
+    def value_at(point: Array) -> float:
+        value = np.asarray(function(point.copy()))
+        if value.size != 1 or value.dtype.kind not in "iuf":
+            found = f"{value.size} values" if value.size != 1 else repr(value.item())
+            raise BicpickError(f"{name} must return one real number, not {found}; return the sum of its terms.")
+        return float(value.item())
+
+    return value_at
+
+
+def _find_maximum(likelihood: Function, parameters: Parameters, *, allow_corners: bool) -> tuple[Array, Array]:
+    """The estimate, and a square root of its covariance."""
+    if not parameters.names:
+        return parameters.start, np.empty((0, 0))
+    function = guarded(lambda free: likelihood(parameters.values(free)))
+    peak = maximise(function, parameters.free_start())
+    require_regular(function, peak, parameters, allow_corners=allow_corners)
+    # The curvature changes at first order with the point, so take one exact step before measuring it.
+    slope, bend = refined_differences(function, peak.point, peak.value, peak.steps)
+    closer = peak.point + peak.steps @ np.linalg.solve(bend, slope)
+    point = closer if function(closer) >= peak.value - 1e-9 else peak.point
+    _, bend = refined_differences(function, point, function(point), peak.steps)
+    root = _inverse_root(bend)
+    if root is None:
+        raise BicpickError("The search ended on a saddle or a ridge of the likelihood, not a peak; try another start.")
+    return parameters.values(point), parameters.derivatives(point)[:, None] * (peak.steps @ root)
+
+
+def _inverse_root(information: Array) -> Array | None:
+    """R with `R @ R.T` the inverse of `information`; None unless that is clearly positive definite."""
+    diagonal = np.diag(information)
+    if not (np.isfinite(information).all() and (diagonal > 0).all()):
+        return None
+    scales = np.sqrt(diagonal)
+    values, vectors = np.linalg.eigh(information / np.outer(scales, scales))
+    return vectors / np.sqrt(values) / scales[:, None] if (values > 1e-14).all() else None
+
+
+def _log_determinant(root: Array) -> float:
+    lengths = np.linalg.norm(root, axis=1)
+    return float(np.linalg.slogdet(root / lengths[:, None])[1] + np.log(lengths).sum())
+
+
+def _supplied_root(hessian: Any, measured: Array) -> tuple[Array, list[Note]]:
+    matrix = np.atleast_2d(np.asarray(hessian, dtype=np.float64))
+    if matrix.shape != measured.shape:
+        raise BicpickError(f"hessian has shape {matrix.shape}, but the parameters need {measured.shape}.")
+    root = _inverse_root(-(matrix + matrix.T) / 2)
+    if root is None:
+        raise BicpickError(
+            "hessian is not negative definite at the maximum. Give the second derivatives of log_likelihood "
+            "itself, not of its negative, or leave hessian out."
+        )
+    shift = _log_determinant(root) - _log_determinant(measured)
+    message = (
+        f"The supplied hessian gives a log evidence {shift:+.3g} from what the measured curvature gives. "
+        "Check that it is summed over all observations."
+    )
+    return root, [Note("hessian_differs", message, doubt=True)] if abs(shift) > 0.1 else []
