@@ -225,8 +225,9 @@ COUNTS: tuple[Family, ...] = (
         ("mean", "size"),
         lambda mean, size: stats.nbinom(size, size / (size + mean)),
         limits={"poisson": _NO_EXCESS},
+        twin="normal",
     ),
-    BinomialCounts("binomial", ("trials", "p"), stats.binom, limits={"poisson": {"trials": np.inf}}),
+    BinomialCounts("binomial", ("trials", "p"), stats.binom, limits={"poisson": {"trials": np.inf}}, twin="normal"),
     Counts(
         "zi_poisson",
         ("mean", "extra_zeros"),

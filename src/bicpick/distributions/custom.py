@@ -1,5 +1,6 @@
 """Any other SciPy distribution, fitted through its public methods."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -24,6 +25,11 @@ from bicpick.distributions.special import Floats
 from bicpick.errors import BicpickError
 
 MOST_SHAPES = 4
+_UNSUITABLE = {
+    "erlang": "is a gamma with a whole shape, which SciPy does not enforce; use 'gamma'",
+    "poisson_binom": "has no fixed number of parameters; choose another family",
+    "vonmises": "repeats along the line, so it is no density there; use 'vonmises_line'",
+}
 _TRIAL_SHAPES = (1.0, 2.0, 0.5, 5.0, -0.5)
 
 
@@ -94,10 +100,8 @@ class SciPyContinuous(Family):
         """SciPy's own fit to some quantiles, and a grid of shapes placed to cover the rows."""
         points = rows.quantiles(0, *np.linspace(0.002, 0.998, int(min(rows.n_obs, 250))), 1)
         guesses = []
-        try:
+        with suppress(ValueError, RuntimeError, ArithmeticError, TypeError):  # The grid remains.
             guesses.append(self.distribution.fit(points, **({"floc": 0} if is_fixed else {})))
-        except (ValueError, RuntimeError, ArithmeticError, TypeError):
-            pass  # The grid remains.
         first, last = points[0] - 0.05 * np.ptp(points), points[-1] + 0.05 * np.ptp(points)
         for shapes in _valid_shapes(self.distribution):
             low, median, high = self.distribution.ppf([0.001, 0.5, 0.999], *shapes)
@@ -187,11 +191,13 @@ def _valid_shapes(distribution: Any) -> list[tuple[float, ...]]:
 
 def borrowed(name: str, distribution: Any, free_location: bool) -> Family:
     shapes = tuple(shape.strip() for shape in distribution.shapes.split(",")) if distribution.shapes else ()
+    if name in _UNSUITABLE:
+        raise BicpickError(f"'{name}' {_UNSUITABLE[name]}.")
     if len(shapes) > MOST_SHAPES:
         raise BicpickError(f"'{name}' has {len(shapes)} shapes; choose a family with at most {MOST_SHAPES}.")
     if isinstance(distribution, stats.rv_discrete):
-        if not shapes or distribution.name == "poisson_binom":
-            raise BicpickError(f"'{name}' has no fixed set of parameters to estimate; choose another family.")
+        if not shapes:
+            raise BicpickError(f"'{name}' has no parameters to estimate; choose another family.")
         return SciPyDiscrete(name, shapes, distribution, discrete=True)
     supports = [distribution.support(*values) for values in _valid_shapes(distribution)]
     is_positive = bool(supports) and all(start >= 0 and end == np.inf for start, end in supports)

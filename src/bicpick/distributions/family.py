@@ -59,7 +59,7 @@ class Family:
             allowed = "values of at least 0" if sample.step else "values above 0"
             found = "zeros" if rows.least == 0 else "negative values"
             raise NoFitError(f"not applicable: needs {allowed}, and there are {found}")
-        if self.axis == "logit" and (rows.least <= 0 or rows.greatest >= 1):
+        if self.axis == "logit" and (rows.least <= 0 or rows.greatest >= 1 or (sample.step or 0) >= 1):
             raise NoFitError("not applicable: needs values strictly between 0 and 1")
         if len(rows) < len(self.parameters) + (not self.discrete):
             raise NoFitError(f"not applicable: {len(rows)} distinct values are too few for its parameters")

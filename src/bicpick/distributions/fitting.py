@@ -8,6 +8,7 @@ from bicpick.distributions.catalogue import BUILT_IN, built_in_name
 from bicpick.distributions.family import NOT_CONVERGED, Estimate, Family, NoFitError
 from bicpick.distributions.optimiser import resolution
 from bicpick.distributions.sample import Sample
+from bicpick.distributions.shifted import Shifted, shifted
 from bicpick.fit import Fit
 from bicpick.notes import Note
 from bicpick.progress import stage
@@ -20,7 +21,12 @@ _FAR_FROM_ZERO = 1e4  # Smallest value over range, beyond which a logarithm is a
 def fit_families(families: Sequence[Family], sample: Sample, mapper: Mapper = map) -> list[Fit]:
     """The simpler families on a boundary are fitted too, whether they were asked for or not."""
     asked = {built_in_name(family.name): family for family in families}
-    limits = {name: BUILT_IN[name] for family in families for name in family.limits if name not in asked}
+    limits = {
+        name: shifted(BUILT_IN[name]) if isinstance(family, Shifted) else BUILT_IN[name]
+        for family in families
+        for name in family.limits
+        if name not in asked
+    }
     needed = [*families, *limits.values()]
     outcomes: dict[str, Estimate | str] = {}
     with stage("Fitting distributions", len(needed)) as advance:

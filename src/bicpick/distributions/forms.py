@@ -96,10 +96,10 @@ def is_spike(curve: Curve, rows: Rows) -> bool:
     """Whether the curve has shrunk onto one exact value, so that it is far narrower than the way to the next."""
     if not rows.exact.size:
         return False
-    place = np.searchsorted(rows.exact, curve.location)
-    distances = np.sort(np.abs(rows.exact[max(place - 2, 0) : place + 2] - curve.location))
-    to_next = distances[1] if distances.size > 1 else 1e-6 * rows.middle[1]
-    return distances[0] < curve.scale < 1e-3 * to_next
+    distances = np.abs(rows.exact - curve.location)
+    nearest = distances.min()
+    to_next = distances[distances > nearest].min(initial=rows.middle[1])
+    return nearest < curve.scale < 1e-3 * to_next
 
 
 class Normal(Form):

@@ -14,7 +14,7 @@ from bicpick.distributions.sample import Rows, Sample
 from bicpick.distributions.special import Floats
 from bicpick.distributions.ties import grid_step
 
-SIGNIFICANCE = 0.002
+SIGNIFICANCE = 0.005
 LEAST_LOSS = 0.005  # Nats per observation. A misfit below this is invisible in a plot, however certain it is.
 
 _LEAST_PER_BIN = 4

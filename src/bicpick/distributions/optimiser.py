@@ -45,6 +45,11 @@ def climb(objective: Objective, start: Floats, n_obs: float, *, smooth: bool) ->
 def refine(objective: Objective, near: Peak, n_obs: float, *, smooth: bool) -> Peak:
     """From the peak of a similar objective to that of a costly one, reusing the curvature while it holds."""
     peak = Peak(near.theta, objective(near.theta), near.basis)
+    if not smooth:
+        # Kinks lie across single parameters, so a small step in each tells whether there is more to gain.
+        steps = np.diag(np.linalg.norm(peak.basis, axis=1)) * _probe(peak.value, n_obs) / 4
+        if near.converged and all(objective(peak.theta + step) <= peak.value for step in (*steps, *-steps)):
+            return replace(peak, converged=bool(np.isfinite(peak.value)))
     for _ in range(4 if smooth else 0):
         slope, bends = _differences(objective, peak, _probe(peak.value, n_obs))
         if not np.all(np.abs(bends + 1) < 0.2):

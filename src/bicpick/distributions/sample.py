@@ -137,12 +137,17 @@ def _tally(values: NDArray, counts: Floats) -> tuple[NDArray, Floats]:
 
 
 def _pooled(counts: Floats, *columns: Floats) -> tuple[Floats, ...]:
-    """Means of runs of neighbouring rows, and their counts. Runs shorten to single rows at both ends."""
+    """Means of runs of neighbouring rows, and their counts.
+
+    Runs shorten to single rows at both ends and at the median, where likelihoods have their kinks.
+    """
     if counts.size <= _SKETCH_ROWS:
         return *columns, counts
     reach = np.log(counts.size)
     cuts = np.round(counts.size * special.expit(np.linspace(-reach, reach, _SKETCH_ROWS))).astype(np.intp)
-    firsts = np.unique(np.r_[0, cuts])
+    median = np.searchsorted(np.cumsum(counts), counts.sum() / 2)
+    around = np.round(np.geomspace(1, counts.size / 50, 30)).astype(np.intp)
+    firsts = np.unique(np.clip(np.r_[0, cuts, median - around, median, median + around], 0, counts.size - 1))
     totals = np.add.reduceat(counts, firsts)
     shares = counts / np.repeat(totals, np.diff(firsts, append=counts.size))
     return *(np.add.reduceat(column * shares, firsts) for column in columns), totals

@@ -18,7 +18,7 @@ from bicpick.distributions.goodness import goodness_of_fit
 from bicpick.distributions.inputs import Recorded, checked_step, recorded
 from bicpick.distributions.result import DistributionComparison, Fitted
 from bicpick.distributions.sample import Rows, Sample
-from bicpick.distributions.ties import ON_TIES, rounding_notes, without_flattered_edges
+from bicpick.distributions.ties import audited
 from bicpick.errors import BicpickError
 from bicpick.fit import Fit
 from bicpick.notes import Note, quoted
@@ -77,8 +77,8 @@ def select_distribution(
         # On few rows the time goes to Python, which threads cannot share.
         fits = fit_families(usable, sample, workers.map if len(rows) > BLOCK_ROWS else map)
         if scoring.step is None:
-            fits = without_flattered_edges(fits, usable, sample, ranked_by)
-            notes += rounding_notes(fits, usable, sample, ranked_by)
+            fits, doubts = audited(fits, usable, sample, ranked_by)
+            notes += doubts
     status = f"not applicable: {scoring.why_not_counts}"
     fits += [left_out(family, status, data.n_obs) for family in chosen if family not in usable]
 
@@ -87,7 +87,7 @@ def select_distribution(
         [replace(fit, observations=observations) for fit in fits],
         Fitted(data.name, Sample(sample.rows.bare(), scoring.step), data.n_censored(), bool(free_location)),
         criterion=ranked_by,
-        notes=[*notes, *_notes_on_fits(fits)],
+        notes=[*notes, *_failure_notes(fits)],
         seed=seed,
     )
     result.goodness = goodness_of_fit(result.best.model, result.best.n_params, sample)
@@ -163,13 +163,7 @@ def _observations(data: Recorded, step: float | None) -> Observations:
     return Observations(data.lower, measure, frequencies, name=data.name)
 
 
-def _notes_on_fits(fits: Sequence[Fit]) -> Iterator[Note]:
-    if flattered := [fit.name for fit in fits if fit.status == ON_TIES]:
-        yield Note(
-            "tied_edge",
-            f"Left out {quoted(flattered)}: the support ends on a tied value, and the good score is gone once "
-            "rounding is allowed for. Set step to compare fairly.",
-        )
+def _failure_notes(fits: Sequence[Fit]) -> Iterator[Note]:
     if failed := [fit.name for fit in fits if fit.status.startswith("failed")]:
         yield Note(
             "fit_failed", f"No maximum was found for {quoted(failed)}, so the ranking is without it.", doubt=True

@@ -62,4 +62,4 @@ class Shifted(Family):
 
 
 def shifted(plain: Family) -> Shifted:
-    return Shifted(plain.name, (*plain.parameters, "location"), plain)
+    return Shifted(plain.name, (*plain.parameters, "location"), plain, limits=plain.limits)

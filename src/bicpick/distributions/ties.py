@@ -1,6 +1,6 @@
 """Densities at tied values can flatter a family. These checks rescore with the rounding taken into account."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from bicpick.notes import Note
 
 ON_TIES = "degenerate: its support ends on a tied value, which inflates the density"
 
-_MOST_CONTENDERS = 6
+_MOST_CONTENDERS = 8
+
+Rescorer = Callable[[Iterable[str], float], dict[str, float]]
 
 
 def grid_step(rows: Rows) -> float | None:
@@ -27,56 +29,63 @@ def grid_step(rows: Rows) -> float | None:
         return float(f"{step:.6g}") if np.all(np.abs(gaps / step - np.round(gaps / step)) < 0.02) else None
 
 
-def without_flattered_edges(
+def audited(
     fits: Sequence[Fit], families: Sequence[Family], sample: Sample, criterion: Criterion
-) -> list[Fit]:
-    """Take out each contender that only contends because its support ends on a tied value.
+) -> tuple[list[Fit], list[Note]]:
+    """Fits that were scored by density, less those that only ties make good, and the notes on that."""
+    by_name = {family.name: family for family in families}
 
-    Half of that value's rounding interval is outside the support, yet its density is credited in full.
-    """
-    rows, by_name = sample.rows, {family.name: family for family in families}
-    ranked = _ranked(fits, criterion)
-    edged = [fit.name for fit in ranked if _ends_on_tie(fit, rows)]
-    rival = next((fit for fit in ranked if fit.name not in edged), None)
-    if rival is None:
-        return list(fits)
-    leads = {fit.name: criterion.score(rival) - criterion.score(fit) for fit in ranked if fit.name in edged}
-    suspects = [by_name[name] for name, lead in leads.items() if lead > -DECISIVE]
-    if not suspects:
-        return list(fits)
+    def rescored(names: Iterable[str], step: float) -> dict[str, float]:
+        refits = fit_families([by_name[name] for name in names], sample.rounded(step))
+        return {refit.name: criterion.score(refit) if refit.ok else np.inf for refit in refits}
+
+    sound = [fit for fit in fits if fit.ok and np.isfinite(criterion.score(fit))]
+    scores = {fit.name: criterion.score(fit) for fit in sorted(sound, key=criterion.score)}
+    edged = [fit.name for fit in sound if _ends_on_tie(fit, sample.rows)]
+    flattered, notes = _audit_edges(scores, edged, sample.rows, rescored)
+    notes += _audit_winner([name for name in scores if name not in flattered], sample.rows, rescored)
+    return [left_out(by_name[f.name], ON_TIES, f.n_obs) if f.name in flattered else f for f in fits], notes
+
+
+def _audit_edges(
+    scores: Mapping[str, float], edged: Sequence[str], rows: Rows, rescored: Rescorer
+) -> tuple[list[str], list[Note]]:
+    """A support that ends on a tied value misses half of its rounding interval, yet is credited in full."""
+    rival = next((name for name in scores if name not in edged), None)
+    suspects = [name for name in edged if rival and scores[name] < scores[rival] + DECISIVE]
+    if rival is None or not suspects:
+        return [], []
     step = grid_step(rows) or np.diff(rows.exact)[[0, -1]].min()
-    fair_rival, *refits = fit_families([by_name[rival.name], *suspects], sample.rounded(step))
-    flattered = {
-        refit.name
-        for refit in refits
-        if not refit.ok
-        or not fair_rival.ok
-        or criterion.score(fair_rival) - criterion.score(refit) < min(0, leads[refit.name] - NEAR_TIE)
-    }
-    return [left_out(by_name[fit.name], ON_TIES, fit.n_obs) if fit.name in flattered else fit for fit in fits]
+    fair = rescored([rival, *suspects], step)
+    leads = {name: fair[rival] - fair[name] for name in suspects}
+    inflated = [name for name in suspects if leads[name] < scores[rival] - scores[name] - NEAR_TIE]
+    flattered, notes = [name for name in inflated if leads[name] < 0], []
+    advice = f"Set step to {step:g}, or whatever the values were rounded to, for a fair ranking."
+    if flattered:
+        message = f"Left out {quoted(flattered)}, which only scores well by ending on a tied value. {advice}"
+        notes.append(Note("tied_edge", message))
+    for name in inflated:
+        if leads[name] >= 0:
+            message = (
+                f"'{name}' gains from ending on a tied value: allowing for rounding, it leads '{rival}' by "
+                f"{leads[name]:.1f}, not {scores[rival] - scores[name]:.1f}. {advice}"
+            )
+            notes.append(Note("tied_edge", message, doubt=leads[name] < DECISIVE))
+    return flattered, notes
 
 
-def rounding_notes(
-    fits: Sequence[Fit], families: Sequence[Family], sample: Sample, criterion: Criterion
-) -> Iterator[Note]:
+def _audit_winner(ranked: Sequence[str], rows: Rows, rescored: Rescorer) -> list[Note]:
     """A doubt if the values are coarsely rounded, and the winner would lose once that is allowed for."""
-    step, ranked = grid_step(sample.rows), _ranked(fits, criterion)[:_MOST_CONTENDERS]
-    if step is None or step < sample.rows.middle[1] / 20 or len(ranked) < 2:
-        return
-    contenders = [family for family in families if family.name in {fit.name for fit in ranked}]
-    refits = _ranked(fit_families(contenders, sample.rounded(step)), criterion)
-    scores = {refit.name: criterion.score(refit) for refit in refits}
-    if refits and scores.get(ranked[0].name, np.inf) > scores[refits[0].name] + NEAR_TIE:
-        yield Note(
-            "rounding_matters",
-            f"The values look rounded to steps of {step:g}, and allowing for that '{refits[0].name}' beats "
-            f"'{ranked[0].name}'. Set step to {step:g} to score rounding intervals instead of densities.",
-            doubt=True,
-        )
-
-
-def _ranked(fits: Sequence[Fit], criterion: Criterion) -> list[Fit]:
-    return sorted((fit for fit in fits if fit.ok and np.isfinite(criterion.score(fit))), key=criterion.score)
+    step = grid_step(rows)
+    if step is None or step < rows.middle[1] / 20 or len(ranked) < 2:
+        return []
+    fair = rescored(ranked[:_MOST_CONTENDERS], step)
+    best = min(fair, key=fair.__getitem__)
+    message = (
+        f"The values look rounded to steps of {step:g}, and allowing for that '{best}' beats '{ranked[0]}'. "
+        f"Set step to {step:g} to score rounding intervals instead of densities."
+    )
+    return [Note("rounding_matters", message, doubt=True)] if fair[ranked[0]] > fair[best] + NEAR_TIE else []
 
 
 def _ends_on_tie(fit: Fit, rows: Rows) -> bool:
