@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 
 from bicpick.clustering.screening import dependent_columns, is_identifier, recording_step
 from bicpick.errors import BicpickError
-from bicpick.frames import as_frame, float_values, incomplete_rows_note, is_number_column, require_columns
+from bicpick.frames import (
+    as_frame,
+    float_values,
+    incomplete_rows_note,
+    is_number_column,
+    refuse_stray_words,
+    require_columns,
+)
 from bicpick.notes import Note, counted, listed, quoted
 
 MOST_COLUMNS = 2_000
@@ -27,6 +34,11 @@ class Columns:
     scales: NDArray[np.float64]
     steps: NDArray[np.float64]
     input_names: tuple[str, ...]
+
+    @property
+    def rounding(self) -> NDArray[np.float64]:
+        """The variance of a value spread evenly over its recording step."""
+        return np.square(self.steps) / 12
 
     def read(self, new_rows: Any) -> NDArray[np.float64]:
         """New rows less the offsets, NaN where missing: a table by name, an array by position."""
@@ -118,7 +130,7 @@ def prepare(data: Any, columns: Iterable[str] | str | None = None) -> ClusterDat
     )
     described = Columns(tuple(usable), offsets, scales, steps, tuple(frame.columns))
     notes = [Note("columns_dropped", f"Left out {_by_reason(left_out)}.")] if left_out else []
-    notes += [*incomplete_rows_note(missing, complete), *_code_notes(described, values)]
+    notes += [*incomplete_rows_note(missing, complete, frame.index), *_code_notes(described, values)]
     values.flags.writeable = False
     return ClusterData(described, values, complete, tuple(notes))
 
@@ -133,6 +145,8 @@ def _numeric_names(frame: pd.DataFrame, columns: Iterable[str] | str | None) -> 
             f"The data have {len(names):,} columns and the limit is {MOST_COLUMNS:,}. "
             "Choose fewer, or reduce them to principal components."
         )
+    for name in names:
+        refuse_stray_words(frame[name])
     numeric = [name for name in names if is_number_column(frame[name])]
     if columns is not None and len(numeric) < len(names):
         text = [name for name in names if name not in numeric]

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.blocks import block_slices
-from bicpick.clustering.kmeans.moments import Floats, Labels
+from bicpick.clustering.kmeans.moments import Floats, Labels, aligned
 from bicpick.clustering.kmeans.tiles import TILE, as_cells
 from bicpick.jit import kernel
 
@@ -33,64 +33,75 @@ class State(NamedTuple):
     sums: Floats
     sizes: Floats
     least_move: Floats  # The squared distance to the mean below which a site stays.
-    changed: NDArray[np.bool_]  # Gained or lost a row.
+    scratch: Floats
+
+
+def scratch_for(n_clusters: int) -> Floats:
+    """Room for one tile: a row of squared distances per site, then the least of them, then whose that is."""
+    return aligned((n_clusters + 2, TILE))
 
 
 def nearest_sites(values: Floats, metric: Floats, sites: Floats) -> Labels:
     """Labels by the very arithmetic of `settle`, so that a partition can be rebuilt from its sites."""
-    labels = np.empty(len(values), dtype=np.int32)
+    labels, scratch = np.empty(len(values), dtype=np.int32), scratch_for(len(sites))
     for rows in block_slices(len(values), 16 * TILE):
-        _label(as_cells(values, np.arange(rows.start, rows.stop), metric), sites, labels[rows])
+        cells = as_cells(values, np.arange(rows.start, rows.stop), metric)
+        _label(cells, sites, np.arange(len(sites)), scratch, labels[rows])
     return labels
 
 
 @kernel(reorder_sums=True)
-def _measure(cell: Floats, site: Floats, number: int, squared: Floats, least: Floats, owner: NDArray[np.int64]) -> None:
-    """Squared distances from a tile's rows to one site, and the nearest site so far."""
-    n_columns = len(site)
+def _measure(cell: Floats, sites: Floats, near: NDArray[np.int64], scratch: Floats) -> None:
+    """Fill `scratch` for one tile and the sites in `near`."""
+    n_columns = len(cell)
+    least, owner = scratch[-2], scratch[-1]
     for lane in range(TILE):
-        squared[lane] = 0.0
-    for a in range(0, n_columns - 3, 4):
-        s0, s1, s2, s3 = site[a], site[a + 1], site[a + 2], site[a + 3]
-        x0, x1, x2, x3 = cell[a], cell[a + 1], cell[a + 2], cell[a + 3]
+        least[lane], owner[lane] = np.inf, near[0]
+    for place in range(len(near)):
+        site, squared = near[place], scratch[place]
         for lane in range(TILE):
-            g0, g1, g2, g3 = x0[lane] - s0, x1[lane] - s1, x2[lane] - s2, x3[lane] - s3
-            squared[lane] += g0 * g0 + g1 * g1 + g2 * g2 + g3 * g3
-    for a in range(n_columns - n_columns % 4, n_columns):
-        s0, x0 = site[a], cell[a]
+            squared[lane] = 0.0
+        for a in range(0, n_columns - 3, 4):
+            s0, s1, s2, s3 = sites[site, a], sites[site, a + 1], sites[site, a + 2], sites[site, a + 3]
+            for lane in range(TILE):
+                g0, g1 = cell[a, lane] - s0, cell[a + 1, lane] - s1
+                g2, g3 = cell[a + 2, lane] - s2, cell[a + 3, lane] - s3
+                squared[lane] += g0 * g0 + g1 * g1 + g2 * g2 + g3 * g3
+        for a in range(n_columns - n_columns % 4, n_columns):
+            s0 = sites[site, a]
+            for lane in range(TILE):
+                g0 = cell[a, lane] - s0
+                squared[lane] += g0 * g0
         for lane in range(TILE):
-            g0 = x0[lane] - s0
-            squared[lane] += g0 * g0
-    for lane in range(TILE):
-        distance, best, holder = squared[lane], least[lane], owner[lane]
-        least[lane] = distance if distance < best else best
-        owner[lane] = number if distance < best else holder
+            distance, best, holder = squared[lane], least[lane], owner[lane]
+            least[lane] = distance if distance < best else best
+            owner[lane] = site if distance < best else holder
 
 
 @kernel
-def _label(cells: Floats, sites: Floats, labels: Labels) -> None:
-    squared, least, owner = np.empty(TILE), np.empty(TILE), np.empty(TILE, dtype=np.int64)
+def _label(cells: Floats, sites: Floats, every_site: NDArray[np.int64], scratch: Floats, labels: Labels) -> None:
     for tile in range(len(cells)):
-        for lane in range(TILE):
-            least[lane], owner[lane] = np.inf, 0
-        for site in range(len(sites)):
-            _measure(cells[tile], sites[site], site, squared, least, owner)
+        _measure(cells[tile], sites, every_site, scratch)
         for lane in range(min(TILE, len(labels) - tile * TILE)):
-            labels[tile * TILE + lane] = owner[lane]
+            labels[tile * TILE + lane] = int(scratch[-1, lane])
 
 
-@kernel(reorder_sums=True)
-def _slack(squared: Floats, least: Floats) -> float:
-    """The least margin over a tile; without the square roots where some row has no margin."""
-    n_owned = 0
+@kernel
+def _renew_slack(slack: NDArray[np.float32], near: NDArray[np.int64], scratch: Floats) -> None:
+    """The least gap in squared distance, turned into a distance where that makes it smallest: at the farthest row.
+
+    Floats that are not negative keep their order as integers, whose extremes vectorise.
+    """
+    least, reach_bits = scratch[-2], np.int64(0)
     for lane in range(TILE):
-        n_owned += squared[lane] <= least[lane]
-    if n_owned:
-        return 0.0
-    margin = np.inf
-    for lane in range(TILE):
-        margin = min(margin, np.sqrt(squared[lane]) - np.sqrt(least[lane]))
-    return margin * _ROUND_DOWN
+        reach_bits = max(reach_bits, np.float64(least[lane]).view(np.int64))
+    reach = np.int64(reach_bits).view(np.float64)
+    for place in range(len(near)):
+        gap_bits = np.int64(2**63 - 1)
+        for lane in range(TILE):
+            gap_bits = min(gap_bits, np.float64(scratch[place, lane] - least[lane]).view(np.int64))
+        gap = np.int64(gap_bits).view(np.float64)
+        slack[near[place]] = (np.sqrt(reach + gap) - np.sqrt(reach)) * _ROUND_DOWN
 
 
 @kernel
@@ -98,8 +109,7 @@ def _assign(cells: Floats, state: State, n_clusters: int, stop: NDArray[np.int64
     """Give each row to its nearest site, and keep sums, sizes and bounds up to date."""
     labels, sites, drift, sums, sizes = state.labels, state.sites, state.drift, state.sums, state.sizes
     moved, near = np.empty(n_clusters, dtype=np.int64), np.empty(n_clusters, dtype=np.int64)
-    squared, least, owner = np.empty((n_clusters, TILE)), np.empty(TILE), np.empty(TILE, dtype=np.int64)
-    n_moved = 0
+    owner, n_moved = state.scratch[-1], 0
     for site in range(n_clusters):
         moved[n_moved] = site
         n_moved += drift[site] > 0
@@ -123,19 +133,14 @@ def _assign(cells: Floats, state: State, n_clusters: int, stop: NDArray[np.int64
         if n_near == 1:
             continue
         cell = cells[tile]
-        for lane in range(TILE):
-            least[lane] = np.inf
-        for place in range(n_near):
-            _measure(cell, sites[near[place]], near[place], squared[place], least, owner)
-        for place in range(n_near):
-            slack[near[place]] = _slack(squared[place], least)
+        _measure(cell, sites, near[:n_near], state.scratch)
+        _renew_slack(slack, near[:n_near], state.scratch)
         for lane in range(min(TILE, len(labels) - tile * TILE)):
-            old, new = labels[tile * TILE + lane], owner[lane]
+            old, new = labels[tile * TILE + lane], int(owner[lane])
             if old != new:
                 labels[tile * TILE + lane] = new
                 sizes[old] -= 1
                 sizes[new] += 1
-                state.changed[old] = state.changed[new] = True
                 for column in range(len(cell)):
                     sums[old, column] -= cell[column, lane]
                     sums[new, column] += cell[column, lane]

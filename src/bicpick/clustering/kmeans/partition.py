@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.clustering.kmeans import lloyd
-from bicpick.clustering.kmeans.moments import Floats, Moments, moments_of_groups, rows_by_cluster
+from bicpick.clustering.kmeans.moments import Floats, Labels, Moments, moments_of_groups, rows_by_cluster
 from bicpick.clustering.kmeans.tiles import Tiles
 
 _AXIS_ROWS = 256
@@ -31,9 +31,11 @@ class Partition:
             sums=np.zeros((capacity, n_columns)),
             sizes=np.zeros(capacity),
             least_move=np.zeros(capacity),
-            changed=np.zeros(capacity, dtype=np.bool_),
+            scratch=lloyd.scratch_for(capacity),
         )
-        self.moments = tiles.whole.take([0])
+        self.moments = tiles.whole
+        self._summarised = self._state.labels.copy()  # The labels that `moments` describe.
+        self._peaks = np.zeros((capacity, n_columns))  # Each scatter's largest diagonal since it was exact.
         self._axes: list[tuple[float, Floats] | None] = [None]
         self._state.sizes[0] = n_rows
         self._state.sites[0] = self.moments.means[0] * tiles.metric
@@ -74,8 +76,7 @@ class Partition:
         self._move(first, mean)
         self._move(second, mean)
         # Ties go to the lower number, so one assignment empties the second.
-        lloyd.settle(self._tiles.cells, state, len(self), 1, self._stop)
-        self._drop_empty()
+        self.settle(1)
         self.settle(most_steps)
 
     def restart(self, sites: Floats, most_steps: int) -> None:
@@ -93,8 +94,8 @@ class Partition:
         lloyd.settle(self._tiles.cells, state, len(self), most_steps, self._stop)
         if self._stop[0]:
             raise CancelledError
-        self._drop_empty()
         self._refresh_moments()
+        self._drop_empty()
 
     def _inertias(self) -> Floats:
         return self.moments.diagonals @ np.square(self._tiles.metric)
@@ -115,28 +116,44 @@ class Partition:
     def _drop_empty(self) -> None:
         state, n_clusters = self._state, len(self)
         for empty in np.flatnonzero(state.sizes[:n_clusters] == 0)[::-1].tolist():
-            np.subtract(state.labels, state.labels > empty, out=state.labels)
-            for by_cluster in (state.slack.T, state.sites, state.heading, state.sums, state.sizes, state.changed):
+            for labels in (state.labels, self._summarised):
+                np.subtract(labels, labels > empty, out=labels)
+            for by_cluster in (state.slack.T, state.sites, state.heading, state.sums, state.sizes, self._peaks):
                 by_cluster[empty : n_clusters - 1] = by_cluster[empty + 1 : n_clusters]
             self.moments = self.moments.take(np.arange(n_clusters) != empty)
             del self._axes[empty]
             n_clusters -= 1
 
     def _refresh_moments(self) -> None:
-        """Recompute them from the rows, for the clusters that changed. Updating them would gather error."""
-        state, changed = self._state, self._state.changed[: len(self)]
-        places, starts = rows_by_cluster(state.labels, changed)
-        fresh = moments_of_groups(self._tiles.values, self._tiles.order[places], starts)
-        moments = self.moments = self.moments.take(np.arange(len(self)))
-        moments.sizes[changed], moments.means[changed], moments.scatter[changed] = (
-            fresh.sizes,
-            fresh.means,
-            fresh.scatter,
+        """Add and remove the rows that moved. Start afresh where that is cheaper, or would cancel digits."""
+        state, n_clusters = self._state, len(self)
+        places = np.flatnonzero(state.labels != self._summarised)
+        arrivals, departures = state.labels[places], self._summarised[places]
+        self._summarised[places] = arrivals
+        traffic = np.bincount(arrivals, minlength=n_clusters) + np.bincount(departures, minlength=n_clusters)
+        afresh = 2 * traffic > state.sizes[:n_clusters]
+        updated = (traffic > 0) & ~afresh
+
+        grown = self.moments.take(updated).merged(self._moments_at(places, arrivals, updated))
+        moments = self.moments.replaced(updated, grown.without(self._moments_at(places, departures, updated)))
+        peaks = self._peaks[:n_clusters]
+        peaks[updated] = np.maximum(peaks[updated], grown.diagonals)
+        afresh |= updated & np.any(moments.diagonals <= peaks / 16, axis=1)
+        peaks[afresh] = 0
+        self.moments = (
+            moments.replaced(afresh, self._moments_at(None, state.labels, afresh)) if afresh.any() else moments
         )
-        state.sums[: len(self)][changed] = fresh.sizes[:, None] * fresh.means * self._tiles.metric
-        for cluster in np.flatnonzero(changed):
+
+        state.sums[:n_clusters] = self.moments.sizes[:, None] * self.moments.means * self._tiles.metric
+        for cluster in np.flatnonzero(traffic):
             self._axes[cluster] = None
-        changed[:] = False
+
+    def _moments_at(self, places: NDArray[np.int64] | None, labels: Labels, wanted: NDArray[np.bool_]) -> Moments:
+        """Of the `wanted` clusters, over the rows at `places` in tile order, or over all."""
+        chosen, starts = rows_by_cluster(labels, wanted)
+        return moments_of_groups(
+            self._tiles.values, self._tiles.order[chosen if places is None else places[chosen]], starts
+        )
 
     def _principal_axes(self) -> list[tuple[float, Floats]]:
         """Each cluster's scatter along its longest direction, and that direction."""

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 TOLERANCE = 1e-4
 MOST_STEPS = 30
+_WORK_AT_TOLERANCE = 1e7  # Rows x columns x clusters. Smaller jobs can afford to converge further.
 _APPROACH_STEPS = 8
 _POLISH_STEPS = 300
 _RESTART_WORK = 3e7  # Rows x columns x clusters that random restarts may spend on a stretch.
@@ -87,7 +88,9 @@ def _stretches(counts: Sequence[int]) -> list[list[int]]:
 def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np.int64]) -> Iterator[Partition]:
     """Each partition on the way, again and again as one mutable object."""
     top = highest + 2 + highest // 10 if highest > 1 else 1
-    partition = Partition(tiles, top, TOLERANCE, stop)
+    work = tiles.values.size * top
+    tolerance = TOLERANCE * min(1, work / _WORK_AT_TOLERANCE)
+    partition = Partition(tiles, top, tolerance, stop)
     yield partition
     # A split can empty another cluster, so the attempts are counted rather than the clusters.
     for _ in range(2 * top):
@@ -101,9 +104,9 @@ def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np
     yield from _descent(partition, lowest)
 
     # Small data have many local optima, and the time to try more of them.
-    n_restarts = min(int(_RESTART_WORK / (tiles.values.size * top * top)), _MOST_RESTARTS) if top > 1 else 0
+    n_restarts = min(int(_RESTART_WORK / (work * top)), _MOST_RESTARTS) if top > 1 else 0
     for restart in range(n_restarts):
-        partition = Partition(tiles, top, TOLERANCE, stop)
+        partition = Partition(tiles, top, tolerance, stop)
         partition.restart(_scattered_sites(tiles, top, random_stream(seed, lowest, restart)), MOST_STEPS)
         yield partition
         yield from _descent(partition, lowest)

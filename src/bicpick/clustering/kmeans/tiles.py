@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.kmeans.moments import Floats, Moments, moments_of_groups, read_only
+from bicpick.clustering.kmeans.moments import Floats, Moments, aligned, moments_of_groups, read_only
 from bicpick.jit import kernel
 
 TILE = 128
@@ -34,7 +34,7 @@ def tiled(values: Floats, metric: Floats) -> Tiles:
 
 
 def as_cells(values: Floats, order: NDArray[np.int64], metric: Floats) -> Floats:
-    cells = np.empty((-(-len(order) // TILE), values.shape[1], TILE))
+    cells = aligned((-(-len(order) // TILE), values.shape[1], TILE))
     _fill_cells(read_only(values), order, metric, cells)
     return cells
 

@@ -1,0 +1,169 @@
+"""Classification EM (Celeux and Govaert 1992): fit the clusters, reassign the rows, and repeat.
+
+A pass over a block of rows gives a mergeable `Summary`; everything else works on summaries.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from bicpick.clustering.kmeans.moments import Floats, Moments, moments_of
+from bicpick.clustering.kmeans.rules import Densities, Rule, log_kernel
+from bicpick.clustering.kmeans.shapes import (
+    TAILS,
+    DegenerateError,
+    fitted_spread,
+    log_likelihoods,
+    n_params,
+    proportions_term,
+)
+
+LEAST_DF, MOST_DF = 1.0, 200.0
+FIRST_DF = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A partition to score: by the Student t densities in `tails`, or else by its best Gaussian fit."""
+
+    rule: Rule
+    code: str
+    tails: Densities | None = None
+    df_stride: float = 2.0
+
+    @property
+    def dfs(self) -> Floats:
+        """The degrees of freedom that one pass tries."""
+        factors = self.df_stride ** np.array([0, -1, 1])
+        return np.empty(0) if self.tails is None else np.clip(self.tails.df * factors, LEAST_DF, MOST_DF)
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """`weighted` counts each row by its Student t weight. `log_densities` has one sum for each of `Trial.dfs`."""
+
+    moments: Moments
+    weighted: Moments
+    log_densities: Floats
+
+    def merged(self, other: "Summary") -> "Summary":
+        moments = self.moments.merged(other.moments)
+        weighted = self.weighted.merged(other.weighted) if len(self.log_densities) else moments
+        return Summary(moments, weighted, self.log_densities + other.log_densities)
+
+
+def row_weights(distances: Floats, df: float, n_columns: int) -> Floats:
+    return (df + n_columns) / (df + distances)
+
+
+def summarise(trial: Trial, values: Floats) -> Summary:
+    rule, tails, n_columns = trial.rule, trial.tails, values.shape[1]
+    if tails is None:
+        moments = moments_of(values, rule.assign(values), len(rule))
+        return Summary(moments, moments, trial.dfs)
+    labels, distances = tails.locate(values, None if rule is tails else rule.assign(values))
+    moments = moments_of(values, labels, len(rule))
+    weighted = moments_of(values, labels, len(rule), row_weights(distances, tails.df, n_columns))
+    kernels = np.array([log_kernel(distances, df, n_columns).sum() for df in trial.dfs])
+    return Summary(moments, weighted, kernels - moments.sizes @ tails.log_dets / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A trial with its likelihood. `cost` is the criterion on the rows that were summarised."""
+
+    trial: Trial
+    summary: Summary = field(repr=False)
+    log_likelihood: float
+    cost: float
+
+    def __len__(self) -> int:
+        return len(self.trial.rule)
+
+    @property
+    def code(self) -> str:
+        return self.trial.code + (TAILS if self.trial.tails else "")
+
+
+Pass = Callable[[Sequence[Trial]], Sequence[Summary]]
+
+
+def one_block(values: Floats) -> Pass:
+    return lambda trials: list(map(partial(summarise, values=values), trials))
+
+
+@dataclass(frozen=True, eq=False)
+class Climber:
+    """Climbs within the Gaussian families `codes`, or their Student t versions, at `price` per parameter."""
+
+    run_pass: Pass
+    codes: Sequence[str]
+    rounding: Floats
+    price: float
+
+    def start(self, weighted: Moments, sizes: Floats, df: float = math.inf, rule: Rule | None = None) -> Trial | None:
+        """The trial in the family that fits these moments best; under `rule`, or reassigning the rows."""
+        if not (best := self.best_family(weighted, sizes)):
+            return None
+        spread = fitted_spread(best[1], weighted, self.rounding, sizes)
+        densities = Densities(sizes / sizes.sum(), weighted.means, spread, self.rounding, df)
+        return Trial(densities if rule is None else rule, best[1], None if df == math.inf else densities)
+
+    def best_family(self, weighted: Moments, sizes: Floats) -> tuple[float, str, float] | None:
+        """Its cost, its code and its log-likelihood."""
+        found = log_likelihoods(self.codes, weighted, self.rounding, sizes)
+        sound = {code: value for code, value in found.items() if not isinstance(value, str)}
+        return min(((self.cost(code, len(sizes), value), code, value) for code, value in sound.items()), default=None)
+
+    def cost(self, code: str, n_clusters: int, log_likelihood: float) -> float:
+        return self.price * n_params(code, n_clusters, len(self.rounding)) - 2 * log_likelihood
+
+    def climb(
+        self, trials: Sequence[Trial | None], *, reassign: bool, most_passes: int, least_gain: float
+    ) -> list[Candidate | None]:
+        """The best candidate met from each trial. All advance together, one pass over the rows at a time."""
+        best: list[Candidate | None] = [None] * len(trials)
+        active = {place: trial for place, trial in enumerate(trials) if trial is not None}
+        for _ in range(most_passes):
+            if not active:
+                break
+            for (place, trial), summary in zip(list(active.items()), self.run_pass(list(active.values())), strict=True):
+                candidate, previous = self._scored(trial, summary), best[place]
+                gain = math.inf if previous is None or candidate is None else previous.cost - candidate.cost
+                if candidate is not None and gain > 0:
+                    best[place] = candidate
+                following = self._next(trial, summary, reassign) if gain > least_gain else None
+                if following is None:
+                    del active[place]
+                else:
+                    active[place] = following
+        return best
+
+    def _scored(self, trial: Trial, summary: Summary) -> Candidate | None:
+        sizes = summary.moments.sizes
+        if sizes.min() == 0:
+            return None
+        if trial.tails is None:
+            best = self.best_family(summary.moments, sizes)
+            return None if best is None else Candidate(replace(trial, code=best[1]), summary, best[2], best[0])
+        try:
+            fitted_spread(trial.code, summary.weighted, self.rounding, sizes)
+        except DegenerateError:
+            return None
+        log_likelihood = float(summary.log_densities.max()) + proportions_term(sizes)
+        tails = replace(trial.tails, df=float(trial.dfs[summary.log_densities.argmax()]))
+        cost = self.cost(trial.code + TAILS, len(sizes), log_likelihood)
+        return Candidate(replace(trial, tails=tails), summary, log_likelihood, cost)
+
+    def _next(self, trial: Trial, summary: Summary, reassign: bool) -> Trial | None:
+        sizes, rule = summary.moments.sizes, None if reassign else trial.rule
+        if trial.tails is None:
+            return self.start(summary.moments.take(sizes > 0), sizes[sizes > 0]) if reassign else None
+        # A pattern search on the degrees of freedom rides along: a shorter stride once the middle is best.
+        choice = int(summary.log_densities.argmax())
+        following = self.start(summary.weighted.take(sizes > 0), sizes[sizes > 0], float(trial.dfs[choice]), rule)
+        stride = trial.df_stride ** (0.5 if choice == 0 else 1.2)
+        return following and replace(following, df_stride=min(stride, 3.0))

@@ -1,0 +1,48 @@
+"""`KMeansComparison`: the ranking of partitions, in words."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from bicpick.clustering.counts import described_counts
+from bicpick.clustering.kmeans.board import REFINED
+from bicpick.clustering.result import ClusterComparison
+from bicpick.notes import listed
+
+
+class KMeansComparison(ClusterComparison):
+    task: ClassVar[str] = "kmeans"
+
+    def certainty(self) -> str:
+        if self.ranked_by.weights is None:
+            return f"{super().certainty()} This criterion gives no probabilities."
+        return f"{super().certainty()} This counts separated groups: overlapping ones count as one."
+
+    def method(self) -> str:
+        opening = (
+            f"The rows were partitioned by k-means into {described_counts(self.counts)} clusters, along one path "
+            "of principal-axis splits and Ward merges, each followed by Lloyd's iteration."
+        )
+        if self.ranked_by.weights is None:
+            return (
+                f"{opening} Each partition was scored by its sum of squared standardised distances to the cluster "
+                "means plus the number of clusters times ln(n)."
+            )
+        codes = dict.fromkeys(sorted(fit.details["family"] for fit in self))
+        sources = {fit.model.assigned_by for fit in self if fit.model is not None}
+        columns = self.data.columns
+        sentences = [
+            opening,
+            "Both the raw and the standardised columns were partitioned." if "standardized" in sources else "",
+            f"Each partition was scored by {self.ranked_by.label} of its classification likelihood, in the original "
+            f"units, under the covariance families {listed(codes, most=12)} (Celeux and Govaert 1995).",
+            "The suffix -t marks Student t clusters." if any("-" in code for code in codes) else "",
+            "Tied values were treated as spread evenly over their recording step." if columns.steps.any() else "",
+            "The leading partitions were refined by classification EM with merges and splits (Celeux and Govaert 1992)."
+            if REFINED in sources
+            else "",
+        ]
+        return " ".join(filter(None, sentences))
+
+    def _parameters(self) -> Mapping[str, Any]:
+        model = self.best.model
+        return {**super()._parameters(), "tail_df": model.tail_df, "assigned_by": model.assigned_by}
