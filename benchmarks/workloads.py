@@ -27,3 +27,26 @@ def blobs(n_obs: int = 100_000, seed: int = 0) -> pd.DataFrame:
 def noise(n_obs: int = 50_000, seed: int = 0) -> pd.DataFrame:
     """A single Gaussian in 16 columns."""
     return _named(np.random.default_rng(seed).standard_normal((n_obs, 16)))
+
+
+def linear(n_obs: int = 1_000, seed: int = 0, n_predictors: int = 40) -> pd.DataFrame:
+    """Neighbouring predictors correlate at 0.7. Every fifth acts on y, from strongly down to faintly."""
+    random = np.random.default_rng(seed)
+    predictors = random.normal(size=(n_obs, n_predictors))
+    for place in range(1, n_predictors):
+        predictors[:, place] = 0.7 * predictors[:, place - 1] + np.sqrt(0.51) * predictors[:, place]
+    active = predictors[:, ::5]
+    return _named(predictors).assign(y=active @ np.geomspace(1, 0.1, active.shape[1]) + random.normal(size=n_obs))
+
+
+def logistic(n_obs: int = 5_000, seed: int = 0, n_predictors: int = 12) -> pd.DataFrame:
+    """The sign of the response of `linear`."""
+    table = linear(n_obs, seed, n_predictors)
+    return table.assign(y=(table["y"] > 0).astype(int))
+
+
+def wide(n_obs: int = 200, seed: int = 0, n_predictors: int = 2_000) -> pd.DataFrame:
+    """Independent predictors, the first five of which have strong effects."""
+    random = np.random.default_rng(seed)
+    predictors = random.normal(size=(n_obs, n_predictors))
+    return _named(predictors).assign(y=predictors[:, :5] @ [1, -1, 1, -1, 1] + random.normal(size=n_obs))
