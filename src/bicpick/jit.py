@@ -1,6 +1,9 @@
 """The one decorator for compiled kernels."""
 
-from collections.abc import Callable
+import inspect
+import zlib
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, TypeVar, overload
 
 import numba
@@ -14,15 +17,20 @@ F = TypeVar("F", bound=Callable[..., Any])
 @overload
 def kernel(function: F, /) -> F: ...
 @overload
-def kernel(*, reorder_sums: bool = ..., inline: bool = ...) -> Callable[[F], F]: ...
-def kernel(function: Any = None, /, *, reorder_sums: bool = False, inline: bool = False) -> Any:
+def kernel(*, reorder_sums: bool = ..., inline: bool = ..., calls: Sequence[ModuleType] = ...) -> Callable[[F], F]: ...
+def kernel(
+    function: Any = None, /, *, reorder_sums: bool = False, inline: bool = False, calls: Sequence[ModuleType] = ()
+) -> Any:
     """Compile lazily, release the GIL, and cache on disk wherever there is a writable place.
 
     `reorder_sums` lets sums vectorise and fuse with products; NaN and infinity keep their meaning.
-    The cache does not see edits in other files, so a kernel's compiled callees stay in its file.
+    The cache does not see edits in other files, so a kernel's compiled callees stay in its file,
+    or else `calls` lists every module that holds one, however indirectly it is called.
     """
 
     def compile_lazily(plain: Any) -> Any:
+        if calls:  # Cache files are named after the function, so an edit to a callee starts a new one.
+            plain.__qualname__ += f"_{zlib.crc32(''.join(map(inspect.getsource, calls)).encode()):08x}"
         options: dict[str, Any] = {
             "nogil": True,
             "error_model": "numpy",
