@@ -98,7 +98,10 @@ def stray_words(column: pd.Series) -> NDArray[np.intp]:
     none = np.empty(0, dtype=np.intp)
     if not pd.api.types.is_string_dtype(column.dtype) or is_number_column(column):
         return none
-    codes, distinct = pd.factorize(column.to_numpy(dtype=object, na_value=None))
+    try:
+        codes, distinct = pd.factorize(column.to_numpy(dtype=object, na_value=None))
+    except TypeError:  # Cells that are lists, for one.
+        return none
     is_number = np.array([isinstance(value, Number) and not isinstance(value, bool) for value in distinct], dtype=bool)
     if not is_number.any():
         is_number = pd.notna(pd.to_numeric(distinct.astype(str).astype(object), errors="coerce"))
@@ -124,8 +127,7 @@ def refuse_stray_words(column: pd.Series) -> None:
         else "set it to NaN if it marks a gap, or use astype('category') if the column holds labels"
     )
     raise BicpickError(
-        f"Column '{column.name}' holds numbers but has '{word}' in {rows_named(places[:1], column.index)}{more}. "
-        f"Correct it, {remedy}."
+        f"Column '{column.name}' holds numbers but has '{word}' in row {places[0] + 1}{more}. Correct it, {remedy}."
     )
 
 
@@ -144,8 +146,8 @@ def float_values(column: pd.Series) -> NDArray[np.float64]:
     infinite = np.flatnonzero(np.isinf(values))
     if infinite.size:
         raise BicpickError(
-            f"Column '{column.name}' has {counted(infinite.size, 'infinite value')}, "
-            f"first in {rows_named(infinite[:1], column.index)}. Correct or remove them, or mark them as missing."
+            f"Column '{column.name}' has {counted(infinite.size, 'infinite value')}, first in row {infinite[0] + 1}. "
+            "Correct or remove them, or mark them as missing."
         )
     return values
 

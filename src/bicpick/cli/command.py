@@ -22,7 +22,7 @@ from bicpick.checks import whole_number
 from bicpick.cli import options
 from bicpick.cli.options import Output
 from bicpick.comparison import Comparison, note_text
-from bicpick.errors import BicpickWarning
+from bicpick.errors import BicpickError, BicpickWarning
 from bicpick.outputs import check_outputs, write_text
 from bicpick.progress import show_progress, stage
 
@@ -86,7 +86,10 @@ def _run(
         warnings.simplefilter("ignore", BicpickWarning)  # The notes are printed below.
         with stage("Reading"):
             table = read_table(file, read_options, jobs)
-        result = search(Run(table, seed, jobs)).with_notes(before=table.notes)
+        try:
+            result = search(Run(table, seed, jobs)).with_notes(before=table.notes)
+        except BicpickError as error:
+            raise BicpickError(table.located(str(error))) from error
         with stage("Saving"):
             save(result)
     width = max(min(shutil.get_terminal_size((100, 0)).columns, 100), 40)

@@ -36,7 +36,7 @@ def compare(run: Run, criterion: Annotated[str, typer.Option(help="bic, aic, aic
     for cells in rows:
         if not math.isfinite(cells["log_likelihood"]):  # A fit that failed may have reported nothing at all.
             cells |= {role: value for role, value in defaults.items() if math.isnan(cells.get(role, 0))}
-    fits = [_fit(name, rows[place], _where(table, place)) for place, name in enumerate(names)]
+    fits = [_fit(name, rows[place], place + 1) for place, name in enumerate(names)]
     prior = [cells["prior"] for cells in rows] if "prior" in columns else None
     unused = [name for name in table.frame.columns if name not in columns.values()]
     notes = [Note("columns_dropped", f"Not used: {quoted(unused)}.")] if unused else []
@@ -70,24 +70,16 @@ def _numbers(table: "InputTable", name: str) -> list[float]:
         refuse_stray_words(column)
         raise BicpickError(f"Column '{name}' was read as labels. Spell its numbers alike, or pass --numbers {name}.")
     raise BicpickError(
-        f"Column '{name}' must hold numbers, but has '{shortened(cells[place])}' in {_where(table, place)}. "
+        f"Column '{name}' must hold numbers, but has '{shortened(cells[place])}' in row {place + 1}. "
         f"Correct it, or pass --missing '{shortened(cells[place])}' if it marks a fit that failed."
     )
 
 
-def _fit(name: str, cells: dict[str, float], where: str) -> Fit:
+def _fit(name: str, cells: dict[str, float], row: int) -> Fit:
     empty = [role for role, value in cells.items() if math.isnan(value) and role != "log_likelihood"]
     if empty or not name:
-        raise BicpickError(f"The model in {where} has no {(empty or ['name'])[0]}; fill it in.")
+        raise BicpickError(f"The model in row {row} has no {(empty or ['name'])[0]}; fill it in.")
     try:
         return Fit(cells["log_likelihood"], cells["n_params"], cells["n_obs"], name=name)  # type: ignore[arg-type]
     except BicpickError as error:
-        raise BicpickError(f"Model '{name}' in {where}: {error}") from error
-
-
-def _where(table: "InputTable", place: int) -> str:
-    import numpy as np
-
-    from bicpick.frames import rows_named
-
-    return rows_named(np.array([place]), table.frame.index)
+        raise BicpickError(f"Model '{name}' in row {row}: {error}") from error

@@ -32,7 +32,7 @@ def distribution(
 ) -> Comparison:
     """Which distribution describes this column?"""
     from bicpick.distributions.search import select_distribution
-    from bicpick.frames import is_number_column, require_columns
+    from bicpick.frames import is_number_column, require_columns, stray_words
 
     frame, notes = run.table.frame, []
     roles = {"weights": weights, "censored": censored, "upper": upper}
@@ -40,7 +40,8 @@ def distribution(
     require_columns(frame, [*companions.values(), *([] if column is None else [column])])
     if column is None:
         others = [name for name in frame.columns if name not in companions.values()]
-        numeric = [name for name in others if is_number_column(frame[name]) and frame[name].notna().any()] or others
+        numeric = [name for name in others if is_number_column(frame[name]) or stray_words(frame[name]).size]
+        numeric = [name for name in numeric if frame[name].notna().any()] or others
         if len(numeric) != 1:
             raise BicpickError(f"Say which column to fit with --column: {quoted(numeric or frame.columns, last='or')}.")
         column = numeric[0]

@@ -1,6 +1,7 @@
 """From a user's values, weights and censoring marks to one pair of bounds per observation."""
 
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -9,7 +10,14 @@ import pandas as pd
 
 from bicpick.distributions.special import Floats
 from bicpick.errors import BicpickError
-from bicpick.frames import as_frame, float_values, incomplete_rows_note, is_number_column
+from bicpick.frames import (
+    as_frame,
+    float_values,
+    incomplete_rows_note,
+    is_number_column,
+    refuse_stray_words,
+    stray_words,
+)
 from bicpick.notes import Note, counted, listed, quoted
 
 MOST_OBSERVATIONS = 10**12
@@ -52,20 +60,21 @@ def recorded(values: Any, weights: Any = None, censored: Any = None, upper: Any 
         values, upper = _unpacked(values)
     column, notes = _value_column(values)
     name = str(column.name)
+    beside = partial(_companion, values=column, is_labelled=isinstance(values, pd.Series | pd.DataFrame))
     if upper is not None:
-        lower, upper, missing = _intervals(column, _companion(upper, "upper", column))
+        lower, upper, missing = _intervals(column, beside(upper, "upper"))
     else:
         lower = upper = _numbers(column)
         missing = {name: np.isnan(lower)}
         if censored is not None:
-            sides = _sides(_companion(censored, "censored", column))
+            sides = _sides(beside(censored, "censored"))
             lower, upper = np.where(sides < 0, -np.inf, lower), np.where(sides > 0, np.inf, upper)
             missing["censored"] = np.isnan(sides)
-    counts = np.ones(len(column)) if weights is None else _frequencies(_companion(weights, "weights", column))
+    counts = np.ones(len(column)) if weights is None else _frequencies(beside(weights, "weights"))
     missing["weights"] = missing.get("weights", False) | np.isnan(counts)
     complete = ~np.any(list(missing.values()), axis=0)
-    notes += incomplete_rows_note({label: int(rows.sum()) for label, rows in missing.items()}, complete)
-    if n_weightless := np.count_nonzero(complete & (counts == 0)):
+    notes += incomplete_rows_note({label: int(rows.sum()) for label, rows in missing.items()}, complete, column.index)
+    if n_weightless := int(np.sum(complete & (counts == 0))):
         notes.append(Note("zero_weights", f"Left out {counted(n_weightless, 'row')} with a weight of 0."))
     used = complete & (counts > 0)
     result = Recorded(name, lower[used] + 0.0, upper[used] + 0.0, counts[used], tuple(notes))
@@ -95,7 +104,7 @@ def _value_column(values: Any) -> tuple[pd.Series, list[Note]]:
     if frame.shape[1] == 1:
         column = frame.iloc[:, 0]
         return column.rename("values") if column.name == "x1" and not hasattr(values, "columns") else column, []
-    numeric = [name for name in frame.columns if is_number_column(frame[name])]
+    numeric = [name for name in frame.columns if is_number_column(frame[name]) or stray_words(frame[name]).size]
     if not numeric:
         raise BicpickError(f"No column holds numbers: there are {quoted(frame.columns) or 'no columns'}.")
     if len(numeric) > 1:
@@ -104,7 +113,7 @@ def _value_column(values: Any) -> tuple[pd.Series, list[Note]]:
     return frame[numeric[0]], [Note("columns_dropped", f"Used '{numeric[0]}', the only numbers, and not {others}.")]
 
 
-def _companion(data: Any, role: str, values: pd.Series) -> pd.Series:
+def _companion(data: Any, role: str, values: pd.Series, is_labelled: bool) -> pd.Series:
     """A column that goes with the values, row for row."""
     if isinstance(data, str) or np.isscalar(data):
         raise BicpickError(f"{role} must hold one entry per value, not {data!r}; pass the column itself.")
@@ -112,7 +121,7 @@ def _companion(data: Any, role: str, values: pd.Series) -> pd.Series:
     if frame.shape != (len(values), 1):
         raise BicpickError(f"{role} has {frame.size:,} entries for {counted(len(values), 'value')}; give one for each.")
     index = values.index
-    is_labelled = isinstance(data, pd.Series) and not isinstance(index, pd.RangeIndex)
+    is_labelled = is_labelled and isinstance(data, pd.Series)
     if is_labelled and not index.equals(data.index) and index.isin(data.index).all():
         raise BicpickError(f"{role} has the values' row labels in another order; sort both alike.")
     return frame.iloc[:, 0].rename(role)
@@ -128,7 +137,10 @@ def _numbers(column: pd.Series, *, finite: bool = True) -> Floats:
         advice = "Convert it to numbers."
         if example.lstrip().startswith(("<", ">")):
             advice = "Put the limit in this column, and the sign in another that you name as censored."
-        raise BicpickError(f"Column '{column.name}' must hold numbers, but has '{example[:40]}'. {advice}")
+        else:
+            refuse_stray_words(column)
+        row = np.argmax(column.astype(str).to_numpy() == example) + 1
+        raise BicpickError(f"Column '{column.name}' must hold numbers, but has '{example[:40]}' in row {row}. {advice}")
     return float_values(column) if finite else column.to_numpy(dtype=np.float64, na_value=np.nan)
 
 

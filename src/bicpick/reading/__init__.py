@@ -18,7 +18,7 @@ from bicpick.notes import Note, quoted
 from bicpick.reading import source
 from bicpick.reading.cells import Cells
 from bicpick.reading.columns import Typist, labels, narrowed, without_words
-from bicpick.reading.layout import Layout, load_text, no_rows
+from bicpick.reading.layout import Layout, delimited, find_layout, no_rows
 from bicpick.reading.numbers import label_of
 from bicpick.reading.options import ReadOptions
 from bicpick.reading.table import InputTable, unused_name
@@ -44,9 +44,11 @@ def read_table(path: str, options: ReadOptions | None = None, jobs: int | None =
         options = replace(options, separator="tab")
     else:
         text, notes = source.decoded(data, options.encoding)
-    del data
-    layout = load_text(cells, text, options)
+    del data  # Each of these is as large as the file.
+    prepared = delimited(text, options)
     del text
+    layout = find_layout(cells, prepared, options)
+    del prepared
     layout = replace(layout, notes=(*notes, *layout.notes))
 
     table = _text_table(cells, layout, options)

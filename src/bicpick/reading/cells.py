@@ -15,6 +15,7 @@ from bicpick.errors import BicpickError
 
 MOST_COLUMNS = 10_000
 _CELLS_AT_ONCE = 500_000
+_BYTES_AT_ONCE = 1 << 24
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -34,7 +35,6 @@ class Cells:
 
     def load_text(self, data: bytes, separator: str, width: int) -> NDArray[np.intp]:
         """Split UTF-8 `data` into at most `width` columns. Returns the line on which each row starts."""
-        check_width(width)
         has_quotes = b'"' in data
         columns = ", ".join(f"c{j}: 'VARCHAR'" for j in range(width + 1))
         # Nothing is left to DuckDB's sniffer, which takes '#' for a comment and an apostrophe for a quote.
@@ -63,7 +63,9 @@ class Cells:
         return [(name, kind) for name, kind, *_ in described]
 
     def _starting_lines(self, data: bytes) -> NDArray[np.intp]:
-        ends = np.flatnonzero(np.frombuffer(data, dtype=np.uint8) == ord("\n"))
+        codes = np.frombuffer(data, dtype=np.uint8)
+        starts = range(0, len(codes), _BYTES_AT_ONCE)
+        ends = np.concatenate([at + np.flatnonzero(codes[at : at + _BYTES_AT_ONCE] == ord("\n")) for at in starts])
         filled = np.flatnonzero(np.diff(ends, prepend=-1) > 1) + 1
         if len(filled) == len(self):
             return filled

@@ -11,7 +11,7 @@ from bicpick.reading.cells import Row
 from bicpick.reading.numbers import spelling_of
 from bicpick.reading.separator import typical
 
-_UNIT = re.compile(r"[\[(].*[\])]|:?[-=]{3,}:?")  # Or the rule under a Markdown header.
+_UNIT = re.compile(r"[\[(]\D.*[\])]|:?[-=]{3,}:?")  # Or the rule under a Markdown header.
 
 
 @dataclass(frozen=True)
@@ -106,10 +106,8 @@ def _below(place: int, rows: Sequence[Row], pattern: _Pattern) -> Header:
     if any(not spelling_of(cell).digits.isdigit() for cell in pattern.numbers(rows[place])):
         notes.append(_doubt(rows[place], "the names of the columns", "--no-header"))
     following = rows[place + 1] if place + 2 < len(rows) else ()
-    has_units = not pattern.numbers(following) and (
-        pattern.n_words(following) >= 2
-        or (pattern.n_words(following) and all(_UNIT.fullmatch(cell) for cell in following if cell))
-    )
+    has_units = not pattern.numbers(following) and pattern.n_words(following) >= 2
+    has_units |= bool(following) and all(_UNIT.fullmatch(cell) for cell in following if cell)
     return Header(place, place + 1 + bool(has_units), pattern.width, tuple(notes))
 
 

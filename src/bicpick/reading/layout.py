@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
@@ -35,7 +35,17 @@ class Layout:
     notes: Sequence[Note] = ()
 
 
-def load_text(cells: Cells, text: str, options: ReadOptions) -> Layout:
+@dataclass(frozen=True)
+class Delimited:
+    """Text that is ready to be split. `widest` is the most cells in any of its first lines."""
+
+    data: bytes = field(repr=False)
+    separator: str
+    widest: int
+    notes: Sequence[Note]
+
+
+def delimited(text: str, options: ReadOptions) -> Delimited:
     text, declared = _without_preamble(text, options.skip)
     head = [line[0] for line in islice(re.finditer(r"(?m)^.*\S.*", text), _HEAD_ROWS)]
     _check_is_table(head)
@@ -46,9 +56,14 @@ def load_text(cells: Cells, text: str, options: ReadOptions) -> Layout:
     check_width(widest)
     if separator == WHITESPACE:
         text = without_padding(text)
-    lines = cells.load_text((text if text.endswith("\n") else text + "\n").encode(), separator[0], widest)
+    return Delimited((text if text.endswith("\n") else text + "\n").encode(), separator, widest, notes)
 
-    places = np.delete(np.arange(len(lines)), cells.places(is_blank("COLUMNS(*)")))
+
+def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> Layout:
+    """Load `text` into `cells`, and find the table in it."""
+    separator, widest, notes = text.separator, text.widest, list(text.notes)
+    lines = cells.load_text(text.data, separator[0], widest)
+    places = np.delete(np.arange(len(lines)), cells.places(is_blank("concat(*COLUMNS(*))")))
     if not places.size:
         raise no_rows()
     rows = _tidy_rows(cells, places[:_HEAD_ROWS])
@@ -121,9 +136,10 @@ def _headings(rows: Sequence[Row], header: Header, separator: str) -> list[str] 
         headings[0] = headings[0][2:]
     body = rows[header.first_data :]
     # R's write.table gives the row names no heading. With commas, the extra cell is likelier half of a number.
-    if separator != "," and len(headings) == header.width - 1 and len({row[0] for row in body}) == len(body):
-        return ["", *headings] if any(row[-1] for row in body) else headings
-    return headings
+    if separator == "," or len(headings) != header.width - 1 or not any(row[-1] for row in body):
+        return headings
+    firsts = {row[0] for row in body if row[0].isdecimal() or spelling_of(row[0]).is_word}
+    return ["", *headings] if len(firsts) == len(body) else headings
 
 
 def _check_lengths(

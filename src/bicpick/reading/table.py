@@ -1,18 +1,23 @@
 """`InputTable`: what a command gets from a file, and the way back to one."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bicpick.frames import rows_named
 from bicpick.notes import Note
 from bicpick.outputs import FilePath, write_csv
 from bicpick.reading.cells import Cells
 from bicpick.reading.layout import Layout
 from bicpick.reading.numbers import label_of
+
+_ROW_NUMBER = re.compile(r"\brow (\d+)\b(?! \(line)")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,18 @@ class InputTable:
         """A column as it is written, whatever it looks like."""
         place = next(j for j, known in self.names.items() if known == name)
         return [label_of(cell) for cell in next(self.cells.columns([place], self.layout.places))]
+
+    def located(self, message: str) -> str:
+        """A search's refusal, with the line of the file after any row that it names.
+
+        Searches count rows of data from 1, which a title or an empty row puts out of step with the file.
+        """
+
+        def with_line(row: re.Match[str]) -> str:
+            place = int(row[1]) - 1
+            return rows_named(np.array([place]), self.frame.index) if 0 <= place < len(self.frame) else row[0]
+
+        return _ROW_NUMBER.sub(with_line, message)
 
     def write_with(self, path: FilePath, columns: Mapping[str, ArrayLike]) -> None:
         """Write the rows as they were in the file, followed by `columns`.
