@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from bicpick.notes import Note as Note
     from bicpick.observations import Observations as Observations
     from bicpick.progress import show_progress as show_progress
+    from bicpick.regression.select import select_regression as select_regression
 
 _HOMES = {
     "Comparison": "comparison",
@@ -41,6 +42,7 @@ _HOMES = {
     "score": "adapters.scoring",
     "select_distribution": "distributions.search",
     "select_kmeans": "clustering.kmeans.search",
+    "select_regression": "regression.select",
     "show_progress": "progress",
 }
 

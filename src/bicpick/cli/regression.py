@@ -1,0 +1,77 @@
+"""`bicpick regression`."""
+
+from typing import Annotated
+
+import typer
+
+from bicpick.cli.command import Run, split_list
+from bicpick.comparison import Comparison
+from bicpick.errors import BicpickError
+
+_PRIOR_HELP = "uniform, beta-binomial, 'beta-binomial(1,4)', an inclusion probability, or some by term: a=0.9,b=0.2."
+
+
+def regression(
+    run: Run,
+    formula: Annotated[str, typer.Argument(metavar="FORMULA", help='For example "y ~ ." or "y ~ a * b + log(c)".')],
+    family: Annotated[str, typer.Option(help="gaussian, binomial, poisson, negbin or gamma.")] = "gaussian",
+    criterion: Annotated[str, typer.Option(help="bic, ebic (for many predictors), aic, aicc or hqic.")] = "bic",
+    average: Annotated[bool, typer.Option(help="Weigh and average the models, or find the winner alone.")] = True,
+    prior: Annotated[str, typer.Option(help=_PRIOR_HELP)] = "uniform",
+    force: Annotated[str | None, typer.Option(metavar="a,b", help="Terms that every model has.")] = None,
+    max_terms: Annotated[int | None, typer.Option(help="The most terms in a model, forced ones included.")] = None,
+    weights: Annotated[str | None, typer.Option(metavar="COLUMN", help="Inverse variances of the rows.")] = None,
+    frequencies: Annotated[str | None, typer.Option(metavar="COLUMN", help="How often each row occurred.")] = None,
+    trials: Annotated[str | None, typer.Option(metavar="COLUMN", help="Trials behind a count of successes.")] = None,
+    offset: Annotated[str | None, typer.Option(metavar="COLUMN", help="Added to the linear predictor.")] = None,
+    ebic_gamma: Annotated[float, typer.Option(help="The strength of the extended BIC's penalty.")] = 1.0,
+    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For proving the winner.")] = 60.0,
+) -> Comparison:
+    """Which predictors?
+
+    Finds the best subset of the terms of FORMULA, and how probable each term is. A dot stands for all other
+    columns. Put a name with spaces or signs in backticks, and the formula in single quotes. The formula is
+    run as code; column names never are.
+    """
+    from bicpick.regression.select import select_regression
+
+    return select_regression(
+        formula,
+        run.table.frame,
+        family,
+        average,
+        criterion=criterion,
+        prior=_prior(prior),
+        force=_terms(force),
+        max_terms=max_terms,
+        weights=weights,
+        frequencies=frequencies,
+        trials=trials,
+        offset=offset,
+        ebic_gamma=ebic_gamma,
+        time_limit=time_limit,
+        seed=run.seed,
+        jobs=run.jobs,
+    )
+
+
+def _terms(text: str | None) -> list[str]:
+    """The items of a list whose commas may also stand in brackets or backticks, as in poly(x, 2)."""
+    terms: list[str] = []
+    for piece in split_list(text) or []:
+        if terms and (terms[-1].count("(") > terms[-1].count(")") or terms[-1].count("`") % 2):
+            terms[-1] += f", {piece}"
+        else:
+            terms.append(piece)
+    return terms
+
+
+def _prior(text: str) -> str | float | dict[str, float]:
+    if "=" not in text and text.strip()[:1].isalpha():
+        return text
+    try:
+        if "=" not in text:
+            return float(text)
+        return {name.strip(): float(chance) for name, _, chance in (term.rpartition("=") for term in _terms(text))}
+    except ValueError as error:
+        raise BicpickError(f"Cannot read --prior '{text}'. Use {_PRIOR_HELP}") from error

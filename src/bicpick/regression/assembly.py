@@ -1,0 +1,205 @@
+"""From what a search found to the result, with the notes that it calls for."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bicpick.criteria import Criterion
+from bicpick.fit import OK, Fit
+from bicpick.notes import Note, counted, quoted
+from bicpick.observations import Observations
+from bicpick.ranking import ModelSpace
+from bicpick.regression import glm
+from bicpick.regression.aliasing import Layout
+from bicpick.regression.averages import Averages, Ensemble
+from bicpick.regression.design import Recipe
+from bicpick.regression.fitters import EXACT, Fits
+from bicpick.regression.model import RegressionModel
+from bicpick.regression.problem import Problem
+from bicpick.regression.result import Account, Averaged, RegressionComparison
+from bicpick.regression.search import Found
+from bicpick.regression.space import Masks
+
+_MANY_BY_CHANCE = 0.5  # Useless columns that plain BIC may be expected to admit before it earns a warning.
+_TO_EBIC = "the extended BIC (criterion='ebic', or --criterion ebic)"
+
+
+@dataclass(frozen=True, eq=False)
+class Assembly:
+    """Everything that was settled before the search. `is_capped` says that the size limit is bicpick's own."""
+
+    recipe: Recipe
+    layout: Layout
+    problem: Problem
+    observations: Observations
+    n_obs: int
+    criterion: Criterion
+    prior: str
+    is_capped: bool
+    notes: tuple[Note, ...]
+
+    def result(self, found: Found) -> RegressionComparison:
+        layout, labels, space = self.layout, self.recipe.encoding.labels, self.problem.space
+        fits = self.fits(found.masks)
+        averaged = None if found.averages is None else self._averaged(found, found.averages)
+        account = Account(
+            self.recipe,
+            found.method,
+            found.unproven is None,
+            found.n_models,
+            len(layout.free),
+            [labels[term] for term in layout.forced],
+            self._limit(),
+            self.prior,
+            {size + len(layout.forced): score for size, score in found.best_by_size.items()},
+        )
+        notes = (*self.notes, *self._size_notes(found.masks[0]), *_search_notes(found), *fits[0].notes)
+        notes += tuple(self._separation_notes(found, fits))
+        prior = ModelSpace(space.log_prior(found.masks).tolist(), found.log_total)
+        return RegressionComparison(
+            fits, account, averaged, criterion=self.criterion, prior=prior, notes=notes, seed=self.problem.seed
+        )
+
+    def fits(self, masks: Masks) -> list[Fit]:
+        rows = (Fits(*row) for fits, _ in self.problem.fit_batches(masks) for row in zip(*fits, strict=True))
+        return [self._fit(mask, row) for mask, row in zip(masks, rows, strict=True)]
+
+    def _fit(self, mask: Masks, fitted: Fits) -> Fit:
+        """`fitted` holds this one model's entries."""
+        encoding, family, terms = self.recipe.encoding, self.recipe.family, self.layout.terms_of(mask)
+        estimates = np.zeros((2, encoding.starts[-1]))
+        estimates[:, self.layout.columns] = fitted.coefficients, fitted.variances
+        coefficients, variances = estimates[:, encoding.columns_with_intercept(terms)]
+        rank, dispersion = int(fitted.rank), float(fitted.dispersion) if family.dispersion else None
+        if family.name in glm.CODES and dispersion is not None and dispersion >= glm.MOST_DISPERSION:
+            dispersion = math.inf
+        is_separated = bool(fitted.status == glm.SEPARATED)
+        model = RegressionModel(
+            self.recipe, tuple(terms), coefficients, variances, self.n_obs - rank, dispersion, is_separated
+        )
+        counts = {"intercept": int(encoding.intercept), "slopes": rank - encoding.intercept}
+        counts |= {family.dispersion: 1} if family.dispersion else {}
+        shown = [f"`{term}`" if re.search(r"^\(|^[^(]* \+ ", term) else term for term in model.terms]
+        return Fit(
+            float(fitted.log_likelihood),
+            sum(counts.values()),
+            self.n_obs,
+            name=" + ".join(shown) or ("(intercept only)" if encoding.intercept else "(no terms)"),
+            status="failed: the fit did not converge" if fitted.status == glm.FAILED else OK,
+            parameter_counts=counts,
+            details={"terms": model.terms, "n_terms": len(terms)},
+            notes=tuple(self._fit_notes(model, bool(fitted.status == EXACT))),
+            observations=self.observations,
+            model=model,
+        )
+
+    def _averaged(self, found: Found, averages: Averages) -> Averaged:
+        encoding, layout, space = self.recipe.encoding, self.layout, self.problem.space
+        chances = averages.inclusion[space.rules.starts[:-1]]
+        terms = layout.terms_of(np.ones(space.n_terms, dtype=bool))
+
+        def by_label(values: np.ndarray | None) -> dict[str, float]:
+            known = dict(zip(layout.free, [] if values is None else values.tolist(), strict=True))
+            return {encoding.labels[term]: known.get(term, 1.0) for term in terms}
+
+        table = encoding.table_of(layout.columns).assign(inclusion=averages.inclusion)
+        table[["mean_all", "sd_all", "mean_if_included", "sd_if_included"]] = averages.estimates().T
+        ensemble = found.ensemble
+        if ensemble is None or self.recipe.family.name not in glm.CODES:  # A linear model's mean is linear too.
+            ensemble = Ensemble(csr_array(table[["mean_all"]].to_numpy().T), np.ones(1))
+        columns, packed = encoding.columns_with_intercept(terms), ensemble.coefficients
+        places = np.searchsorted(columns, layout.columns)[packed.indices]
+        ensemble = Ensemble(
+            csr_array((packed.data, places, packed.indptr), (packed.shape[0], len(columns))), ensemble.weights
+        )
+        return Averaged(
+            by_label(chances),
+            by_label(found.prior_inclusion),
+            table.iloc[np.argsort(layout.columns)],
+            self.fits(space.without_orphans(chances[None] > 0.5))[0],
+            tuple(terms),
+            ensemble,
+            found.sampling,
+        )
+
+    def _limit(self) -> str | None:
+        space, limits = self.problem.space, []
+        if space.rules.most_terms < space.n_terms:
+            limits.append(counted(space.rules.most_terms + len(self.layout.forced), "term"))
+        if space.rules.most_columns < np.sort(space.widths)[::-1][: space.rules.most_terms].sum():
+            limits.append(counted(space.rules.most_columns + space.rules.starts[0], "coefficient"))
+        return " and ".join(limits) or None
+
+    def _size_notes(self, winner: Masks) -> Iterator[Note]:
+        space, limit, rows = self.problem.space, self._limit(), counted(self.n_obs, "observation")
+        n_columns, is_extended = int(space.widths.sum()), self.criterion.name == "ebic"
+        if limit and self.is_capped:
+            message = (
+                f"Models were limited to {limit}, because larger ones would come close to fitting {rows} exactly "
+                "whatever the data. max_terms (--max-terms) sets another limit."
+            )
+            yield Note("size_capped", message)
+        is_full = winner.sum() == space.rules.most_terms or winner @ space.widths == space.rules.most_columns
+        if limit and is_full:
+            yield Note(
+                "edge_of_range", f"The best model is at the limit of {limit}; a larger one may score better.", True
+            )
+        by_chance = float((space.widths == 1).sum() * math.erfc(math.sqrt(math.log(self.n_obs) / 2)))
+        is_crowded = by_chance >= _MANY_BY_CHANCE or n_columns > max(self.n_obs / 2, 4)
+        if is_crowded and not is_extended and space.rules.size_prior[1] + space.rules.log_odds.mean() > -1:
+            message = (
+                f"With {counted(n_columns, 'candidate column')} for {rows}, {self.criterion.label} tends to admit "
+                f"predictors that fit by chance. Check the result with {_TO_EBIC}."
+            )
+            yield Note("many_predictors", message, doubt=True)
+
+    def _fit_notes(self, model: RegressionModel, is_exact: bool) -> Iterator[Note]:
+        if is_exact or (model.dispersion == math.inf and self.recipe.family.measure == "density"):
+            message = (
+                f"'{self.recipe.response}' is an exact function of {quoted(model.terms) or 'the offset'}. The likelihood "
+                "is then unbounded, and the scores of such models reflect only a numerical floor. Remove any predictor "
+                "that was derived from the response."
+            )
+            yield Note("exact_fit", message, doubt=True)
+        elif model.dispersion == math.inf:
+            message = (
+                "The counts vary no more than Poisson counts, so theta is infinite; the poisson family fits as well."
+            )
+            yield Note("no_overdispersion", message)
+
+    def _separation_notes(self, found: Found, fits: list[Fit]) -> Iterator[Note]:
+        tables = (fit.model.coefficients for fit in fits if fit.model.separated)
+        runaway = dict.fromkeys(name for table in tables for name in table.index[np.isinf(table["estimate"])])
+        if found.averages is not None:
+            columns = self.layout.columns[found.averages.runaway > 1e-3]
+            runaway |= dict.fromkeys(self.recipe.encoding.column_labels[column] for column in columns)
+        if runaway:
+            message = (
+                f"Separation: in {'the best model' if fits[0].model.separated else 'some models'}, some responses are "
+                f"predicted perfectly and the estimate of {quoted(runaway)} is infinite. Such models are scored at the "
+                "limit of their likelihood, for which BIC is only rough. Infinite estimates are kept out of the averages."
+            )
+            yield Note("separation", message, doubt=True)
+
+
+def _search_notes(found: Found) -> Iterator[Note]:
+    if found.unproven:
+        yield Note("not_proven", f"This is the best model found, not a proven best: {found.unproven}.", doubt=True)
+    if (chains := found.sampling) is None:
+        return
+    check = f"{chains.n_draws:,} draws, R-hat {chains.r_hat:.3f}, inclusion standard errors up to {chains.standard_error:.3f}"
+    if chains.converged:
+        yield Note("sampled", f"There are too many models to weigh each, so probabilities come from MCMC ({check}).")
+    else:
+        message = (
+            f"The MCMC behind the probabilities and averages did not converge ({check}); do not report them. "
+            f"Raise the time limit, limit the size, or use {_TO_EBIC}."
+        )
+        yield Note("not_converged", message, doubt=True)
+    if found.log_total is None:
+        message = "The weight is spread over too many models to estimate that of any one; see the inclusion of terms."
+        yield Note("diffuse_posterior", message)

@@ -1,0 +1,240 @@
+"""From terms and a table to columns of numbers, the same way for the data and for new rows."""
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+from formulaic.utils.stateful_transforms import stateful_eval
+from numpy.typing import NDArray
+
+from bicpick.errors import BicpickError
+from bicpick.frames import float_values, is_number_column, require_columns
+from bicpick.notes import counted, quoted
+from bicpick.regression.formula import FUNCTIONS, Expression, Term, term_label
+
+Floats = NDArray[np.float64]
+INTERCEPT = "Intercept"
+MOST_LEVELS = 2_000
+
+
+class _Factor(NamedTuple):
+    """What `C(...)` returns in a formula."""
+
+    data: Any
+    contrasts: Any = None
+    levels: Any = None
+
+
+def evaluate(expression: Expression, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+    """The expression's values. Transforms such as `poly` keep what they learn in `state`."""
+    if expression.code is None:
+        return frame[expression.names[0]]
+    scope = {**FUNCTIONS, "C": _Factor, "cbind": lambda *parts: np.column_stack(parts)}
+    for placeholder, name in expression.columns:
+        # Floats, because whole numbers overflow silently.
+        is_number = is_number_column(frame[name])
+        scope[placeholder] = pd.Series(float_values(frame[name]), frame.index) if is_number else frame[name]
+    try:
+        with np.errstate(all="ignore"):
+            values = stateful_eval(expression.code, scope, None, state, None)
+    except Exception as error:  # A formula is the user's code, and can fail in any way.
+        raise BicpickError(f"Cannot work out '{expression.label}': {error}. Mend the formula.") from error
+    return getattr(values, "__wrapped__", values)
+
+
+def as_numbers(values: Any, label: str, rows: pd.Index) -> Floats:
+    """Finite floats, one row of the result for each column of `values`. `rows` holds the row positions."""
+    if isinstance(values, Mapping):
+        values = np.column_stack(list(values.values()))
+    is_text = isinstance(values, pd.Series) and not (is_number_column(values) or _is_boolean(values))
+    if is_text or isinstance(values, _Factor) or np.asarray(values).dtype.kind in "USMm":
+        raise BicpickError(f"'{label}' must hold numbers, but holds text, categories or dates; convert it.")
+    numbers = np.asarray(values, dtype=np.float64)
+    if numbers.ndim not in (1, 2) or len(numbers) != len(rows):
+        raise BicpickError(f"'{label}' must give one value for each row; mend the formula.")
+    numbers = np.atleast_2d(numbers.T)
+    if not np.isfinite(numbers).all():
+        bad = np.flatnonzero(~np.isfinite(numbers).all(axis=0))
+        raise BicpickError(
+            f"'{label}' is infinite or undefined in {counted(bad.size, 'row')}, first in row {rows[bad[0]] + 1}. "
+            "Correct or remove those rows, or use another transform."
+        )
+    return numbers
+
+
+def _is_boolean(values: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(values) == "boolean"
+
+
+def is_date(values: pd.Series) -> bool:
+    kind = pd.api.types.infer_dtype(values)
+    return kind.startswith(("date", "time")) or kind == "period"
+
+
+def levels_of(values: pd.Series) -> list[Any]:
+    """The levels that occur: in a categorical's own order, or else sorted."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return list(values.cat.remove_unused_categories().cat.categories)
+    return sorted(values.unique().tolist(), key=lambda level: (str(level), 0) if values.dtype == object else level)
+
+
+def level_label(level: object) -> str:
+    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An expression with all that it learnt from the data. A factor's `coding` is columns by levels."""
+
+    expression: Expression
+    suffixes: tuple[str, ...]
+    state: dict[str, Any] = field(default_factory=dict)
+    levels: tuple[Any, ...] = ()
+    coding: Floats | None = None
+
+    def read(self, frame: pd.DataFrame) -> NDArray[Any]:
+        """Level numbers for a factor, and otherwise columns by rows."""
+        return self._convert(evaluate(self.expression, frame, copy.deepcopy(self.state)), frame.index)
+
+    def _convert(self, values: Any, rows: pd.Index) -> NDArray[Any]:
+        label = self.expression.label
+        if self.coding is None:
+            return as_numbers(values, label, rows)
+        codes, found = pd.factorize(pd.Series(values.data if isinstance(values, _Factor) else values))
+        if (codes < 0).any():
+            raise BicpickError(f"'{label}' is undefined in row {rows[np.argmin(codes)] + 1}; mend the formula.")
+        places = {level: place for place, level in enumerate(self.levels)}
+        if unseen := [level_label(level) for level in found if level not in places]:
+            raise BicpickError(
+                f"'{label}' has the unseen level {quoted(unseen)}; the model knows only "
+                f"{quoted(map(level_label, self.levels))}. Remove or recode those rows."
+            )
+        return np.array([places[level] for level in found], dtype=np.int32)[codes]
+
+    def columns(self, values: NDArray[Any], rows: slice) -> Floats:
+        return values[:, rows] if self.coding is None else self.coding[:, values[rows]]
+
+
+def learn(expression: Expression, frame: pd.DataFrame, *, every_level: bool) -> tuple[Variable, NDArray[Any]]:
+    """A variable and its values. `every_level` gives the first level a column too, for want of an intercept."""
+    state: dict[str, Any] = {}
+    values = evaluate(expression, frame, state)
+    if isinstance(values, np.ndarray | pd.Categorical) and values.ndim == 1:
+        values = pd.Series(values)
+    if isinstance(values, pd.Series) and not is_number_column(values):
+        if is_date(values):
+            raise BicpickError(f"'{expression.label}' holds dates or times; convert it to a number, such as days.")
+        values = _Factor(values)
+    if not isinstance(values, _Factor):
+        numbers = as_numbers(values, expression.label, frame.index)
+        suffixes = ("",) if len(numbers) == 1 else tuple(f"[{place + 1}]" for place in range(len(numbers)))
+        return Variable(expression, suffixes, state), numbers
+    levels = levels_of(pd.Series(values.data).dropna())
+    if values.levels is not None:
+        levels = [level for level in values.levels if level in levels]
+    if len(levels) > MOST_LEVELS or len(levels) == len(frame) > 2:
+        raise BicpickError(
+            f"'{expression.label}' has {counted(len(levels), 'level')} in {counted(len(frame), 'row')}, like an "
+            f"identifier; a factor needs repeated levels, {MOST_LEVELS:,} at most. Leave it out or group its levels."
+        )
+    suffixes, coding = _contrasts(values.contrasts, levels, expression.label, every_level)
+    variable = Variable(expression, suffixes, state, tuple(levels), coding)
+    return variable, variable._convert(values, frame.index)
+
+
+def _contrasts(given: Any, levels: list[Any], label: str, every_level: bool) -> tuple[tuple[str, ...], Floats]:
+    if given is None or len(levels) == 1:
+        first = 0 if every_level or len(levels) == 1 else 1
+        return tuple(f"[{level_label(level)}]" for level in levels[first:]), np.eye(len(levels))[first:]
+    try:
+        contrasts = given() if isinstance(given, type) else given
+        contrasts = contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
+        coding = contrasts.get_coding_matrix(levels, reduced_rank=not every_level)
+    except (ValueError, TypeError) as error:
+        raise BicpickError(f"Cannot use the contrasts of '{label}': {error}") from error
+    kind = "" if isinstance(contrasts, TreatmentContrasts) else "contrast "
+    return tuple(f"[{kind}{level_label(name)}]" for name in coding.columns), coding.to_numpy(dtype=np.float64).T
+
+
+Values = Mapping[Expression, NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """The columns of every term, after the intercept if there is one. It holds no rows."""
+
+    terms: tuple[Term, ...]
+    variables: Mapping[Expression, Variable]
+    intercept: bool
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The terms' names. A column that is spelt like another term gets backticks."""
+        plain = [term_label(term) for term in self.terms]
+        uses = Counter([*plain, INTERCEPT])
+        return [
+            f"`{label}`" if uses[label] > 1 and len(term) == 1 else label
+            for label, term in zip(plain, self.terms, strict=True)
+        ]
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        """Term `t` has the columns from `starts[t]` up to `starts[t + 1]`."""
+        widths = [math.prod(len(self.variables[part].suffixes) for part in term) for term in self.terms]
+        return np.cumsum([int(self.intercept), *(min(width, 10**12) for width in widths)])
+
+    @cached_property
+    def column_labels(self) -> list[str]:
+        labels = [INTERCEPT] * self.intercept
+        for label, term in zip(self.labels, self.terms, strict=True):
+            names = [label] if len(term) == 1 else [part.label for part in term]
+            suffixes = product(*(self.variables[part].suffixes for part in term))
+            labels += [":".join(map(str.__add__, names, chosen)) for chosen in suffixes]
+        return labels
+
+    @cached_property
+    def margins(self) -> list[list[int]]:
+        """For each term, all the terms that it needs."""
+        places = {frozenset(term): place for place, term in enumerate(self.terms)}
+        needs: list[list[int]] = []
+        for term in self.terms:
+            direct = [places[frozenset(term) - {part}] for part in term] if len(term) > 1 else []
+            needs.append(sorted(set(direct).union(*(needs[place] for place in direct))))
+        return needs
+
+    def columns_of(self, terms: Iterable[int]) -> list[int]:
+        return [column for term in terms for column in range(self.starts[term], self.starts[term + 1])]
+
+    def columns_with_intercept(self, terms: Iterable[int]) -> list[int]:
+        return [0] * self.intercept + self.columns_of(terms)
+
+    def table_of(self, columns: Iterable[int]) -> pd.DataFrame:
+        """The start of a table of coefficients: a row for each column, with its term."""
+        columns, names = list(columns), [INTERCEPT, *self.labels]
+        terms = [names[owner] for owner in np.searchsorted(self.starts, columns, side="right")]
+        return pd.DataFrame({"term": terms}, index=[self.column_labels[column] for column in columns])
+
+    def read(self, frame: pd.DataFrame, terms: Sequence[int]) -> Values:
+        """The values of the variables behind `terms`, from complete rows."""
+        parts = dict.fromkeys(part for term in terms for part in self.terms[term])
+        require_columns(frame, (name for part in parts for name in part.names))
+        return {part: self.variables[part].read(frame) for part in parts}
+
+    def matrix(self, values: Values, rows: slice, terms: Sequence[int]) -> Floats:
+        """Columns by rows: the intercept, then `terms`."""
+        n_rows = rows.stop - rows.start
+        blocks = [np.ones((int(self.intercept), n_rows))]
+        for term in terms:
+            block, *others = (self.variables[part].columns(values[part], rows) for part in self.terms[term])
+            for other in others:
+                block = (block[:, None] * other[None]).reshape(-1, n_rows)
+            blocks.append(block)
+        return np.concatenate(blocks)

@@ -1,0 +1,60 @@
+"""The response distributions, and what each asks of the response."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from bicpick.checks import one_of
+from bicpick.errors import BicpickError
+from bicpick.notes import counted
+from bicpick.regression.encoding import Floats
+
+
+@dataclass(frozen=True)
+class Family:
+    """`dispersion` names the parameter that is estimated beside the coefficients, if there is one."""
+
+    name: str
+    title: str
+    inverse_link: Callable[[Floats], Floats]
+    dispersion: str | None
+    measure: str
+
+
+GAUSSIAN = Family("gaussian", "linear regression", np.positive, "error variance", "density")
+BINOMIAL = Family("binomial", "binomial regression (logit link)", expit, None, "mass")
+POISSON = Family("poisson", "Poisson regression (log link)", np.exp, None, "mass")
+NEGBIN = Family("negbin", "negative binomial regression (log link)", np.exp, "theta", "mass")
+GAMMA = Family("gamma", "gamma regression (log link)", np.exp, "shape", "density")
+
+
+def family_named(name: str) -> Family:
+    return one_of("family", name, {family.name: family for family in (GAUSSIAN, BINOMIAL, POISSON, NEGBIN, GAMMA)})
+
+
+def check_response(family: Family, response: Floats, trials: Floats | None, label: str, rows: pd.Index) -> None:
+    """Refuse values that the family cannot produce, and a response that leaves nothing to explain."""
+
+    def require(sound: NDArray[np.bool_], demand: str, remedy: str) -> None:
+        if not sound.all():
+            first = int(np.argmin(sound))
+            raise BicpickError(
+                f"The {family.name} family needs {demand}, but '{label}' has {counted((~sound).sum(), 'other value')}"
+                f", first {response[first]:g} in row {rows[first] + 1}. {remedy}"
+            )
+
+    is_count = (response >= 0) & (response == np.rint(response))
+    if trials is not None:
+        remedy = "Give the successes as counts, not as proportions."
+        require(is_count & (response <= trials), "whole successes from 0 to the number of trials", remedy)
+    elif family.measure == "mass":
+        require(is_count, "counts (0, 1, 2, ...)", "For a rate, model the count with offset(log(exposure)).")
+    elif family == GAMMA:
+        require(response > 0, "values above 0", "Remove those rows or choose another family.")
+    shares = response if trials is None else response / trials
+    if shares.min() == shares.max() and (family.measure == "density" or shares[0] == 0 or trials is not None):
+        raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")

@@ -1,0 +1,192 @@
+"""What a search asks of the data: exact fits of subsets, and a least-squares picture of a model's neighbours."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.special import gammaln
+
+from bicpick.blocks import block_slices
+from bicpick.errors import BicpickError
+from bicpick.regression import glm, least_squares
+from bicpick.regression.aliasing import Layout, column_scales, scaled_columns
+from bicpick.regression.design import Design, Rows
+from bicpick.regression.families import BINOMIAL, GAMMA, NEGBIN, Family
+from bicpick.regression.space import Floats, Integers, Masks
+from bicpick.regression.summary import Summary
+
+MOST_GLM_CELLS = 500_000_000
+EXACT = glm.FAILED + 1  # The status of a linear model that leaves no residual.
+# The residual that is left to an exact fit, relative to the response: far above rounding, so that all
+# exact fits tie and the smallest wins, and far below any real error.
+_RESIDUAL_FLOOR = 1e-10
+
+
+class Fits(NamedTuple):
+    """One entry or row for each model, in the data's units. An aliased or absent column has variance 0."""
+
+    log_likelihood: Floats
+    rank: Integers
+    dispersion: Floats
+    status: Integers
+    coefficients: Floats
+    variances: Floats
+
+
+class Picture(NamedTuple):
+    """Columns, then a response, whose residual sum of squares gives -2 ln L as `least_squares.walk` takes it."""
+
+    columns: Floats
+    n_obs: float
+
+
+class Fitter(Protocol):
+    """`chosen` has a row of booleans over the columns for each model; `near` is one such row."""
+
+    def fit(self, chosen: Masks) -> Fits: ...
+    def picture(self, near: Masks) -> Picture: ...
+    def starting_from(self, near: Masks) -> "Fitter": ...
+    def seconds_per_fit(self, n_columns: float) -> float: ...
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFitter:
+    """Linear models from the summary alone. -2 ln L is `constant + n_obs ln(scaled residual sum of squares)`."""
+
+    columns: Floats
+    scales: Floats
+    n_obs: int
+    constant: float
+
+    @classmethod
+    def of(cls, summary: Summary, layout: Layout, intercept: bool) -> "LinearFitter":
+        columns, scales = scaled_columns(summary.unshifted()[:, [*layout.columns, -1]], intercept)
+        columns = np.pad(columns, [(0, 0), (0, 1)])
+        columns[-1, -1] = _RESIDUAL_FLOOR
+        n_obs = summary.n_obs
+        constant = n_obs * (math.log(2 * math.pi / n_obs) + 1 + 2 * math.log(scales[-1])) - summary.log_weights
+        return cls(columns, scales, n_obs, constant)
+
+    @property
+    def units(self) -> Floats:
+        """Of each scaled coefficient."""
+        return self.scales[-1] / self.scales[:-1]
+
+    def triangle(self) -> Floats:
+        """The square triangular factor of the columns and the response."""
+        factor = np.linalg.qr(self.columns.T, mode="r")
+        return np.ascontiguousarray(np.pad(factor, [(0, len(self.columns) - len(factor)), (0, 0)]))
+
+    def fit(self, chosen: Masks) -> Fits:
+        coefficients, variances = np.zeros((2, *chosen.shape))
+        misfit, rank = least_squares.fit_subsets(self.columns, chosen, _most(chosen), coefficients, variances)
+        variances *= (misfit / np.maximum(self.n_obs - rank, 1))[:, None]
+        return Fits(
+            -(self.constant + self.n_obs * np.log(misfit)) / 2,
+            rank.astype(np.int64),
+            misfit * self.scales[-1] ** 2 / self.n_obs,
+            np.where(misfit < 100 * _RESIDUAL_FLOOR**2, EXACT, glm.CONVERGED),
+            coefficients * self.units,
+            variances * self.units**2,
+        )
+
+    def picture(self, near: Masks) -> Picture:
+        return Picture(self.columns, float(self.n_obs))
+
+    def starting_from(self, near: Masks) -> "LinearFitter":
+        return self
+
+    def seconds_per_fit(self, n_columns: float) -> float:
+        return 1e-6 + 3e-10 * self.columns.shape[1] * n_columns**2
+
+
+@dataclass(frozen=True, eq=False)
+class GlmFitter:
+    """Generalised linear models on all rows. `starts` holds a first and a fallback linear predictor."""
+
+    columns: Floats
+    scales: Floats
+    sample: glm.Sample
+    starts: Floats
+    stop: Integers
+
+    @classmethod
+    def of(cls, design: Design, layout: Layout, stop: Integers) -> "GlmFitter":
+        if len(layout.columns) * design.n_rows > MOST_GLM_CELLS:
+            raise BicpickError(
+                f"{design.n_rows:,} rows by {len(layout.columns):,} columns are past the limit of "
+                f"{MOST_GLM_CELLS:,} numbers for this family; use fewer terms, or group equal rows with frequencies."
+            )
+        columns = np.empty((len(layout.columns), design.n_rows))
+        for rows in block_slices(design.n_rows):
+            columns[:, rows] = design.matrix(rows)[layout.columns]
+        intercept = design.recipe.encoding.intercept
+        lengths = np.array([np.linalg.norm(column) for column in columns])
+        spreads = np.array([column.std() for column in columns]) * math.sqrt(design.n_rows) if intercept else lengths
+        scales = column_scales(spreads, lengths)
+        scales[: int(intercept)] = math.sqrt(design.n_rows)
+        columns /= scales[:, None]
+        sample = sample_of(design.recipe.family, design.rows)
+        return cls(columns, scales, sample, np.full((2, design.n_rows), _flat_start(sample)), stop)
+
+    def fit(self, chosen: Masks) -> Fits:
+        return self._fit(chosen)[0]
+
+    def _fit(self, chosen: Masks) -> tuple[Fits, Floats]:
+        estimates, starts = np.zeros((2, *chosen.shape)), self.starts.copy()
+        found = glm.fit_subsets(self.columns, self.sample, chosen, _most(chosen), starts, estimates, self.stop)
+        status = found[3].astype(np.int64)
+        log_likelihood = np.where(status == glm.FAILED, -np.inf, found[0])
+        estimates[:, status == glm.FAILED] = 0
+        coefficients, variances = estimates[0] / self.scales, estimates[1] / self.scales**2
+        return Fits(log_likelihood, found[1].astype(np.int64), found[2], status, coefficients, variances), starts
+
+    def starting_from(self, near: Masks) -> "GlmFitter":
+        return replace(self, starts=self._fit(near[None])[1])
+
+    def picture(self, near: Masks) -> Picture:
+        """The quadratic expansion about the fit of `near`, or about a flat fit if that one runs away."""
+        fits, (linear, _) = self._fit(near[None])
+        slope, curvature = np.empty((2, len(linear)))
+        dispersion = fits.dispersion[0] if fits.status[0] != glm.FAILED else 1.0
+        glm.derivatives(self.sample, linear, dispersion, slope, curvature)
+        root = np.sqrt(np.maximum(curvature, 1e-12 * curvature.mean()))
+        shape = dispersion if self.sample.family == glm.CODES[GAMMA.name] else 1.0
+        response = (root * linear + slope / root) * math.sqrt(shape)
+        return Picture(np.vstack([self.columns * (root / root.mean()), response]), 0.0)
+
+    def seconds_per_fit(self, n_columns: float) -> float:
+        per_row = 250e-9 if self.sample.family == glm.CODES[NEGBIN.name] else 50e-9
+        return 5e-6 + self.columns.shape[1] * (per_row + 4e-10 * n_columns**2)
+
+
+def _most(chosen: Masks) -> int:
+    return int(chosen.sum(axis=1).max(initial=1))
+
+
+def sample_of(family: Family, rows: Rows) -> glm.Sample:
+    """These rows as the kernels take them. The log-likelihoods of blocks add up."""
+    response, frequencies = rows.response, rows.filled("frequencies")
+    sizes = rows.filled("trials" if family == BINOMIAL else "weights")
+    if family == GAMMA:
+        constants = -np.log(response)
+    elif family == BINOMIAL:
+        constants = gammaln(sizes + 1) - gammaln(response + 1) - gammaln(sizes - response + 1)
+    else:
+        constants = -gammaln(response + 1)
+    levels, tallies = np.empty((2, 0))
+    if family.dispersion:
+        levels, places = np.unique(sizes if family == GAMMA else response, return_inverse=True)
+        tallies = np.bincount(places, frequencies)
+    # Copies, so that the kernels see one kind of array whatever pandas hands over.
+    arrays = (np.array(values) for values in (response, rows.filled("offset"), frequencies, sizes, levels, tallies))
+    return glm.Sample._make((glm.CODES[family.name], *arrays, float(frequencies @ constants)))
+
+
+def _flat_start(sample: glm.Sample) -> float:
+    """About the intercept of the model without predictors."""
+    total, offset = sample.frequencies @ sample.response, sample.offset
+    if sample.family == glm.CODES[BINOMIAL.name]:
+        return math.log(total / (sample.frequencies @ sample.sizes - total)) - offset.mean()
+    return math.log(total / (sample.frequencies @ np.exp(offset - offset.max()))) - offset.max()

@@ -1,0 +1,194 @@
+"""Model probabilities by Markov chain Monte Carlo, where there are too many models to weigh.
+
+Chains walk on a least-squares problem. For a linear model that is the real one. For a GLM it is a
+quadratic expansion, and each stretch of the walk is then accepted or rejected by the true likelihood
+(Liu's surrogate transition method), so the chain's target is still the exact posterior.
+"""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bicpick.blocks import block_slices, random_stream
+from bicpick.progress import stage
+from bicpick.regression.averages import Averages, Ensemble
+from bicpick.regression.fitters import LinearFitter, Picture
+from bicpick.regression.least_squares import ALIASED, walk
+from bicpick.regression.problem import Ledger, Problem, pack, unpack
+from bicpick.regression.space import Floats, Integers, Masks, Space
+
+N_CHAINS = 4
+MOST_R_HAT, MOST_ERROR = 1.05, 0.02
+_N_BATCHES, _N_PARTNERS, _MOST_DRAWS = 4, 3, 40_000
+_STREAM = 1
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How far to trust the chains: the largest split R-hat and Monte Carlo error of any inclusion probability."""
+
+    n_chains: int
+    n_draws: int
+    r_hat: float
+    standard_error: float
+
+    @property
+    def converged(self) -> bool:
+        return self.r_hat <= MOST_R_HAT and self.standard_error <= MOST_ERROR
+
+
+class Sampled(NamedTuple):
+    averages: Averages
+    ensemble: Ensemble
+    log_total: float | None
+    n_models: int
+    sampling: Sampling
+
+
+class _Stretch(NamedTuple):
+    """Successive draws of one chain, and how often each term was in them."""
+
+    keys: list[bytes]
+    counts: Floats
+
+
+def sample_posterior(ledger: Ledger, deadline: float) -> Sampled:
+    """Run the chains until they are precise, and enter the models that they visit in `ledger`."""
+    problem, space, best = ledger.problem, ledger.problem.space, ledger.best(1)[0]
+    problem = replace(problem, fitter=problem.fitter.starting_from(space.columns(best)))
+    picture, is_exact = problem.fitter.picture(space.columns(best)), isinstance(problem.fitter, LinearFitter)
+    if picture.columns.shape[1] > len(picture.columns) + 1:
+        picture = picture._replace(columns=np.ascontiguousarray(np.linalg.qr(picture.columns.T, mode="r").T))
+    known: dict[bytes, float] = {}
+
+    def true_log_weight(mask: Masks) -> float:
+        if (key := mask.tobytes()) not in known:
+            known[key] = float(space.log_prior(mask) - problem.fit(mask[None])[1][0] / 2)
+        return known[key]
+
+    walker = _Walker(problem, space, picture, _partners(space, picture), None if is_exact else true_log_weight)
+    with stage("Sampling models"):
+        chains, sampling = walker.run(best, 0.004 if is_exact else 0.008, deadline)
+    visits = Counter(key for chain in chains for stretch in chain for key in stretch.keys)
+    keys = sorted(visits)
+    masks = unpack(keys, space.n_terms)
+    with stage("Averaging the sampled models", len(masks)) as advance:
+        scores, averages, ensemble = problem.average(masks, np.log([visits[key] for key in keys]), advance)
+    ledger.record(masks, scores)
+    log_weights = dict(zip(keys, space.log_prior(masks) - scores / 2, strict=True))
+    return Sampled(averages, ensemble, _log_total(chains, log_weights), len(masks), sampling)
+
+
+def sample_prior(problem: Problem, deadline: float) -> Floats:
+    """Prior inclusion probabilities, for a space in which they have no closed form."""
+    rules, n_terms = problem.space.rules, problem.space.n_terms
+    space = Space(rules._replace(rank_penalty=np.zeros_like(rules.rank_penalty)))
+    no_data = Picture(np.zeros((rules.starts[-1] + 1, 1)), 0.0)
+    partners = random_stream(problem.seed, _STREAM).integers(n_terms, size=(n_terms, _N_PARTNERS))
+    chains, sampling = _Walker(problem, space, no_data, partners, None).run(np.zeros(n_terms, bool), 0.005, deadline)
+    return np.sum([stretch.counts for chain in chains for stretch in chain], axis=0) / sampling.n_draws
+
+
+@dataclass(frozen=True, eq=False)
+class _Walker:
+    problem: Problem
+    space: Space
+    picture: Picture
+    partners: Integers
+    true_log_weight: Callable[[Masks], float] | None
+
+    def run(self, first_start: Masks, precision: float, deadline: float) -> tuple[list[list[_Stretch]], Sampling]:
+        """Chains from scattered starts, without their first fifth. They grow until the errors are within `precision`."""
+        space, random = self.space, random_stream(self.problem.seed, _STREAM)
+        nothing = np.zeros(space.n_terms, dtype=bool)
+        scattered = (space.random_model(random, 2 * first_start.sum() + 5, nothing) for _ in range(N_CHAINS - 2))
+        states = [first_start, nothing, *(mask if space.allows(mask) else nothing for mask in scattered)]
+        chains: list[list[_Stretch]] = [[] for _ in states]
+
+        def advance(chain: int) -> Masks:
+            return self._draws(states[chain], chain, len(chains[chain]), deadline)
+
+        while True:
+            for chain, draws in enumerate(self.problem.workers.map(advance, range(N_CHAINS))):
+                chains[chain].append(_Stretch(pack(draws), draws.sum(axis=0, dtype=np.float64)))
+                states[chain] = draws[-1]
+            length, is_late = len(chains[0]), time.monotonic() > deadline
+            if length > _N_BATCHES and (is_late or length % (_N_BATCHES + 1) == 0):
+                kept = [chain[-(length // (_N_BATCHES + 1)) * _N_BATCHES :] for chain in chains]
+                sampling = _diagnose(kept)
+                is_precise = sampling.converged and sampling.standard_error <= precision
+                if is_late or is_precise or sampling.n_draws >= _MOST_DRAWS:
+                    return kept, sampling
+
+    def _draws(self, start: Masks, chain: int, number: int, deadline: float) -> Masks:
+        random, n_steps = random_stream(self.problem.seed, _STREAM, chain, number), min(self.space.n_terms + 20, 4_000)
+        n_draws = 2 if time.monotonic() > deadline else min(max(20_000 // n_steps, 5), 100)
+
+        def walk_from(mask: Masks, count: int, steps: int) -> tuple[Masks, Floats]:
+            chance, stop = random.random((count, steps, 3)), self.problem.workers.stop
+            return walk(*self.picture, self.space.rules, self.partners, mask.copy(), chance, stop)
+
+        # The first stretch is never kept. Uncorrected, it leaves the regions that the expansion describes badly.
+        if self.true_log_weight is None or number == 0:
+            return walk_from(start, n_draws, n_steps)[0][1:]
+        draws = np.empty((n_draws, len(start)), dtype=bool)
+        for draw in draws:
+            # Short walks keep the chain moving where long ones are mostly rejected.
+            (_, end), (before, after) = walk_from(start, 1, n_steps // random.choice([1, 1, 1, 8]))
+            surprise = self.true_log_weight(end) - self.true_log_weight(start) - (after - before)
+            draw[:] = start = end if -random.exponential() < surprise else start
+            if self.problem.workers.stop[0]:
+                break
+        return draws
+
+
+def _partners(space: Space, picture: Picture) -> Integers:
+    """For each term, those most correlated with it, for which it is most likely to be swapped."""
+    n_base = space.rules.starts[0]
+    basis = np.linalg.qr(picture.columns[:n_base].T)[0]
+    vectors = picture.columns[:-1] - (picture.columns[:-1] @ basis) @ basis.T
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + ALIASED
+    count, partners = min(_N_PARTNERS, space.n_terms), []
+    for terms in block_slices(space.n_terms, 256):
+        starts = space.rules.starts[terms.start : terms.stop + 1]
+        squares = (vectors[starts[0] : starts[-1]] @ vectors.T) ** 2
+        likeness = space.by_term(np.add.reduceat(squares, starts[:-1] - starts[0]))
+        np.fill_diagonal(likeness[:, terms], -1)
+        partners.append(np.sort(np.argpartition(-likeness, count - 1, axis=1)[:, :count], axis=1))
+    return np.concatenate(partners).astype(np.int64)
+
+
+def _diagnose(chains: list[list[_Stretch]]) -> Sampling:
+    """R-hat over half chains, and the standard error from batch means."""
+    shape = (N_CHAINS, _N_BATCHES, -1)
+    lengths = np.array([[len(stretch.keys) for stretch in chain] for chain in chains]).reshape(shape).sum(axis=2)
+    counts = np.array([[stretch.counts for stretch in chain] for chain in chains])
+    means = counts.reshape(*shape, counts.shape[-1]).sum(axis=2) / lengths[..., None]
+    halves = means.reshape(2 * N_CHAINS, -1, means.shape[-1]).mean(axis=1)
+    # The floor keeps a term that is almost never, or almost always, drawn from dividing by nothing.
+    within = (halves * (1 - halves)).mean(axis=0) + 0.005
+    r_hat = np.sqrt(1 + halves.var(axis=0, ddof=1) / within).max()
+    by_batch, by_chain = (
+        means.var(axis=(0, 1), ddof=1) / lengths.size,
+        means.mean(axis=1).var(axis=0, ddof=1) / N_CHAINS,
+    )
+    return Sampling(N_CHAINS, int(lengths.sum()), float(r_hat), math.sqrt(np.maximum(by_batch, by_chain / 2).max()))
+
+
+def _log_total(chains: list[list[_Stretch]], log_weights: dict[bytes, float]) -> float | None:
+    """By recapture: half the chains mark models of known weight, and the others tell what share that is."""
+    visits = [[key for chain in chains[half::2] for stretch in chain for key in stretch.keys] for half in (0, 1)]
+    estimates = []
+    for marking, recapturing in (visits, visits[::-1]):
+        marked = dict.fromkeys(marking)
+        n_recaptured = sum(key in marked for key in recapturing)
+        if n_recaptured < 100:
+            return None
+        log_marked = np.logaddexp.reduce([log_weights[key] for key in marked])
+        estimates.append(log_marked - math.log(n_recaptured / len(recapturing)))
+    return max(float(np.mean(estimates)), float(np.logaddexp.reduce(list(log_weights.values()))))

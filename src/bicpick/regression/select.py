@@ -1,0 +1,101 @@
+"""`select_regression`."""
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from bicpick.blocks import Workers
+from bicpick.checks import whole_number
+from bicpick.errors import BicpickError
+from bicpick.frames import as_frame
+from bicpick.regression import choices
+from bicpick.regression.aliasing import lay_out
+from bicpick.regression.assembly import Assembly
+from bicpick.regression.design import build_design
+from bicpick.regression.families import GAUSSIAN, family_named
+from bicpick.regression.fitters import Fitter, GlmFitter, LinearFitter
+from bicpick.regression.problem import Problem
+from bicpick.regression.result import RegressionComparison
+from bicpick.regression.search import search
+from bicpick.regression.space import Space
+from bicpick.regression.summary import summarise
+
+
+def select_regression(
+    formula: str,
+    data: Any,
+    family: str = "gaussian",
+    average: bool = True,
+    *,
+    criterion: str = "bic",
+    prior: choices.ModelPrior = "uniform",
+    force: str | Iterable[str] | None = None,
+    max_terms: int | None = None,
+    weights: str | ArrayLike | None = None,
+    frequencies: str | ArrayLike | None = None,
+    trials: str | ArrayLike | None = None,
+    offset: str | ArrayLike | None = None,
+    ebic_gamma: float = 1.0,
+    time_limit: float = 60.0,
+    seed: int = 0,
+    jobs: int | None = None,
+) -> RegressionComparison:
+    """Which of the formula's terms do the data support?
+
+    >>> import numpy as np
+    >>> x, z, noise = np.random.default_rng(0).normal(size=(3, 200))
+    >>> select_regression("y ~ .", {"x": x, "z": z, "y": 2 * x + noise}).best.model.terms
+    ['x']
+
+    The formula is run as code, so take it only from someone you trust. Column names are never run.
+
+    `family` is "gaussian", "binomial", "poisson", "negbin" or "gamma". `average=False` asks for the winner
+    alone. `criterion` is "bic", "ebic" (with `ebic_gamma`), "aic", "aicc" or "hqic". `prior` is "uniform",
+    "beta-binomial", "beta-binomial(a, b)", an inclusion probability, or such probabilities by term.
+    `force` names terms that every model has, and `max_terms` counts those too.
+
+    `weights` (inverse variances), `frequencies` (how often each row occurred), `trials` (of a binomial
+    response) and `offset` each name a column or give one number per row.
+
+    `time_limit` bounds the search for a proof, in seconds; MCMC, where needed, may add about as much again.
+    """
+    model_family, seed = family_named(family), whole_number(seed, "seed")
+    choices.regression_criterion(criterion, ebic_gamma)
+    if not isinstance(time_limit, Real) or not float(time_limit) >= 0:
+        raise BicpickError(f"time_limit must be a number of seconds, at least 0, not {time_limit!r}.")
+    extras = {"weights": weights, "frequencies": frequencies, "trials": trials, "offset": offset}
+    design = build_design(formula, as_frame(data), model_family, extras)
+    encoding = design.recipe.encoding
+    forced = choices.forced_terms(encoding, force)
+    with Workers(jobs) as workers:
+        summary = summarise(design, workers)
+        layout = lay_out(encoding, summary.unshifted(), forced)
+        ranking = choices.regression_criterion(criterion, ebic_gamma, len(layout.free), len(forced))
+        size_prior, log_odds, prior_in_words = choices.prior_weights(prior, encoding, layout)
+        most_terms, most_columns = choices.size_limits(layout, summary.n_obs, design.may_saturate, max_terms)
+        rules = layout.space.rules._replace(
+            most_terms=most_terms, most_columns=most_columns, size_prior=size_prior, log_odds=log_odds
+        )
+        space = choices.priced(Space(rules), ranking, summary.n_obs, model_family.dispersion is not None)
+        fitter: Fitter = (
+            LinearFitter.of(summary, layout, encoding.intercept)
+            if model_family == GAUSSIAN
+            else GlmFitter.of(design, layout, workers.stop)
+        )
+        problem = Problem(space, fitter, workers, seed)
+        found = search(problem, design.n_rows, bool(average), float(time_limit))
+        notes = (*design.notes, *layout.notes)
+        assembly = Assembly(
+            design.recipe,
+            layout,
+            problem,
+            design.observations,
+            summary.n_obs,
+            ranking,
+            prior_in_words,
+            max_terms is None,
+            notes,
+        )
+        return assembly.result(found).warned()

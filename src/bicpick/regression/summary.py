@@ -1,0 +1,58 @@
+"""The one pass over the rows: a triangular factor that can stand in for them in any least-squares fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bicpick.blocks import Workers
+from bicpick.regression.design import Design, Rows
+from bicpick.regression.encoding import Floats
+
+_BLOCK_ROWS = 4_096
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """`factor' factor` is the weighted cross-product of the columns, the response last, less `origin`.
+
+    `origin` is any row, the same for all blocks and 0 for the intercept. Subtracting it keeps a large
+    common part, such as that of a timestamp, from swamping the digits that vary.
+    """
+
+    factor: Floats
+    origin: Floats
+    n_obs: int
+    log_weights: float
+
+    def merge(self, other: "Summary") -> "Summary":
+        factor = np.linalg.qr(np.vstack([self.factor, other.factor]), mode="r")
+        return Summary(factor, self.origin, self.n_obs + other.n_obs, self.log_weights + other.log_weights)
+
+    def unshifted(self) -> Floats:
+        """The factor of the columns as given. Only the intercept's row knows the origin."""
+        factor = self.factor.copy()
+        factor[0] += factor[0, 0] * self.origin
+        return factor
+
+
+def summarise_block(matrix: Floats, rows: Rows, origin: Floats) -> Summary:
+    """`matrix` is columns by rows."""
+    block = np.vstack([matrix, rows.response - rows.filled("offset")])
+    block -= origin[:, None]
+    frequencies, weights = rows.filled("frequencies"), rows.filled("weights")
+    if rows.weights is not None or rows.frequencies is not None:
+        block *= np.sqrt(weights * frequencies)
+    factor = np.linalg.qr(block.T, mode="r")
+    return Summary(factor, origin, int(frequencies.sum()), float(frequencies @ np.log(weights)))
+
+
+def summarise(design: Design, workers: Workers) -> Summary:
+    first = slice(0, 1)
+    origin = np.append(design.matrix(first), design.rows[first].response - design.rows[first].filled("offset"))
+    origin[: 1 if design.recipe.encoding.intercept else None] = 0
+    return workers.summarise(
+        lambda rows: summarise_block(design.matrix(rows), design.rows[rows], origin),
+        Summary.merge,
+        design.n_rows,
+        max(_BLOCK_ROWS, 2 * len(origin)),
+    )
