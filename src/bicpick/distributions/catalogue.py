@@ -30,7 +30,7 @@ _SCIPY_NAMES = {
     "t": "student_t",
     "weibull_min": "weibull",
 }
-_SCIPY_TYPES = (stats.rv_continuous, stats.rv_discrete)
+_SCIPY_TYPES: Any = (stats.rv_continuous, stats.rv_discrete)
 
 
 def chosen_families(wanted: Any, defaults: Iterable[Family], free_location: bool) -> list[Family]:
@@ -58,9 +58,9 @@ def built_in_name(name: str) -> str:
 
 def _resolved(item: Any, free_location: bool) -> tuple[object, Family]:
     if isinstance(item, _SCIPY_TYPES):
-        if getattr(stats, item.name, None) is not item:
+        if item is not vars(stats).get(item.name):
             return id(item), borrowed(item.name, item, free_location)
-        item = item.name
+        return _resolved(item.name, free_location)
     if not isinstance(item, str):
         raise BicpickError(
             f"A family is a name or a SciPy distribution without parameters, such as scipy.stats.skewnorm, "

@@ -72,12 +72,11 @@ class LocationScale(Continuous):
 
     def starts(self, rows: Rows) -> Starts:
         (mean, deviation), (median, spread) = rows.moments, rows.middle
-        # The widest start keeps an outlier from overflowing a thin tail.
-        scales = (deviation, spread, np.ptp(rows.points[0]) / 8)
-        starts: Starts = [(centre, np.log(scale)) for centre in (mean, median) for scale in scales]
         if self.n_climbs > 1:
             return [(median, np.log(spread)), *((at, np.log(spread / 4)) for at in rows.quantiles(0.25, 0.75))]
-        return starts
+        # The widest start keeps an outlier from overflowing a thin tail.
+        scales = (deviation, spread, np.ptp(rows.points[0]) / 8)
+        return [(centre, np.log(scale)) for centre in (mean, median) for scale in scales]
 
     def solution(self, rows: Rows) -> Sequence[float] | None:
         if isinstance(self.form, forms.Normal):
@@ -88,7 +87,8 @@ class LocationScale(Continuous):
         return None
 
     def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
-        origin = {"line": float, "log": np.log, "logit": special.logit}[self.axis](scaled.centre)  # type: ignore[operator]
+        centre = scaled.centre
+        origin = centre if self.axis == "line" else np.log(centre) if self.axis == "log" else special.logit(centre)
         return origin + scaled.unit * theta[0], scaled.unit * np.exp(theta[1])
 
 

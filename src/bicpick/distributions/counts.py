@@ -43,7 +43,7 @@ class Mass:
         return result
 
     def log_likelihood(self, rows: Rows) -> float:
-        return rows.counts @ self.log_probability(rows)
+        return float(rows.counts @ self.log_probability(rows))
 
     def _open_below(self, count: Floats) -> Floats:
         return np.where(count < 0, -np.inf, count)

@@ -42,7 +42,7 @@ def _shares(first: np.ndarray, after: np.ndarray, counts: Floats, n_cells: int) 
     return shares
 
 
-def _product_limit(known: Floats, from_here_on: Floats) -> Floats:
+def _product_limit(known: np.ndarray, from_here_on: np.ndarray) -> Floats:
     at_risk = np.cumsum((known + from_here_on)[::-1])[::-1] - from_here_on
     hazard = known / np.maximum(at_risk, 1)
     hazard[-1] = 1

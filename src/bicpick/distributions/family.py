@@ -93,7 +93,7 @@ def maximise(
     law_at: Callable[[Floats], Law],
     rows: Rows,
     sample: Sample,
-    starts: Iterable[Sequence[float]],
+    starts: Iterable[Sequence[float] | Floats],
     *,
     n_climbs: int = 1,
     smooth: bool = True,

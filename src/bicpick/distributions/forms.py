@@ -81,11 +81,11 @@ class Curve:
         """Of one block of rows. Blocks add up."""
         total = 0.0
         if rows.exact.size:
-            total += rows.exact_counts @ self.form.log_density(self._standard(rows.exact))
+            total += float(rows.exact_counts @ self.form.log_density(self._standard(rows.exact)))
             total -= rows.n_exact * np.log(self.scale)
         if rows.lower.size:
             bounds = self._standard(rows.lower), self._standard(rows.upper)
-            total += rows.counts @ self.form.log_probability(*bounds, rows.width / self.scale)
+            total += float(rows.counts @ self.form.log_probability(*bounds, rows.width / self.scale))
         return total
 
     def _standard(self, values: Floats) -> Floats:

@@ -56,16 +56,24 @@ def goodness_of_fit(model: Any, n_params: float, sample: Sample) -> Goodness:
 
 
 def as_intervals(sample: Sample) -> Rows:
-    """The rows with tied values spread halfway to their nearest neighbour, so that rounding is no misfit."""
+    """The rows with each tied value spread over what rounds to it, so that rounding is no misfit.
+
+    That is halfway to each neighbour, unless the way is a hole in the data and not a coarser step.
+    """
     rows = sample.rows
     if rows.exact.size < 2 or rows.exact_counts.max() == 1:
         return rows
-    gaps = np.diff(rows.exact)
-    nearest = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
-    half = np.where(rows.exact_counts > 1, nearest, grid_step(rows) or 0) / 2
+    gaps = np.pad(np.diff(rows.exact), 2, mode="edge")
+    gaps[[0, -1]] = 0
+    nearest, untied = np.minimum(gaps[1:-2], gaps[2:-1]), grid_step(rows) or 0
+    below, above = (
+        np.pad(
+            np.where(rows.exact_counts > 1, np.where(gap < 1.2 * beyond, gap, nearest), untied), (0, rows.lower.size)
+        )
+        for gap, beyond in ((gaps[1:-2], gaps[:-3]), (gaps[2:-1], gaps[3:]))
+    )
     lower, upper, counts = rows.bounds()
-    half = np.r_[half, np.zeros(rows.lower.size)]
-    return Rows.tallied(lower - half, upper + half, counts)
+    return Rows.tallied(lower - below / 2, upper + above / 2, counts)
 
 
 def _binnings(n_obs: float) -> list[Floats]:

@@ -133,7 +133,7 @@ def _tally(values: NDArray, counts: Floats) -> tuple[NDArray, Floats]:
         distinct, times = np.unique(values, return_counts=True)
         return distinct, times.astype(np.float64)
     distinct, places = np.unique(values, return_inverse=True)
-    return distinct, np.bincount(places, counts, distinct.size)
+    return distinct, np.bincount(places, counts, distinct.size).astype(np.float64)
 
 
 def _pooled(counts: Floats, *columns: Floats) -> tuple[Floats, ...]:

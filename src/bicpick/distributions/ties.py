@@ -10,7 +10,7 @@ from bicpick.distributions.family import Family
 from bicpick.distributions.fitting import fit_families, left_out
 from bicpick.distributions.sample import Rows, Sample
 from bicpick.fit import Fit
-from bicpick.notes import Note
+from bicpick.notes import Note, quoted
 
 ON_TIES = "degenerate: its support ends on a tied value, which inflates the density"
 
