@@ -110,7 +110,7 @@ def _matches(samples: dict[str, Sample]) -> tuple[str, dict[str, Match]]:
         raise _different_observations(samples, *strangers[0])
 
     def derivedness(base: str) -> tuple[bool, int]:
-        """A root and its square explain each other. A formula's brackets, else the usual direction, say which is raw."""
+        """A root and its square explain each other. A formula's brackets, or else custom, say which is raw."""
         curves = [curve for how in complete[base].values() for curve in how.curves]
         return "(" in samples[base].source.name, sum(curve.is_convex for curve in curves)
 

@@ -207,5 +207,5 @@ def _selection_notes(steps: Any) -> list[Note]:
 
 
 def _uses_response(step: Any) -> bool:
-    selects_by_model = hasattr(step, "get_support") and hasattr(step, "estimator")
-    return selects_by_model or step.__sklearn_tags__().target_tags.required
+    is_scoring_selector = hasattr(step, "get_support") and (hasattr(step, "estimator") or hasattr(step, "score_func"))
+    return is_scoring_selector or step.__sklearn_tags__().target_tags.required

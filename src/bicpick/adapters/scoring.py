@@ -121,7 +121,7 @@ class ModelComparison(Comparison):
         if self.ranked_by.name == LAPLACE.name:
             how = "Laplace's approximation to the evidence, taken at the maximum-likelihood estimate"
         else:
-            how = f"{self.ranked_by.label}, from log-likelihoods with every constant and counting every estimated parameter"
+            how = f"{self.ranked_by.label}, keeping the likelihoods' constants and counting every estimated parameter"
         steps = {
             "jacobian": " Likelihoods of a transformed response include the Jacobian of the transform.",
             "rescored_as_mixture": " k-means partitions were scored by the mixture likelihood of their parameters.",

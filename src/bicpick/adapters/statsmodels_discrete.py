@@ -36,7 +36,7 @@ def multinomial(result: Any) -> Fit:
     response = response_of(model, model.endog)
     counts = coefficient_counts(design_of(model), model.J - 1)
     if is_selected(result):
-        counts = {"non-zero coefficients": np.count_nonzero(result.params)}
+        counts = {"non-zero coefficients": int(np.count_nonzero(result.params))}
     return _classes(result, response, counts)
 
 
@@ -68,7 +68,7 @@ def zero_inflated(result: Any) -> Fit:
     n_extra = np.size(result.params) - design.shape[1] - inflation.shape[1]
     items = {**coefficient_counts(design), "zero inflation": rank(inflation), "dispersion": n_extra}
     if is_selected(result):
-        items = {"non-zero coefficients": np.count_nonzero(result.params)}
+        items = {"non-zero coefficients": int(np.count_nonzero(result.params))}
     return _count_fit(result, Response.of(model.endog), items)
 
 

@@ -64,7 +64,7 @@ def autoregressive_errors(result: Any) -> Fit:
     log_likelihood, notes = _least_squares_likelihood(result, model.wexog, whitened)
     counts = {
         **mean_counts(result, response_of(model, _one_response(model))),
-        "autocorrelations": np.count_nonzero(model.rho),
+        "autocorrelations": int(np.count_nonzero(model.rho)),
         "error variance": 1,
     }
     advice = (

@@ -56,7 +56,9 @@ def arima(result: Any) -> Fit:
     exact = _with_exact_start(model)
     params = np.asarray(result.params, dtype=np.float64)
     filtered = exact.filter(params, return_ssm=True)
-    scored = ~np.isnan(exact.endog[:, 0]) & (filtered.forecasts_error_diffuse_cov[0, 0] <= 1e-10)
+    scored = ~np.isnan(exact.endog[:, 0])
+    if filtered.nobs_diffuse:
+        scored &= filtered.forecasts_error_diffuse_cov[0, 0] <= 1e-10
     scored[: result.loglikelihood_burn] = False
     if not scored.any():
         raise BicpickError("Differencing uses up the whole series; fit a simpler model or a longer series.")
@@ -66,7 +68,7 @@ def arima(result: Any) -> Fit:
     start_matters = abs(log_likelihood - np.asarray(result.llf_obs)[scored].sum()) > NEGLIGIBLE
     variance_ratio = np.mean(filtered.forecasts_error[0, scored] ** 2 / filtered.forecasts_error_cov[0, 0, scored])
     variance_is_off = scored.sum() * (variance_ratio - 1) ** 2 / 4 > NEGLIGIBLE
-    notes = []
+    notes: list[Note] = []
     if is_free.any() and (start_matters or variance_is_off or not _was_maximised(result)):
         log_likelihood, notes = _climbed(exact, params, is_free, scored, log_likelihood)
 

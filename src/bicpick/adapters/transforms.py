@@ -53,13 +53,13 @@ def recognise(base: Array, transformed: Array) -> Transform | None:
     """The function that takes each value of `base` to that of `transformed`, if it is a known one."""
     levels, rows = np.unique(base, return_index=True)
     with np.errstate(all="ignore"):
-        for curve in _candidates(levels, transformed[rows]):
+        for curve, fits in _candidates(levels, transformed[rows]):
             shaped = curve.function(base)
             if not np.isfinite(shaped).all():
                 continue
             # Any curve passes through a few points once it may be stretched and shifted.
             slope, shift = _line(shaped, transformed) if len(levels) >= 4 else (1.0, 0.0)
-            if slope and agree(transformed, slope * shaped + shift):
+            if slope and fits(transformed, slope * shaped + shift):
                 return Transform(curve, np.log(np.abs(slope * curve.derivative(base))))
     return None
 
@@ -70,10 +70,21 @@ def _line(x: Array, y: Array) -> tuple[float, float]:
     return slope, y.mean() - slope * x.mean()
 
 
-def _candidates(levels: Array, images: Array) -> Iterator[Curve]:
-    yield from NAMED_CURVES
-    if len(levels) < 6:
-        return
+def _candidates(levels: Array, images: Array) -> Iterator[tuple[Curve, Callable[[Array, Array], bool]]]:
+    """Each curve with its test. The more distinct values there are, the more can be told from them."""
+    yield from ((curve, agree) for curve in NAMED_CURVES)
+    if len(levels) >= 6:
+        yield from ((curve, agree) for curve in _fitted_curves(levels, images))
+    if len(levels) >= 10:
+        yield from ((curve, _agree_as_printed) for curve in NAMED_CURVES if curve is not LINEAR)
+
+
+def _agree_as_printed(first: Array, second: Array) -> bool:
+    """Data sets often carry a transformed column that was saved to four or five decimals."""
+    return bool(np.abs(first - second).max() <= 3e-4 * np.ptp(np.percentile(first, [25, 75])))
+
+
+def _fitted_curves(levels: Array, images: Array) -> Iterator[Curve]:
     rows = [0, len(levels) // 2, -1]
     points, wanted = levels[rows], _bow(images[rows])
     if points[0] >= 0:

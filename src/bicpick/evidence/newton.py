@@ -67,8 +67,13 @@ def maximise(function: Function, start: Array) -> Peak:
             bends, rotation = np.linalg.eigh(bend)
             # Absolute values turn a saddle or a valley into a way uphill.
             bends = np.maximum(np.abs(bends), 1e-6 * target_bend(value))
-            move = steps @ rotation @ (rotation.T @ slope / bends)
-            axes = _principal_axes(steps @ rotation * np.sqrt(target_bend(value) / bends), sizes)
+            axes = steps @ rotation * np.sqrt(target_bend(value) / bends)
+            slopes = rotation.T @ slope / np.sqrt(bends)
+            # Reach the crest of a ridge before walking along it, or the point would wander far off on a flat one.
+            is_short = np.linalg.norm(axes / sizes[:, None], axis=0) < 100
+            slopes *= is_short | (slopes[is_short] @ slopes[is_short] < 1)
+            move = axes @ slopes / math.sqrt(target_bend(value))
+            axes = _principal_axes(axes, sizes)
             point, higher = _line_search(function, point, value, move)
             gain, value = higher - value, higher
             if converged := iteration >= 2 and gain < 1e-7 * target_bend(value):

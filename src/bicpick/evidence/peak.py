@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bicpick.errors import BicpickError
-from bicpick.evidence.newton import Array, Function, Peak, differences, guarded, target_bend
+from bicpick.evidence.newton import Array, Function, Peak, differences, guarded, refined_differences, target_bend
 from bicpick.evidence.parameters import Parameters
 from bicpick.notes import Note, quoted
 
@@ -17,13 +17,15 @@ def require_regular(function: Function, peak: Peak, parameters: Parameters, *, a
     for step in peak.steps.T:
         falls = np.array([peak.value - function(peak.point + share * step) for share in (1, -1, 0.5, -0.5)])
         whole, half = falls[:2].sum(), falls[2:].sum()
-        direction = step * parameters.derivatives(peak.point)
         involved = _involved(step / peak.parameter_steps)
+        is_long = np.linalg.norm(step / peak.parameter_steps) > 1e4
+        if is_long and not math.isclose(half, whole / 4, rel_tol=0.05):
+            raise _flatness(function, peak, parameters)  # What bends here is rounding.
         if not np.isfinite(falls).all() or abs(falls[0] - falls[1]) > 0.9 * abs(whole) + 1e-6 * target:
             raise _no_interior_maximum(parameters, peak, involved)
         # Over half the step a parabola falls a quarter as far, a curved ridge a sixteenth, a corner half.
         if whole < target / 100 or half < whole / 6:
-            raise flat_direction(parameters.names, direction, involved)
+            raise _flatness(function, peak, parameters)
         if half > whole / 3.5 and not allow_corners:
             raise BicpickError(
                 f"The log-likelihood has a corner or is noisy at its maximum, along "
@@ -52,11 +54,21 @@ def _no_interior_maximum(parameters: Parameters, peak: Peak, involved: list[int]
     )
 
 
-def flat_direction(names: tuple[str, ...], direction: Array, involved: list[int]) -> BicpickError:
+def _flatness(function: Function, peak: Peak, parameters: Parameters) -> BicpickError:
+    # A step along a curved ridge is a chord. The curvature over short steps gives the tangent.
+    _, bend = refined_differences(function, peak.point, peak.value, np.diag(peak.parameter_steps))
+    bends, axes = np.linalg.eigh(np.nan_to_num(bend, posinf=0, neginf=0))
+    flattest = axes[:, np.abs(bends).argmin()]
+    names, involved = parameters.names, _involved(flattest)
+    direction = flattest * peak.parameter_steps * parameters.derivatives(peak.point)
+    moved_back = peak.point.copy()
+    moved_back[involved] = parameters.free_start()[involved]
+    if len(involved) == 1 and function(moved_back) < peak.value - target_bend(peak.value):
+        return _no_interior_maximum(parameters, peak, involved)  # Flat only at the end of its range.
     if len(involved) == 1:
         fault = f"flat along '{names[involved[0]]}'"
     else:
-        moves = ", ".join(f"'{names[i]}' by {direction[i] / direction[involved[0]]:+.3g}" for i in involved)
+        moves = ", ".join(f"'{names[i]}' by {direction[i] / direction[involved[0]]:+.2g}" for i in involved)
         fault = f"flat in the direction that moves {moves}"
     return BicpickError(
         f"The information is singular: the likelihood is {fault}, so the data do not identify "
