@@ -103,7 +103,7 @@ def _has_names(row: Row, pattern: _Pattern) -> bool:
 def _below(place: int, rows: Sequence[Row], pattern: _Pattern) -> Header:
     """The header is at `place`. A row of units may follow."""
     notes = []
-    if any(not spelling_of(cell).digits.isdigit() for cell in pattern.numbers(rows[place])):
+    if any(re.search("[.,]", cell) for cell in pattern.numbers(rows[place])):
         notes.append(_doubt(rows[place], "the names of the columns", "--no-header"))
     following = rows[place + 1] if place + 2 < len(rows) else ()
     has_units = not pattern.numbers(following) and pattern.n_words(following) >= 2

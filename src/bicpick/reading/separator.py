@@ -73,5 +73,7 @@ def _tidiness(lines: Sequence[str], separator: str) -> float:
     if width < 2:
         return 0.0
     cells = [cell for row in rows if len(row) == width for cell in row[:30]]
+    if separator[0] == " " and not any(spelling_of(cell).marks for cell in cells):
+        return 0.0
     likeness = fmean(1 if spelling_of(cell).marks else 0.1 if _SEPARATOR.search(cell) else 0.5 for cell in cells)
     return widths[width] / len(rows) * likeness * (0.9 if separator[0] == " " else 1)  # Text has spaces anyway.
