@@ -174,3 +174,11 @@ def test_the_command_names_the_column_at_fault(run_cli, tmp_path, options, messa
     pd.DataFrame({"name": "a", "x": VALUES, "y": COUNTS}).to_csv(tmp_path / "in.csv", index=False)
     outcome = run_cli("distribution", tmp_path / "in.csv", *options)
     assert outcome.code == 2 and message in outcome.err
+
+
+def test_ranges_that_share_their_ends_are_sharp_and_drawn_spread_out():
+    options = {"values": [0, 1, 3, 7], "upper": [1, 3, 7, None], "weights": [10, 40, 30, 20]}
+    result = select_distribution(**options)
+    assert result.best.bic == select_distribution(**options, kind="continuous").best.bic
+    bars = draw(result).axes[0].patches
+    assert (bars[0].get_height(), bars[-1].get_height()) == pytest.approx((0.1, 0.3 / 4))

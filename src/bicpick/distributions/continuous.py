@@ -16,6 +16,8 @@ from bicpick.distributions.special import Floats, exp_excess
 
 Starts = list[Sequence[float]]
 
+_LEAST_DF = 0.15
+
 
 @dataclass(frozen=True)
 class Continuous(Family):
@@ -38,6 +40,9 @@ class Continuous(Family):
         """The maximum for exact values, where it has a closed form."""
         return None
 
+    def has_run_away(self, theta: Floats, scaled: Scaled) -> bool:
+        return is_spike(self.curve(scaled, theta), scaled.rows)
+
     def estimate(self, sample: Sample) -> Estimate:
         scaled = sample.on(self.axis)
         rows, curve_at = scaled.rows, partial(self.curve, scaled)
@@ -53,7 +58,7 @@ class Continuous(Family):
                 starts,
                 n_climbs=self.n_climbs,
                 smooth=curve_at(np.array(starts[0])).form.smooth,
-                has_run_away=lambda theta: is_spike(curve_at(theta), rows),
+                has_run_away=lambda theta: self.has_run_away(theta, scaled),
             )
             theta, value = peak.theta, peak.value
         values = [float(value) for value in self.values(theta, scaled, sample)]
@@ -110,6 +115,12 @@ class StudentT(Continuous):
             (median, np.log(spread), to_vanishing(1 / 2)),
             *((at, np.log(spread / 4), to_vanishing(1)) for at in rows.quantiles(0.25, 0.75)),
         ]
+
+    def has_run_away(self, theta: Floats, scaled: Scaled) -> bool:
+        # Tails this heavy only pay as a way to sit on values that are equal but for arithmetic noise.
+        return super().has_run_away(theta, scaled) or (
+            scaled.rows.exact.size > 0 and 1 / vanishing(theta[2]) < _LEAST_DF
+        )
 
     def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
         return 1 / vanishing(theta[2]), scaled.centre + scaled.unit * theta[0], scaled.unit * np.exp(theta[1])

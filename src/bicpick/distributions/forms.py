@@ -99,7 +99,7 @@ def is_spike(curve: Curve, rows: Rows) -> bool:
     distances = np.abs(rows.exact - curve.location)
     nearest = distances.min()
     to_next = distances[distances > nearest].min(initial=rows.middle[1])
-    return nearest < curve.scale < 1e-3 * to_next
+    return max(nearest, curve.scale) < 1e-3 * to_next
 
 
 class Normal(Form):

@@ -18,6 +18,7 @@ from bicpick.distributions.goodness import goodness_of_fit
 from bicpick.distributions.inputs import Recorded, checked_step, recorded
 from bicpick.distributions.result import DistributionComparison, Fitted
 from bicpick.distributions.sample import Rows, Sample
+from bicpick.distributions.special import Floats
 from bicpick.distributions.ties import audited
 from bicpick.errors import BicpickError
 from bicpick.fit import Fit
@@ -123,16 +124,23 @@ def _scoring(data: Recorded, rows: Rows, kind: str, step: float | None) -> _Scor
         return _Scoring(step, why, _inclusive_note(data) if step else ())
     if step not in (None, 1):
         return _Scoring(step, f"the values are rounded to steps of {step:g}", _inclusive_note(data))
-    divisor = np.gcd.reduce(bounds.astype(np.int64))
-    n_chances = rows.counts.sum() + rows.exact_counts[rows.exact != 0].sum()
-    if step is None and divisor > 1 and n_chances * np.log10(divisor) > 6:  # Too unlikely for a coincidence.
-        why = f"every value is a multiple of {divisor:,}"
+    if step is None and (why := _why_not_counts(rows, bounds)):
         return _Scoring(None, why, (Note("not_counts", f"Scored as measurements, not counts: {why}."),))
     message = (
         "The values are whole numbers, so every family is scored by the probability of each: a continuous "
         "one by the interval that rounds to it. For densities, use the kind 'continuous'."
     )
     return _Scoring(1.0, notes=(Note("whole_numbers", message), *_inclusive_note(data)))
+
+
+def _why_not_counts(rows: Rows, bounds: Floats) -> str:
+    """What shows that whole numbers are not counts, if anything does."""
+    if not rows.exact.size and np.isin(rows.lower, rows.upper).any():
+        return "the values are ranges that share their ends"
+    divisor = np.gcd.reduce(bounds.astype(np.int64))
+    n_chances = rows.counts.sum() + rows.exact_counts[rows.exact != 0].sum()
+    is_coincidence = divisor <= 1 or n_chances * np.log10(divisor) <= 6
+    return "" if is_coincidence else f"every value is a multiple of {divisor:,}"
 
 
 def _check_step(rows: Rows, step: float) -> None:

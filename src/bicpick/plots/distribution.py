@@ -27,12 +27,15 @@ LINES: tuple[dict[str, Any], ...] = (
 
 @dataclass(frozen=True)
 class View:
-    """The empirical distribution: `shares` at `values`, and `below` in a cell that is open downwards."""
+    """The empirical distribution, as `shares` in cells from `starts` to `ends`, and how to lay it out.
 
-    values: Floats
+    A cell is a single value unless it comes from censoring. `running` is the share up to its end.
+    """
+
+    starts: Floats
+    ends: Floats
     shares: Floats
     running: Floats
-    below: float
     n_obs: int
     edges: Floats
     is_log: bool
@@ -56,7 +59,7 @@ def draw_overview(figure: Figure, result: DistributionComparison) -> None:
             _draw_model(density, cumulative, view, row.fit.model, {**line, "label": literal(row.fit.name) + behind})
         _draw_quantiles(quantiles, view, result.best.model)
     height = "density per tenfold" if view.is_log else "probability" if view.step == 1 else "density"
-    n_beyond = view.n_obs * view.shares[(view.values < view.edges[0]) | (view.values > view.edges[-1])].sum()
+    n_beyond = view.n_obs * view.shares[(view.ends < view.edges[0]) | (view.starts > view.edges[-1])].sum()
     xlabel = name + (f" ({n_beyond:,.0f} beyond the axis)" if n_beyond >= 0.5 else "")
     density.set(title="Density", xlabel=xlabel, ylabel=height)
     cumulative.set(title="CDF", xlabel=xlabel, ylabel="cumulative probability", ylim=(-0.02, 1.02))
@@ -67,14 +70,15 @@ def draw_overview(figure: Figure, result: DistributionComparison) -> None:
 def _view(result: DistributionComparison) -> View:
     sample = result._fitted.sample
     lower, upper, shares = empirical(sample.rows)
-    closed = np.isfinite(lower) & np.isfinite(upper)
-    values, running = lower[closed] / 2 + upper[closed] / 2, np.cumsum(shares)[closed]
-    below, shares = shares[np.isinf(lower)].sum(), shares[closed]
+    closed, half = np.isfinite(lower) & np.isfinite(upper), (sample.step or 0) / 2
+    starts, running, shares = lower[closed] + half, np.cumsum(shares)[closed], shares[closed]
+    ends = np.where(upper[closed] - lower[closed] < 3 * half, starts, upper[closed] - half)
     step = sample.step or grid_step(sample.rows)
-    if values.size < 2:  # Nearly all is censored, so the bounds must say where to look.
+    if ends.size < 2:  # Nearly all is censored, so the bounds must say where to look.
         first, low, high, last = sample.rows.quantiles(0, 0.25, 0.75, 1)
     else:
-        first, low, high, last = np.quantile(values, [0, 0.25, 0.75, 1], weights=shares, method="inverted_cdf")
+        low, high = np.quantile(ends, [0.25, 0.75], weights=shares, method="inverted_cdf")
+        first, last = starts[0], ends[-1]
     spread = max(high - low, step or 0) or last - first
     is_log = first > 0 and last > high + 12 * spread and last > 50 * first and not (step and low < 10 * step)
     n_bins = int(np.clip(2.5 * result.n_obs ** (1 / 3), 6, MOST_BARS))
@@ -86,9 +90,9 @@ def _view(result: DistributionComparison) -> View:
         if step:  # Bars that hold unequal numbers of grid values would look like a comb.
             n_steps = (last - first) / step + 1
             width = step * (1 if n_steps <= min(3 * n_bins, MOST_BARS) else np.ceil(n_steps / n_bins))
-            first = values[values >= first].min(initial=last) if values.size > 1 else first
+            first = starts[starts >= first].min(initial=last) if ends.size > 1 else first
             edges = first - step / 2 + width * np.arange(np.ceil((last - first + step / 2) / width) + 1)
-    return View(values, shares, running, below, result.n_obs, edges, bool(is_log), sample.step)
+    return View(starts, ends, shares, running, result.n_obs, edges, bool(is_log), sample.step)
 
 
 def _per_width(view: View, shares: Floats, edges: Floats) -> Floats:
@@ -96,13 +100,16 @@ def _per_width(view: View, shares: Floats, edges: Floats) -> Floats:
 
 
 def _draw_data(density: Axes, cumulative: Axes, view: View, label: str) -> None:
-    heights = _per_width(view, np.histogram(view.values, view.edges, weights=view.shares)[0], view.edges)
+    is_point, half = view.starts == view.ends, (view.step or 0) / 2
+    in_bins = np.histogram(view.ends[is_point], view.edges, weights=view.shares[is_point])[0]
+    if not is_point.all():  # A range's share is spread evenly over it.
+        knots = np.column_stack([view.starts - half, view.ends + half])[~is_point].ravel()
+        in_bins += np.diff(np.interp(view.edges, knots, np.r_[0, np.cumsum(view.shares[~is_point]).repeat(2)[:-1]]))
+    heights = _per_width(view, in_bins, view.edges)
     density.bar(view.edges[:-1], heights, np.diff(view.edges), align="edge", color=FAINT, ec="white", label=label)
-    shown = _thinned(view.values.size)
-    steps = np.r_[view.edges[0], view.values[shown]], np.r_[view.below, view.running[shown]]
-    if view.below or not shown.size or view.values[0] < view.edges[0]:
-        steps = view.values[shown], view.running[shown]
-    cumulative.step(*steps, where="post", color=MUTED, linewidth=3, alpha=0.7)
+    shown = _thinned(view.ends.size)
+    corners = ((view.starts, view.ends), (view.running - view.shares, view.running))
+    cumulative.plot(*(np.column_stack(pair)[shown].ravel() for pair in corners), color=MUTED, linewidth=3, alpha=0.7)
     if heights.any():
         density.set_ylim(0, 1.35 * heights.max())
     for axes in (density, cumulative):
@@ -133,9 +140,12 @@ def _draw_model(density: Axes, cumulative: Axes, view: View, model: Any, line: d
 
 
 def _draw_quantiles(axes: Axes, view: View, model: Any) -> None:
-    shown = _thinned(view.values.size)
+    shown = _thinned(view.ends.size)
     shown = shown[view.shares[shown] > 1e-3 / view.n_obs]
-    observed, expected = view.values[shown], model.ppf(view.running[shown] - view.shares[shown] / 2)
+    # Of a range, only the share up to its end is known.
+    levels = np.where((view.starts < view.ends), view.running, view.running - view.shares / 2)
+    shown = shown[levels[shown] < 1 - 1e-3 / view.n_obs]
+    observed, expected = view.ends[shown], model.ppf(levels[shown])
     axes.scatter(expected, observed, s=14, color=WINNER, alpha=0.7, linewidths=0, zorder=3)
     if shown.size:
         ends = [min(observed.min(), expected.min()), max(observed.max(), expected.max())]
