@@ -13,6 +13,7 @@ from bicpick.display import Column, Table, as_html, fixed, printable, probabilit
 from bicpick.errors import BicpickError
 from bicpick.fit import Fit
 from bicpick.notes import Note, counted, listed, quoted, warn_of_doubts
+from bicpick.origins import remember
 from bicpick.outputs import write_text
 from bicpick.ranking import Prior, Row, rank
 
@@ -48,6 +49,8 @@ class Comparison:
         self.rows = rank(list(fits), self.ranked_by, prior)
         self.seed = seed
         self._given_notes = tuple(notes)
+        if self.task != Comparison.task:  # A search owns its models. A user's may be refitted in place.
+            remember(self)
 
     # The ranking
 
