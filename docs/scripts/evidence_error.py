@@ -70,9 +70,7 @@ def main() -> None:
         axes.loglog(SIZES, laplace, "s-", color=MAIN, label="Laplace")
         axes.loglog(SIZES, laplace[-1] * SIZES[-1] / SIZES / 4, ":", color=MUTED, label="slope of 1 / n")
         axes.set(title=title, xlabel="observations, n")
-        print(
-            f"{title}: at n = 100, BIC {bic[2]:.2g}, Laplace {laplace[2]:.2g}; at 10,000, {bic[6]:.2g}, {laplace[6]:.2g}"
-        )
+        print(f"{title}: n = 100: BIC {bic[2]:.2g}, Laplace {laplace[2]:.2g}; 10,000: {bic[6]:.2g}, {laplace[6]:.2g}")
     panels[0].set_ylabel("median error in ln evidence")
     panels[2].legend(loc="lower left")
     figure.savefig(Path(__file__).parent.parent / "images/evidence-error.png")

@@ -26,6 +26,8 @@ CASES = {
     "large units": (lambda d: ARIMA(d.rw * 1e4, order=(1, 1, 0)).fit(), 1264.3608, 2, 59),
     "large level": (lambda d: ARIMA(d.rw + 1e7, order=(1, 1, 0)).fit(), 177.5407, 2, 59),
     "simple differencing": (lambda d: sarimax(d.rw * 1e4, simple_differencing=True), 1264.3608, 2, 59),
+    "low memory": (lambda d: SARIMAX(d.rw, order=(1, 1, 0)).fit(disp=0, low_memory=True), 177.5407, 2, 59),
+    "differenced constant": (lambda d: sarimax(d.rw, exog=np.ones(60)), 177.5407, 2, 59),
     "exact diffuse": (lambda d: sarimax(d.rw, use_exact_diffuse=True), 177.5407, 2, 59),
     "AutoReg": (lambda d: AutoReg(d.ar, 2).fit(), 182.0013, 4, 58),
     "ETS": (lambda d: ETSModel(d.rw).fit(disp=0), 202.5603, 3, 60),

@@ -94,6 +94,13 @@ def test_held_out_rows_are_refused(d, model):
         score(model, d[FACTORS][30:], d.y[30:])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_penalised_fits_are_still_checked(d):
+    for model, y in [(lm.LogisticRegression(), d.b), (lm.PoissonRegressor(), d.cnt)]:
+        assert "not_maximum" in codes(score(model.fit(d[["x"]][:30], y[:30]), d[30:], y[30:]))
+    assert "not_converged" in codes(scored(lm.Lasso(0.01, max_iter=1), d[EIGHT], d.y))
+
+
 def test_input_types(d):
     X = d[["x"]]
     for features in (X.to_numpy(), X.to_numpy(np.float32), sparse.csr_array(X), pl.from_pandas(X), X.values.tolist()):

@@ -179,6 +179,8 @@ def test_cox_counts_events_and_compares_only_with_cox(d):
     assert compare({"both": cox("pos ~ x + z"), "x": cox("pos ~ x")}).n_obs == 34
     with refused("Cox partial likelihood"):
         compare({"cox": cox("pos ~ x"), "ols": smf.ols("pos ~ x", d).fit()})
+    with refused("1 for an event"):
+        score(smf.phreg("pos ~ x", d, status=d.ev + 1).fit())
     with refused("same strata"):
         compare({"plain": cox("pos ~ x"), "strata": cox("pos ~ x", strata=d.b)})
 

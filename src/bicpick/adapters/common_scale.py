@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from bicpick.adapters.fits import with_more_params
 from bicpick.adapters.likelihoods import PSEUDO_LIKELIHOOD
 from bicpick.adapters.matching import Match, Sample, match
@@ -31,6 +33,7 @@ def on_one_scale(fits: Sequence[Fit]) -> tuple[list[Fit], list[Note]]:
     unchecked = [fit.name for fit in fits if fit.ok and fit.name not in samples]
     message = f"Only the number of observations could be checked for {quoted(unchecked)}, not their values."
     notes = [Note("observations_unchecked", message)] if unchecked and samples else []
+    notes += _rounding_notes([fit for fit in fits if _measure(fit) == "classification"], samples.get(base))
     return [
         _rescaled(fit, matches[fit.name], base, samples[base].source) if fit.name in matches else fit for fit in fits
     ], notes
@@ -53,6 +56,17 @@ def _as_mixture(fit: Fit) -> Fit:
         "with a density. A mixture fitted by EM would do at least as well.",
     )
     return replace(mixture, name=fit.name, model=fit.model, same_as=None, notes=(*fit.notes, note))
+
+
+def _rounding_notes(partitions: Sequence[Fit], sample: Sample | None) -> list[Note]:
+    is_mixed = len({hasattr(fit.model, "as_mixture") for fit in partitions}) == 2
+    if not is_mixed or sample is None or all(len(np.unique(column)) > 0.9 * len(column) for column in sample.values.T):
+        return []
+    message = (
+        "The data are rounded. bicpick's k-means allows for that in its likelihood and other libraries' are scored "
+        "at the values as given, which flatters them. To score all alike, pass fit.model.as_mixture() for bicpick's."
+    )
+    return [Note("rounding_differs", message, doubt=True)]
 
 
 def _require_one_measure(fits: Sequence[Fit]) -> None:

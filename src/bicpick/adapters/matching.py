@@ -133,5 +133,6 @@ def _confirmed(found: Match, base: Sample, other: Sample) -> Match | None:
         ]
         if not _same(_sorted_pairs(rows[0], base.counts, rows[1], other.counts)):
             return None
-    have_predictors = all(any(np.ptp(column) > 0 for column in columns.values()) for columns in (first, second))
-    return found._replace(is_unconfirmed=have_predictors and not shared)
+    # A model of the values alone fits any rows that hold them. No predictors listed means that they are unknown.
+    uses_predictors = [any(np.ptp(column) > 0 for column in columns.values()) for columns in (first, second) if columns]
+    return found._replace(is_unconfirmed=bool(uses_predictors) and all(uses_predictors) and not shared)

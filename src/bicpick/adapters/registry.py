@@ -18,6 +18,7 @@ from bicpick.comparison import Comparison
 from bicpick.errors import BicpickError
 from bicpick.fit import Fit
 from bicpick.notes import Note, quoted
+from bicpick.origins import fit_of
 
 Adapter = Callable[[Any, Any, Any], Fit]
 
@@ -93,6 +94,9 @@ def adapt(model: Any, training: Training) -> Fit:
         if not isinstance(fit, Fit):
             raise BicpickError(f"The adapter for {type(model).__name__} must return a bicpick.Fit, not {fit!r}.")
         return _of_model(fit, model, type(model).__name__)
+    if (own := _own_fit(model)) is not None:
+        _refuse_weights(model, training)
+        return own
     library, kind = _library(model), type(model).__name__
     if library == "sklearn":
         return _of_model(_from_sklearn(model, training), model, kind)
@@ -103,7 +107,7 @@ def adapt(model: Any, training: Training) -> Fit:
         return _of_model(scipy_distributions.fit_result(model), model, model._dist.name)
     if library == "statsmodels":
         return _from_statsmodels(model)
-    return _own_fit(model)
+    raise _unknown(model)
 
 
 def _library(model: Any) -> str:
@@ -123,10 +127,12 @@ def _refuse_weights(model: Any, training: Training) -> None:
 
 
 def _unknown(model: Any) -> BicpickError:
+    if _library(model) == "bicpick":
+        return BicpickError(f"This {type(model).__name__} has no likelihood of its own; pass the Fit that holds it.")
     hint = ""
     if hasattr(model, "best_estimator_"):
         hint = "Pass its best_estimator_. "
-    elif isinstance(model, tuple):
+    elif type(model) is tuple:
         hint = "If these are a SciPy distribution's estimates, pass it frozen, as gamma(*estimates). "
     return BicpickError(
         f"bicpick does not know the likelihood of a {type(model).__name__} (from {_library(model)}), and will not "
@@ -135,11 +141,11 @@ def _unknown(model: Any) -> BicpickError:
     )
 
 
-def _own_fit(model: Any) -> Fit:
-    fit = model.best if isinstance(model, Comparison) else model
-    if not isinstance(fit, Fit):
-        raise _unknown(model)
-    return fit
+def _own_fit(model: Any) -> Fit | None:
+    if isinstance(model, Comparison):
+        message = f"This stands for its best model by {model.ranked_by.label}: {model.best.name}."
+        return replace(model.best, notes=(*model.best.notes, Note("best_of_search", message)))
+    return model if isinstance(model, Fit) else fit_of(model)
 
 
 def _from_statsmodels(result: Any) -> Fit:

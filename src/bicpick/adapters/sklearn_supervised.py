@@ -17,6 +17,7 @@ from bicpick.adapters.design import (
 )
 from bicpick.adapters.fits import (
     NEGLIGIBLE,
+    NOT_CONVERGED,
     beside_library,
     itemised_fit,
     lost_precision,
@@ -41,7 +42,11 @@ def _rows(model: Any, training: Training, design: Array, values: Array) -> tuple
         name=str(getattr(training.y, "name", None) or ""),
         predictors=dict(zip(names, design.T, strict=True)),
     )
-    return design[response.kept], response, rows_without_weight(len(design), len(response.values))
+    notes = rows_without_weight(len(design), len(response.values))
+    iterations = np.ravel(getattr(model, "n_iter_", None))
+    if iterations.size == 1 and (iterations[0] or 0) >= (getattr(model, "max_iter", None) or 1000):
+        notes.append(NOT_CONVERGED)
+    return design[response.kept], response, notes
 
 
 def _numeric_rows(model: Any, training: Training) -> tuple[Array, Response, list[Note], Array]:
@@ -142,7 +147,9 @@ def poisson(model: Any, training: Training) -> Fit:
     design, response, notes, linear_predictor = _numeric_rows(model, training)
     means, full = np.exp(linear_predictor), with_intercept(design, model.fit_intercept)
     log_likelihood = likelihoods.poisson(response, means)
-    notes += _alpha_notes(model, _shortfall(full, response, response.values - means, means))
+    notes += _alpha_notes(
+        model, _shortfall(_unpenalised(full, model, model.alpha > 0), response, response.values - means, means)
+    )
     return itemised_fit(log_likelihood, coefficient_counts(full), response.n_obs, response.observations("mass"), notes)
 
 
@@ -153,7 +160,10 @@ def gamma(model: Any, training: Training) -> Fit:
     means, full = np.exp(linear_predictor), with_intercept(design, model.fit_intercept)
     excess = response.values / means - 1
     dispersion = max(response.total(response.weights * excess**2) / response.n_obs, 1e-12)
-    notes += _alpha_notes(model, _shortfall(full, response, excess, np.ones_like(excess)) / dispersion)
+    notes += _alpha_notes(
+        model,
+        _shortfall(_unpenalised(full, model, model.alpha > 0), response, excess, np.ones_like(excess)) / dispersion,
+    )
     counts = {**coefficient_counts(full), "dispersion": 1}
     observations = response.observations("density")
     return itemised_fit(likelihoods.gamma(response, means), counts, response.n_obs, observations, notes)
@@ -162,8 +172,14 @@ def gamma(model: Any, training: Training) -> Fit:
 def _alpha_notes(model: Any, shortfall: float) -> list[Note]:
     if model.alpha > 0:
         refit = f"scikit-learn penalises by default; refit with {type(model).__name__}(alpha=0)."
-        return [penalised("Every coefficient is counted.", refit, doubt=True)]
+        return [penalised("Every coefficient is counted.", refit, doubt=True), *_shortfall_notes(shortfall)]
     return _shortfall_notes(shortfall)
+
+
+def _unpenalised(full: Array, model: Any, is_penalised: bool) -> Array:
+    """The columns along which the fit should be at its maximum: under a penalty, the intercept at most."""
+    has_free_intercept = model.fit_intercept and getattr(model, "solver", "") != "liblinear"
+    return full[:, : int(has_free_intercept)] if is_penalised else full
 
 
 def _shortfall(design: Array, response: Response, residuals: Array, variances: Array) -> float:
@@ -194,16 +210,18 @@ def logistic(model: Any, training: Training) -> Fit:
 
     full, n_equations = with_intercept(design, model.fit_intercept), len(model.classes_) - 1
     counts = coefficient_counts(full, n_equations)
-    if _chosen(model, "C", 1) < math.inf and getattr(model, "penalty", "") not in (None, "none"):
+    is_penalised = _chosen(model, "C", 1) < math.inf and getattr(model, "penalty", "") not in (None, "none")
+    free = _unpenalised(full, model, is_penalised)
+    shortfall = max(
+        _shortfall(free, response, (codes == j) - p, p * (1 - p)) for j, p in enumerate(np.exp(log_chances).T)
+    )
+    notes += separation_notes(free, np.exp(per_row)) or _shortfall_notes(shortfall)
+    if is_penalised:
         # One class's slope on each column is redundant, unless a lasso has already set it to zero.
         n_active = int(np.minimum(np.count_nonzero(coefficients, axis=0), n_equations).sum())
         counts["slopes"] = min(counts["slopes"], n_active)
         refit = "scikit-learn penalises by default; refit with LogisticRegression(C=np.inf)."
         notes.append(penalised("Every non-zero coefficient is counted.", refit, doubt=True))
-    else:
-        chances = np.exp(log_chances).T
-        shortfalls = [_shortfall(full, response, (codes == j) - p, p * (1 - p)) for j, p in enumerate(chances)]
-        notes += separation_notes(full, np.exp(per_row)) or _shortfall_notes(max(shortfalls))
     observations = response.observations("mass", are_labels=True)
     return itemised_fit(response.total(response.weights * per_row), counts, response.n_obs, observations, notes)
 

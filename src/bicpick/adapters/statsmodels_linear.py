@@ -134,8 +134,10 @@ def cox(result: Any) -> Fit:
     """The partial likelihood, with the events as observations (Volinsky and Raftery 2000)."""
     model = result.model
     event_times = model.endog[model.status == 1]
-    if not event_times.size:
-        raise BicpickError("The Cox model has no events, so it has no likelihood; check status=.")
+    if not event_times.size or not np.isin(model.status, (0, 1)).all():
+        raise BicpickError(
+            "A Cox model's status must be 1 for an event and 0 if censored, with some events; recode it."
+        )
     # Strata and entry times set who is at risk, so they are part of what is modelled.
     strata = np.zeros(len(model.endog)) if model.strata is None else np.unique(model.strata, return_inverse=True)[1]
     entry = np.zeros(len(model.endog)) if model.entry is None else model.entry

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.adapters import likelihoods
+from bicpick.adapters.design import rank
 from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, itemised_fit
 from bicpick.adapters.likelihoods import Array, Response
 from bicpick.adapters.statsmodels_results import beside_statsmodels, fitting_notes, has_converged
@@ -65,7 +66,7 @@ def arima(result: Any) -> Fit:
     log_likelihood = float(filtered.llf_obs[scored].sum())
     is_free = np.array([name not in result.fixed_params for name in model.param_names], dtype=bool)
 
-    start_matters = abs(log_likelihood - np.asarray(result.llf_obs)[scored].sum()) > NEGLIGIBLE
+    start_matters = not model.use_exact_diffuse and abs(log_likelihood - result.llf) > NEGLIGIBLE
     variance_ratio = np.mean(filtered.forecasts_error[0, scored] ** 2 / filtered.forecasts_error_cov[0, 0, scored])
     variance_is_off = scored.sum() * (variance_ratio - 1) ** 2 / 4 > NEGLIGIBLE
     notes: list[Note] = []
@@ -75,6 +76,7 @@ def arima(result: Any) -> Fit:
     counts = _itemised(name for name, free in zip(model.param_names, is_free, strict=True) if free)
     if model.concentrate_scale:
         counts["error variance"] = 1
+    counts["aliased"] = -_n_aliased(model, result.fixed_params)
     levels = np.asarray(model.data.orig_endog, dtype=np.float64).ravel()[-len(scored) :]
     observations = Response.of(levels[scored]).observations("density", row_advice=ARIMA_ROWS)
     fit = itemised_fit(log_likelihood, counts, int(scored.sum()), observations, notes)
@@ -83,8 +85,20 @@ def arima(result: Any) -> Fit:
         "it counts the diffuse start among both observations and parameters" if model.use_exact_diffuse else "",
         "it starts the filter from a finite variance, which matters in large units" if start_matters else "",
         "it stopped short of the maximum" if notes else "",
+        "it counts aliased regressors" if counts["aliased"] else "",
     ]
     return beside_statsmodels(fit, result, reasons if any(reasons) else ["its start of the filter is approximate"])
+
+
+def _n_aliased(model: Any, fixed: list[str]) -> int:
+    """Regressors that repeat others, or that differencing removes."""
+    if model.data.orig_exog is None:
+        return 0
+    columns = np.asarray(model.data.orig_exog, dtype=np.float64).reshape(len(model.data.orig_exog), -1)
+    columns = columns[:, [name not in fixed for name in model.exog_names]]
+    for lag in [1] * model.k_diff + [model.seasonal_periods] * model.k_seasonal_diff:
+        columns = columns[lag:] - columns[:-lag]
+    return columns.shape[1] - rank(columns)
 
 
 def _with_exact_start(model: Any) -> Any:
@@ -133,7 +147,7 @@ def autoregression(result: Any) -> Fit:
     response = Response.of(values)
     log_likelihood = likelihoods.gaussian(response, values - np.asarray(result.resid))
     n_lags = len(model.ar_lags or ())
-    counts = {"trend and slopes": np.size(result.params) - n_lags, "autoregressive": n_lags, "error variance": 1}
+    counts = {"trend and slopes": rank(model._x) - n_lags, "autoregressive": n_lags, "error variance": 1}
     observations = response.observations("density", row_advice=AUTOREG_ROWS)
     return beside_statsmodels(itemised_fit(log_likelihood, counts, response.n_obs, observations), result)
 

@@ -9,6 +9,10 @@ from scipy import optimize, special
 
 from bicpick.adapters.likelihoods import Array
 
+SCREENED_VALUES = 500
+
+Test = Callable[[Array, Array], bool]
+
 
 class Curve(NamedTuple):
     """A smooth one-to-one function. `n_params` is 1 if its constant looks estimated from the data."""
@@ -52,25 +56,31 @@ NAMED_CURVES = (
 def recognise(base: Array, transformed: Array) -> Transform | None:
     """The function that takes each value of `base` to that of `transformed`, if it is a known one."""
     levels, rows = np.unique(base, return_index=True)
+    # Curves are found and screened on a few values, spread over the range, and only then tried on all.
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), SCREENED_VALUES)).astype(int)]
+    # Any curve passes through a few points once it may be stretched and shifted.
+    may_rescale = len(levels) >= 4
     with np.errstate(all="ignore"):
-        for curve, fits in _candidates(levels, transformed[rows]):
-            shaped = curve.function(base)
-            if not np.isfinite(shaped).all():
-                continue
-            # Any curve passes through a few points once it may be stretched and shifted.
-            slope, shift = _line(shaped, transformed) if len(levels) >= 4 else (1.0, 0.0)
-            if slope and fits(transformed, slope * shaped + shift):
+        for curve, test in _candidates(base[rows], transformed[rows]):
+            if _slope(curve.function(base[rows]), transformed[rows], test, may_rescale) and (
+                slope := _slope(curve.function(base), transformed, test, may_rescale)
+            ):
                 return Transform(curve, np.log(np.abs(slope * curve.derivative(base))))
     return None
 
 
-def _line(x: Array, y: Array) -> tuple[float, float]:
+def _slope(x: Array, y: Array, test: Test, may_rescale: bool) -> float:
+    """That of the straight line through the points, or 0 if there is none."""
+    if not np.isfinite(x).all():
+        return 0.0
+    if not may_rescale:
+        return float(test(y, x))
     centred = x - x.mean()
     slope = centred @ (y - y.mean()) / (centred @ centred)
-    return slope, y.mean() - slope * x.mean()
+    return slope if test(y, y.mean() + slope * centred) else 0.0
 
 
-def _candidates(levels: Array, images: Array) -> Iterator[tuple[Curve, Callable[[Array, Array], bool]]]:
+def _candidates(levels: Array, images: Array) -> Iterator[tuple[Curve, Test]]:
     """Each curve with its test. The more distinct values there are, the more can be told from them."""
     yield from ((curve, agree) for curve in NAMED_CURVES)
     if len(levels) >= 6:
