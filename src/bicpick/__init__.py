@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bicpick.adapters.scoring import compare as compare
     from bicpick.adapters.scoring import score as score
     from bicpick.clustering.kmeans.search import select_kmeans as select_kmeans
+    from bicpick.clustering.mixture.search import select_mixture as select_mixture
     from bicpick.comparison import Comparison as Comparison
     from bicpick.criteria import aic as aic
     from bicpick.criteria import aicc as aicc
@@ -42,6 +43,7 @@ _HOMES = {
     "score": "adapters.scoring",
     "select_distribution": "distributions.search",
     "select_kmeans": "clustering.kmeans.search",
+    "select_mixture": "clustering.mixture.search",
     "select_regression": "regression.select",
     "show_progress": "progress",
 }

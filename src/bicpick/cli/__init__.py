@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from bicpick.cli import compare, distribution, kmeans, regression
+from bicpick.cli import compare, distribution, kmeans, mixture, regression
 from bicpick.cli.command import as_command
 from bicpick.cli.interrupt import quiet_interrupt
 from bicpick.display import printable
@@ -15,7 +15,7 @@ from bicpick.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-for _search in (kmeans.kmeans, regression.regression, distribution.distribution, compare.compare):
+for _search in (kmeans.kmeans, mixture.mixture, regression.regression, distribution.distribution, compare.compare):
     app.command()(as_command(_search))
 
 

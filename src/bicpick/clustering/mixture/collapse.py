@@ -1,0 +1,59 @@
+"""When a high likelihood is not a real one.
+
+The likelihood of a mixture has no upper bound: a component can shrink onto tied values, a line or
+a few rows. A run is discarded as soon as one of its components
+
+- has fewer rows than its family needs;
+- has, in some direction, less variance than a quarter of a recording step squared; or
+- has few rows, and in some direction under a fiftieth of the variance within clusters. Among many
+  rows a handful lie nearly in a plane by chance, and BIC's penalty outweighs that only for more.
+"""
+
+import math
+
+import numpy as np
+
+from bicpick.clustering.data import Columns
+from bicpick.clustering.mixture import matrices
+from bicpick.clustering.mixture.components import Floats
+from bicpick.clustering.mixture.matrices import cholesky, pooled
+from bicpick.jit import kernel
+
+_STEP_SHARE = 1 / 4
+_FINEST_SHARE = 1e-12  # Of a column's standard deviation: finer than this is floating-point error.
+_THIN_SHARE = 1 / 50
+_FEW_ROWS_PER_COLUMN = 3
+
+
+def variance_floor(columns: Columns, covariance: Floats) -> Floats:
+    """The matrix that every covariance must exceed, given the `covariance` of all rows.
+
+    In a direction where all the data are about as thin as the line, as along a 0/1 column or a
+    rounded total, being thin is no collapse. There the line drops to half of their variance.
+    """
+    noise = np.maximum(_FINEST_SHARE * columns.scales, 4 * np.spacing(np.abs(columns.offsets)))
+    least = np.maximum(math.sqrt(_STEP_SHARE) * columns.steps, noise)
+    floor = np.diag(least**2)
+    stepped = np.ix_(*2 * [np.flatnonzero(least > 1e-5 * columns.scales)])
+    units = np.outer(least, least)[stepped]
+    variances, axes = np.linalg.eigh(covariance[stepped] / units)
+    floor[stepped] = (axes * np.clip(variances / 2, 0, 1)) @ axes.T * units
+    return floor
+
+
+@kernel(calls=(matrices,))
+def has_collapsed(components: Floats, n_obs: int, rows_per_cluster: int, floor: Floats) -> bool:
+    d = len(floor)
+    within, excess = pooled(components), np.empty((d, d))
+    for c in range(len(components)):
+        n_rows = components[c, d, d] * n_obs
+        if n_rows < rows_per_cluster - 0.5:
+            return True
+        is_small = n_rows < _FEW_ROWS_PER_COLUMN * (d + 1)
+        for test in range(1 + is_small):
+            for i in range(d):
+                for j in range(i + 1):
+                    excess[i, j] = components[c, i, j] - (_THIN_SHARE * within[i, j] if test else floor[i, j])
+            if math.isnan(cholesky(excess, excess, d, d == 1)):
+                return True
+    return False

@@ -1,0 +1,31 @@
+"""Log-densities row by row, for the few mixtures that need more than sums."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bicpick.blocks import block_slices
+from bicpick.clustering.mixture.components import Floats, unpacked
+from bicpick.clustering.mixture.e_step import LEAST_NOISE_WEIGHT
+from bicpick.clustering.mixture.matrices import whitener
+
+_BLOCK_ROWS = 4_096
+
+
+def weighted_log_densities(
+    rows: Floats, components: Floats, log_noise_density: float
+) -> Iterator[tuple[slice, Floats]]:
+    """For each block of rows, ln(weight x density) with a line per component and a last one for the noise."""
+    weights, means, _ = unpacked(components)
+    n_columns = rows.shape[1]
+    whiteners = np.zeros((len(components), n_columns, n_columns))
+    log_dets = np.array([whitener(*pair, n_columns, False) for pair in zip(components, whiteners, strict=True)])
+    heights = np.log(weights) - (log_dets + n_columns * np.log(2 * np.pi)) / 2
+    noise_score = log_noise_density + np.log(max(1 - weights.sum(), LEAST_NOISE_WEIGHT))
+    for block in block_slices(len(rows), _BLOCK_ROWS):
+        columns = np.ascontiguousarray(rows[block].T)
+        scores = np.full((len(components) + 1, columns.shape[1]), noise_score)
+        for c, (height, mean, to_standard) in enumerate(zip(heights, means, whiteners, strict=True)):
+            standard = to_standard @ (columns - mean[:, None])
+            scores[c] = height - np.einsum("ij,ij->j", standard, standard) / 2
+        yield block, scores

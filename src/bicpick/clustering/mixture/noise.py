@@ -1,0 +1,44 @@
+"""The box over which the noise component is uniform."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bicpick.blocks import block_slices
+from bicpick.clustering.mixture.components import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """The rows for which `low <= row @ axes <= high`, with `axes` orthogonal after scaling by `scales`."""
+
+    axes: Floats
+    scales: Floats
+    low: Floats
+    high: Floats
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.log(self.high - self.low).sum() + np.log(self.scales).sum())
+
+    def holds(self, rows: Floats) -> NDArray[np.bool_]:
+        places, slack = rows @ self.axes, 1e-6 * (self.high - self.low)
+        return ((places >= self.low - slack) & (places <= self.high + slack)).all(axis=1)
+
+    def sample(self, n_rows: int, random: np.random.Generator) -> Floats:
+        return random.uniform(self.low, self.high, (n_rows, len(self.low))) @ self.axes.T * self.scales**2
+
+
+def enclosing_box(rows: Floats, scales: Floats, covariance: Floats) -> Box:
+    """The smaller of the boxes along the columns and along their principal components."""
+    frames = [np.eye(len(scales))]
+    if len(rows) > 3 * len(scales):  # Fewer rows are flat in some direction by chance.
+        frames.append(np.linalg.eigh(covariance / scales / scales[:, None])[1])
+    boxes = []
+    for frame in frames:
+        axes = frame / scales[:, None]
+        blocks = (rows[block] @ axes for block in block_slices(len(rows)))
+        bounds = np.array([(places.min(axis=0), places.max(axis=0)) for places in blocks])
+        boxes.append(Box(axes, scales, bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)))
+    return min(boxes, key=lambda box: box.log_volume)

@@ -1,0 +1,142 @@
+"""The result of `select_mixture`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bicpick.clustering.counts import described_counts
+from bicpick.clustering.families import FAMILIES
+from bicpick.clustering.mixture.model import NOISE
+from bicpick.clustering.mixture.noise import Box
+from bicpick.clustering.result import ClusterComparison
+from bicpick.criteria import BIC, Criterion, criterion_named
+from bicpick.display import Column, Table, fixed
+from bicpick.fit import Fit
+from bicpick.notes import Note, counted, listed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLLAPSED = "degenerate: a component collapsed from every start"
+_SMALL_CLUSTER = 5
+
+
+def _icl(fit: Fit) -> float:
+    return fit.details["icl"]
+
+
+ICL = Criterion("icl", "ICL", _icl, "weight")
+
+
+class MixtureComparison(ClusterComparison):
+    """One fit for every count and family. Each `fit.model` is a `MixtureModel`."""
+
+    task = "mixture"
+
+    def __init__(self, fits: Iterable[Fit], *, noise_box: Box | None, **common: Any) -> None:
+        super().__init__(fits, **common)
+        self._noise_box = noise_box
+
+    @property
+    def families(self) -> list[str]:
+        tried = {fit.details["family"] for fit in self}
+        return [code for code in FAMILIES if code in tried]
+
+    def grid(self, criterion: str | None = None) -> "pd.DataFrame":
+        """Scores by count (rows) and family (columns), NaN where there is none. Lower is better."""
+        import pandas as pd
+
+        score = (self.ranked_by if criterion is None else criterion_named(criterion, ICL)).score
+        cells = {(fit.details["n_clusters"], fit.details["family"]): score(fit) for fit in self if fit.ok}
+        values = np.array([[cells.get((count, code), np.nan) for code in self.families] for count in self.counts])
+        return pd.DataFrame(
+            np.where(np.isfinite(values), values, np.nan),
+            pd.Index(self.counts, name="n_clusters"),
+            pd.Index(self.families, name="family"),
+        )
+
+    def _ranking_notes(self) -> Iterator[Note]:
+        yield from super()._ranking_notes()
+        yield from self._disagreement_notes()
+        yield from self._collapse_notes()
+        expected = self.best.model.weights * self.n_obs
+        if self.n_clusters > 1 and expected.min() < _SMALL_CLUSTER - 0.5:
+            remedy = "" if self._noise_box else " If they are outliers, let a noise component take them."
+            yield Note(
+                "small_cluster",
+                f"Cluster {expected.argmin()} rests on about {counted(round(expected.min()), 'row')}.{remedy}",
+                doubt=True,
+            )
+
+    def _disagreement_notes(self) -> Iterator[Note]:
+        sound = [fit for fit in self if fit.ok]
+        by_bic, by_icl = (min(sound, key=lambda fit: (c.score(fit), fit.n_params)) for c in (BIC, ICL))
+        if (by_bic.same_as or by_bic.name) == (by_icl.same_as or by_icl.name):
+            return
+        message = f"BIC prefers '{by_bic.name}' and ICL prefers '{by_icl.name}'. "
+        if by_bic.details["n_clusters"] == by_icl.details["n_clusters"]:
+            yield Note("icl_disagrees", message + "They agree on the number of clusters.")
+        else:
+            reason = (
+                "BIC counts the Gaussians that the density needs, even where they overlap; "
+                "ICL counts groups that can be told apart. Choose the criterion that asks your question."
+            )
+            yield Note("icl_disagrees", message + reason, doubt=True)
+
+    def _collapse_notes(self) -> Iterator[Note]:
+        collapsed = [fit for fit in self if fit.status == COLLAPSED]
+        if not collapsed:
+            return
+        message = (
+            f"In {len(collapsed):,} of {counted(len(self), 'candidate')} a component collapsed onto tied values, "
+            "a line or a few rows from every start; they take no part."
+        )
+        rival = (self.n_clusters + 1, self.best.details["family"])
+        is_cornered = any((fit.details["n_clusters"], fit.details["family"]) == rival for fit in collapsed)
+        if is_cornered:
+            message += (
+                f" That includes the winner's family with {rival[0]} clusters, so clusters about as narrow as "
+                "the recording step would go unseen. k-means allows for rounding; compare its answer."
+            )
+        yield Note("degenerate_fits", message, doubt=is_cornered)
+
+    def answer(self) -> str:
+        if self._noise_box is None:
+            return super().answer()
+        n_noise = int(np.sum(self.best.model.labels == NOISE))
+        return f"{super().answer()} The noise takes {counted(n_noise, 'row')}."
+
+    def tables(self, most: int = 10) -> list[Table]:
+        ranking, *rest = super().tables(most)
+        other = BIC if self.ranked_by == ICL else ICL
+        beside = Column(other.label, [fixed(other.score(row.fit)) for row in self.best_per_count()[:most]])
+        return [replace(ranking, columns=[*ranking.columns, beside]), *rest, *self._excluded_tables(most=3)]
+
+    def method(self) -> str:
+        noise = (
+            " Each had a further component, uniform over the smallest of two boxes around the data, for noise."
+            if self._noise_box
+            else ""
+        )
+        return (
+            f"Gaussian mixtures of {described_counts(self.counts)} components were fitted in the covariance "
+            f"{'family' if len(self.families) == 1 else 'families'} {listed(self.families, most=14)} "
+            f"(Celeux and Govaert 1995) by maximum likelihood with the EM algorithm.{noise} Runs started from "
+            "model-based hierarchical agglomeration, from k-means and from the fits of neighbouring counts and "
+            f"related families (seed {self.seed}). A run was discarded if a component collapsed onto a few rows, "
+            "or had less variance in any direction than a quarter of the squared recording step. The best "
+            f"remaining fit of each count and family was ranked by {self.ranked_by.label}, lower being better."
+        )
+
+    def _parameters(self) -> Mapping[str, Any]:
+        if self._noise_box is None:
+            return super()._parameters()
+        model = self.best.model
+        noise = {
+            "weight": model.noise_weight,
+            "size": np.sum(model.labels == NOISE),
+            "log_volume": self._noise_box.log_volume,
+        }
+        return {**super()._parameters(), "noise": noise}
