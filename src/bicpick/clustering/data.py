@@ -130,7 +130,7 @@ def prepare(data: Any, columns: Iterable[str] | str | None = None) -> ClusterDat
     )
     described = Columns(tuple(usable), offsets, scales, steps, tuple(frame.columns))
     notes = [Note("columns_dropped", f"Left out {_by_reason(left_out)}.")] if left_out else []
-    notes += [*incomplete_rows_note(missing, complete), *_code_notes(described, values)]
+    notes += [*incomplete_rows_note(missing, complete, frame.index), *_code_notes(described, values)]
     values.flags.writeable = False
     return ClusterData(described, values, complete, tuple(notes))
 

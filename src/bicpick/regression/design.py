@@ -91,11 +91,11 @@ def build_design(text: str, frame: pd.DataFrame, family: Family, extras: Mapping
     for name in dict.fromkeys([*formula.columns, *reserved]):
         if name not in formula.factors:
             refuse_stray_words(frame[name])
-    frame = frame.reset_index(drop=True)
+    lines, frame = frame.index, frame.reset_index(drop=True)
     formula, column_notes = _without_unusable_columns(formula, frame)
     terms, margin_notes = with_margins(formula.terms)
     parts = list(dict.fromkeys(part for term in terms for part in term))
-    frame, numbers, row_notes = _usable_rows(frame[list(dict.fromkeys([*formula.columns, *reserved]))], sides)
+    frame, numbers, row_notes = _usable_rows(frame[list(dict.fromkeys([*formula.columns, *reserved]))], sides, lines)
 
     learnt = {part: encode.learn(part, frame, every_level=not formula.intercept) for part in parts}
     encoding = Encoding(tuple(terms), {part: variable for part, (variable, _) in learnt.items()}, formula.intercept)
@@ -163,14 +163,14 @@ def _unusable(values: pd.Series) -> str | None:
 
 
 def _usable_rows(
-    frame: pd.DataFrame, sides: Mapping[str, pd.Series]
+    frame: pd.DataFrame, sides: Mapping[str, pd.Series], lines: pd.Index
 ) -> tuple[pd.DataFrame, dict[str, Floats], list[Note]]:
     """Complete rows that carry weight, with the side columns as numbers."""
     gaps = dict(zip(frame.columns, frame.isna().to_numpy().T, strict=True))
     gaps |= {str(side.name): side.isna().to_numpy() | gaps.get(side.name, False) for side in sides.values()}
     complete = ~reduce(np.logical_or, gaps.values())
     missing = {} if complete.all() else {name: int(is_gap.sum()) for name, is_gap in gaps.items()}
-    notes = incomplete_rows_note(missing, complete)
+    notes = incomplete_rows_note(missing, complete, lines)
     rows = frame.index[complete]
     numbers = {role: as_numbers(side[complete], str(side.name), rows)[0] for role, side in sides.items() if len(rows)}
     counts = np.ones(len(rows), dtype=bool)
