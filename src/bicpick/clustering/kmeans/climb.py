@@ -23,6 +23,7 @@ from bicpick.clustering.kmeans.shapes import (
 
 LEAST_DF, MOST_DF = 1.0, 200.0
 FIRST_DF = 10.0
+LEAST_TAILED_SIZE = 4  # Heavy tails are there to take outliers in, so those get no clusters of their own.
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +150,8 @@ class Climber:
         if trial.tails is None:
             best = self.best_family(summary.moments, sizes)
             return None if best is None else Candidate(replace(trial, code=best[1]), summary, best[2], best[0])
+        if sizes.min() < LEAST_TAILED_SIZE:
+            return None
         try:
             fitted_spread(trial.code, summary.weighted, self.rounding, sizes)
         except DegenerateError:
@@ -164,6 +167,9 @@ class Climber:
             return self.start(summary.moments.take(sizes > 0), sizes[sizes > 0]) if reassign else None
         # A pattern search on the degrees of freedom rides along: a shorter stride once the middle is best.
         choice = int(summary.log_densities.argmax())
-        following = self.start(summary.weighted.take(sizes > 0), sizes[sizes > 0], float(trial.dfs[choice]), rule)
+        kept = sizes >= LEAST_TAILED_SIZE
+        if not kept.any() or not (reassign or kept.all()):
+            return None
+        following = self.start(summary.weighted.take(kept), sizes[kept], float(trial.dfs[choice]), rule)
         stride = trial.df_stride ** (0.5 if choice == 0 else 1.2)
         return following and replace(following, df_stride=min(stride, 3.0))

@@ -9,12 +9,12 @@ import numpy as np
 
 from bicpick.blocks import Workers
 from bicpick.clustering.kmeans.board import REFINED, Board, Entry
-from bicpick.clustering.kmeans.climb import FIRST_DF, Candidate, Climber, Pass, Trial, one_block
+from bicpick.clustering.kmeans.climb import FIRST_DF, LEAST_TAILED_SIZE, Candidate, Climber, Pass, Trial, one_block
 from bicpick.clustering.kmeans.moments import Floats
 from bicpick.clustering.kmeans.refine import Refinement, with_tails
 from bicpick.clustering.kmeans.rules import Densities, Rule
 from bicpick.clustering.kmeans.shapes import TAILS, log_likelihoods, n_params
-from bicpick.comparison import DECISIVE, NEAR_TIE
+from bicpick.comparison import DECISIVE
 from bicpick.notes import Note, counted
 
 _N_CONTENDERS = 3
@@ -46,7 +46,8 @@ class Contest:
         }
         for entry, scored in zip(close, self._on_all_rows(list(close.values()), codes, reassign=False), strict=True):
             self._add_tailed(entry, scored)
-        return any(light and heavy and heavy.cost < light.cost for light, heavy in tried)
+        has_outliers = any(light and light.summary.moments.sizes.min() < LEAST_TAILED_SIZE for light, _ in tried[:1])
+        return has_outliers or any(light and heavy and heavy.cost < light.cost for light, heavy in tried)
 
     def add_tails_everywhere(self, code: str, entries: Sequence[Entry]) -> None:
         """Score these partitions in one Student t family, which the user named."""
@@ -62,7 +63,7 @@ class Contest:
     def refine(self, light: Sequence[str], heavy: Sequence[str], counts: Sequence[int]) -> list[Note]:
         """Search beyond nearest-centre partitions in these Gaussian and Student t families.
 
-        What is found is adopted only if it changes the answer, so that plain data get plain k-means.
+        It is adopted only if it changes the answer or casts doubt on it: plain data get plain k-means.
         """
         if not (leaders := self.board.leaders()):
             return []
@@ -79,7 +80,10 @@ class Contest:
         searches = [partial(search, codes, tails) for codes, tails in ((light, False), (heavy, True)) if codes]
         found = [candidate for result in self.workers.map(lambda run: run(), searches) for candidate in result]
         found.sort(key=lambda candidate: candidate.cost)
-        if not found or _agreement(plain.rule, found[0].trial.rule, self.sample) >= _SAME_PARTITION:
+        if not found:
+            return []
+        is_contested = any(len(other) != len(plain) and other.cost < found[0].cost + DECISIVE for other in found)
+        if not is_contested and _agreement(plain.rule, found[0].trial.rule, self.sample) >= _SAME_PARTITION:
             return []
         if len(self.sample) < self.n_obs:
             found = found[:2] + [other for other in found[2:5] if other.cost < found[0].cost + DECISIVE]
@@ -91,15 +95,16 @@ class Contest:
             for entry in self._refined_entries(candidate, light)
         ]
         entries.sort(key=self.board.cost, reverse=True)  # So that the best of each cell is added last.
-        gain = plain_cost - self.board.cost(entries[-1]) if entries else 0
-        if gain <= 0 or gain < (DECISIVE if len(entries[-1]) == len(plain) else NEAR_TIE):
+        gains = [(plain_cost - self.board.cost(entry), len(entry)) for entry in entries]
+        if not any(gain > (DECISIVE if count == len(plain) else -DECISIVE) for gain, count in gains):
             return []
         for entry in entries:
             self.board.add(entry)
+        effect = f"scores {gains[-1][0]:,.1f} better than" if gains[-1][0] > 0.05 else "gives close rivals to"
         message = (
-            "Rows were assigned by each cluster's fitted size and shape, not by the nearest centre. That scores "
-            f"{gain:,.1f} better than the best plain k-means partition ({counted(len(plain), 'cluster')}), which "
-            "--no-refine or refine=False gives."
+            "The leading partitions assign rows by each cluster's fitted size and shape, not by the nearest centre. "
+            f"That {effect} the best plain k-means partition ({counted(len(plain), 'cluster')}); --no-refine or "
+            "refine=False turns it off."
         )
         return [Note("refined", message)]
 

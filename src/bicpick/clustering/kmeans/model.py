@@ -40,7 +40,7 @@ class KMeansModel:
 
     @property
     def assigned_by(self) -> str:
-        """ "raw" or "standardized" for the nearest centre in those units; "refined" for the most probable cluster."""
+        """The nearest centre in "raw" or "standardized" units, or the most probable cluster if "refined"."""
         return self._entry.source
 
     @property

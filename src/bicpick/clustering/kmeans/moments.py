@@ -42,6 +42,11 @@ class Moments:
     def take(self, clusters: NDArray[np.generic] | list[int]) -> "Moments":
         return Moments(self.sizes[clusters], self.means[clusters], self.scatter[clusters])  # type: ignore[index]
 
+    def scaled(self, factors: Floats) -> "Moments":
+        """As if each column had been multiplied by its factor."""
+        squares = factors * factors[:, None] if self.is_full else factors * factors
+        return Moments(self.sizes, self.means * factors, self.scatter * squares)
+
     def joined(self, other: "Moments") -> "Moments":
         """These clusters followed by the other's."""
         pairs = ((self.sizes, other.sizes), (self.means, other.means), (self.scatter, other.scatter))
@@ -83,20 +88,23 @@ def aligned(shape: tuple[int, ...]) -> Floats:
 
 def moments_of(values: Floats, labels: Labels, n_clusters: int, weights: Floats | None = None) -> Moments:
     rows, starts = rows_by_cluster(labels, np.ones(n_clusters, dtype=np.bool_))
-    return moments_of_groups(values, rows, starts, weights)
+    return moments_of_groups(values[:, :, None], rows, starts, weights)
 
 
 def moments_of_groups(
-    values: Floats, rows: NDArray[np.int64], starts: NDArray[np.int64], weights: Floats | None = None
+    cells: Floats, rows: NDArray[np.int64], starts: NDArray[np.int64], weights: Floats | None = None
 ) -> Moments:
-    """The moments of `values[rows[starts[j]:starts[j + 1]]]` for each j."""
-    n_groups, n_columns = len(starts) - 1, values.shape[1]
+    """The moments of `rows[starts[j]:starts[j + 1]]` for each j.
+
+    `cells` has shape (tiles, columns, rows per tile), the last a power of two.
+    """
+    n_groups, n_columns = len(starts) - 1, cells.shape[1]
     is_full = n_columns <= MOST_FULL_COLUMNS
     sizes, means = np.zeros(n_groups), np.zeros((n_groups, n_columns))
     scatter = np.zeros((n_groups, n_columns, n_columns if is_full else 1))
-    scratch = aligned((n_columns + 1, _CHUNK + 8))  # The padding keeps columns out of each other's cache sets.
-    row_weights = _UNWEIGHTED if weights is None else weights
-    _accumulate(read_only(values), rows, starts, row_weights, sizes, means, scatter, scratch, np.empty(n_columns))
+    chunk = aligned((n_columns + 1, _CHUNK + 8))  # The padding keeps columns out of each other's cache sets.
+    row_weights, tile_bits = _UNWEIGHTED if weights is None else weights, cells.shape[2].bit_length() - 1
+    _accumulate(read_only(cells), tile_bits, rows, starts, row_weights, sizes, means, scatter, chunk)
     return Moments(sizes, means, scatter if is_full else scatter[:, :, 0])
 
 
@@ -123,7 +131,8 @@ def _place_rows(labels: Labels, wanted: NDArray[np.bool_], cursors: NDArray[np.i
 
 @kernel(reorder_sums=True)
 def _accumulate(
-    values: Floats,
+    cells: Floats,
+    tile_bits: int,
     rows: NDArray[np.int64],
     starts: NDArray[np.int64],
     weights: Floats,
@@ -131,45 +140,44 @@ def _accumulate(
     means: Floats,
     scatter: Floats,
     chunk: Floats,
-    sums: Floats,
 ) -> None:
-    """Chunks are transposed so that the sums run along memory, and taken about a nearby point so that none cancels."""
-    n_columns = values.shape[1]
-    is_full = scatter.shape[2] == n_columns
+    """Rows are gathered in chunks so that the sums vectorise, and taken about one of them so that none cancels."""
+    n_columns, lanes = cells.shape[1], cells.shape[2] - 1
+    is_full, sums = scatter.shape[2] == n_columns, np.empty(n_columns)
     for group in range(len(sizes)):
         first, last = starts[group], starts[group + 1]
         if first == last:
             continue
         anchor = rows[first]
-        if len(weights):  # The row of greatest weight is no outlier.
-            for place in range(first, last):
-                if weights[rows[place]] > weights[anchor]:
-                    anchor = rows[place]
+        for place in range(first, last if len(weights) else first):
+            if weights[rows[place]] > weights[anchor]:  # The row of greatest weight is no outlier.
+                anchor = rows[place]
         for a in range(n_columns):
-            sums[a] = 0.0
+            means[group, a], sums[a] = cells[anchor >> tile_bits, a, anchor & lanes], 0.0
         for start in range(first, last, _CHUNK):
-            length = min(_CHUNK, last - start)
-            for i in range(length):
-                row = rows[start + i]
-                weight = weights[row] if len(weights) else 1.0
-                root = np.sqrt(weight) if len(weights) else 1.0
-                sizes[group] += weight
+            for i in range(_CHUNK):
+                row = rows[start + i] if start + i < last else anchor
+                root = 0.0 if start + i >= last else np.sqrt(weights[row]) if len(weights) else 1.0
                 chunk[n_columns, i] = root
+                tile, lane = np.uint64(row >> tile_bits), np.uint64(row & lanes)
                 for a in range(n_columns):
-                    chunk[a, i] = root * (values[row, a] - values[anchor, a])
-            for a in range(n_columns):
-                total = 0.0
-                for i in range(length):
-                    total += chunk[a, i] * chunk[n_columns, i]
-                sums[a] += total
+                    chunk[a, i] = root * (cells[tile, a, lane] - means[group, a])
+            for a in range(n_columns + 1):
+                sums_with_root = 0.0
+                for i in range(_CHUNK):
+                    sums_with_root += chunk[a, i] * chunk[n_columns, i]
+                if a == n_columns:
+                    sizes[group] += sums_with_root
+                    break
+                sums[a] += sums_with_root
                 for b in range(0 if is_full else a, a + 1):
                     total = 0.0
-                    for i in range(length):
+                    for i in range(_CHUNK):
                         total += chunk[a, i] * chunk[b, i]
                     scatter[group, a, b if is_full else 0] += total
         for a in range(n_columns):
             shift = sums[a] / sizes[group]
-            means[group, a] = values[anchor, a] + shift
+            means[group, a] += shift
             own = a if is_full else 0
             scatter[group, a, own] = max(scatter[group, a, own] - shift * sums[a], 0.0)
             for b in range(own):

@@ -14,7 +14,7 @@ _SPLIT_OFFSET = 0.05  # In standard deviations: so close that both halves keep t
 
 
 class Partition:
-    """Starts as one cluster, with room for `capacity`. `moments` are in the data's units, `sites` in the metric's.
+    """Starts as one cluster, with room for `capacity`. `moments` and `sites` are in the metric's units.
 
     A site moves while its squared distance to the mean is above `tolerance` times the cluster's variance.
     """
@@ -38,7 +38,7 @@ class Partition:
         self._peaks = np.zeros((capacity, n_columns))  # Each scatter's largest diagonal since it was exact.
         self._axes: list[tuple[float, Floats] | None] = [None]
         self._state.sizes[0] = n_rows
-        self._state.sites[0] = self.moments.means[0] * tiles.metric
+        self._state.sites[0] = self.moments.means[0]
         self._state.sums[0] = n_rows * self._state.sites[0]
 
     def __len__(self) -> int:
@@ -47,11 +47,6 @@ class Partition:
     @property
     def sites(self) -> Floats:
         return self._state.sites[: len(self)].copy()
-
-    @property
-    def inertia(self) -> float:
-        """In the metric's units."""
-        return float(self._inertias().sum())
 
     def split(self, n_splits: int, most_steps: int) -> bool:
         """Halve the clusters that are longest along their principal axes. False if all are single points."""
@@ -71,12 +66,17 @@ class Partition:
     def merge(self, most_steps: int) -> None:
         """Join the two clusters whose union raises the inertia least (Ward 1963)."""
         state, sizes = self._state, self.moments.sizes
-        first, second = lloyd.cheapest_merge(self.moments.means * self._tiles.metric, sizes)
+        first, second = lloyd.cheapest_merge(self.moments.means, sizes)
         mean = (state.sums[first] + state.sums[second]) / (sizes[first] + sizes[second])
         self._move(first, mean)
         self._move(second, mean)
-        # Ties go to the lower number, so one assignment empties the second.
-        self.settle(1)
+        # Ties go to the lower number, so one assignment empties the second. Its moments need no pass over rows.
+        lloyd.settle(self._tiles.cells, state, len(self), 1, self._stop)
+        union = self.moments.take([first]).merged(self.moments.take([second]))
+        self.moments = self.moments.replaced(np.arange(len(self)) == first, union)
+        np.putmask(self._summarised, self._summarised == second, first)
+        self._peaks[first], self._axes[first] = np.maximum(self._peaks[first], self._peaks[second]), None
+        self._drop(second)
         self.settle(most_steps)
 
     def restart(self, sites: Floats, most_steps: int) -> None:
@@ -90,15 +90,13 @@ class Partition:
         state = self._state
         # The floor is the rounding error of a mean, which no number of steps removes.
         floor = 1e-26 * np.square(state.sites[: len(self)]).sum(axis=1)
-        state.least_move[: len(self)] = self.tolerance * self._inertias() / self.moments.sizes + floor
+        state.least_move[: len(self)] = self.tolerance * self.moments.diagonals.sum(axis=1) / self.moments.sizes + floor
         lloyd.settle(self._tiles.cells, state, len(self), most_steps, self._stop)
         if self._stop[0]:
             raise CancelledError
         self._refresh_moments()
-        self._drop_empty()
-
-    def _inertias(self) -> Floats:
-        return self.moments.diagonals @ np.square(self._tiles.metric)
+        for empty in np.flatnonzero(state.sizes[: len(self)] == 0)[::-1].tolist():
+            self._drop(empty)
 
     def _move(self, cluster: int, site: Floats) -> None:
         state = self._state
@@ -113,16 +111,14 @@ class Partition:
         self.moments = self.moments.joined(self.moments.take(parents))
         self._axes += [None] * len(parents)
 
-    def _drop_empty(self) -> None:
+    def _drop(self, empty: int) -> None:
         state, n_clusters = self._state, len(self)
-        for empty in np.flatnonzero(state.sizes[:n_clusters] == 0)[::-1].tolist():
-            for labels in (state.labels, self._summarised):
-                np.subtract(labels, labels > empty, out=labels)
-            for by_cluster in (state.slack.T, state.sites, state.heading, state.sums, state.sizes, self._peaks):
-                by_cluster[empty : n_clusters - 1] = by_cluster[empty + 1 : n_clusters]
-            self.moments = self.moments.take(np.arange(n_clusters) != empty)
-            del self._axes[empty]
-            n_clusters -= 1
+        for labels in (state.labels, self._summarised):
+            np.subtract(labels, labels > empty, out=labels)
+        for by_cluster in (state.slack.T, state.sites, state.heading, state.sums, state.sizes, self._peaks):
+            by_cluster[empty : n_clusters - 1] = by_cluster[empty + 1 : n_clusters]
+        self.moments = self.moments.take(np.arange(n_clusters) != empty)
+        del self._axes[empty]
 
     def _refresh_moments(self) -> None:
         """Add and remove the rows that moved. Start afresh where that is cheaper, or would cancel digits."""
@@ -144,25 +140,19 @@ class Partition:
             moments.replaced(afresh, self._moments_at(None, state.labels, afresh)) if afresh.any() else moments
         )
 
-        state.sums[:n_clusters] = self.moments.sizes[:, None] * self.moments.means * self._tiles.metric
+        state.sums[:n_clusters] = self.moments.sizes[:, None] * self.moments.means
         for cluster in np.flatnonzero(traffic):
             self._axes[cluster] = None
 
     def _moments_at(self, places: NDArray[np.int64] | None, labels: Labels, wanted: NDArray[np.bool_]) -> Moments:
         """Of the `wanted` clusters, over the rows at `places` in tile order, or over all."""
         chosen, starts = rows_by_cluster(labels, wanted)
-        return moments_of_groups(
-            self._tiles.values, self._tiles.order[chosen if places is None else places[chosen]], starts
-        )
+        return moments_of_groups(self._tiles.cells, chosen if places is None else places[chosen], starts)
 
     def _principal_axes(self) -> list[tuple[float, Floats]]:
         """Each cluster's scatter along its longest direction, and that direction."""
         stale = [cluster for cluster, axis in enumerate(self._axes) if axis is None]
-        fresh = (
-            _exact_axes(self.moments.take(stale), self._tiles.metric)
-            if self.moments.is_full
-            else self._sampled_axes(stale)
-        )
+        fresh = _exact_axes(self.moments.take(stale)) if self.moments.is_full else self._sampled_axes(stale)
         for cluster, axis in zip(stale, fresh, strict=True):
             self._axes[cluster] = axis
         return [axis for axis in self._axes if axis is not None]
@@ -172,9 +162,7 @@ class Partition:
         tiles, axes = self._tiles, []
         places, starts = rows_by_cluster(self._state.labels, np.isin(np.arange(len(self)), clusters))
         for cluster, members in zip(clusters, np.split(tiles.order[places], starts[1:-1]), strict=False):
-            rows = (
-                tiles.values[members[:: len(members) // _AXIS_ROWS + 1]] - self.moments.means[cluster]
-            ) * tiles.metric
+            rows = tiles.values[members[:: len(members) // _AXIS_ROWS + 1]] * tiles.metric - self.moments.means[cluster]
             axis = rows[np.einsum("ij,ij->i", rows, rows).argmax()]
             for _ in range(8):
                 axis = rows.T @ (rows @ axis)
@@ -183,6 +171,6 @@ class Partition:
         return axes
 
 
-def _exact_axes(moments: Moments, metric: Floats) -> list[tuple[float, Floats]]:
-    lengths, directions = np.linalg.eigh(moments.scatter * metric * metric[:, None])
+def _exact_axes(moments: Moments) -> list[tuple[float, Floats]]:
+    lengths, directions = np.linalg.eigh(moments.scatter)
     return list(zip(lengths[:, -1].tolist(), directions[:, :, -1], strict=True))

@@ -22,6 +22,7 @@ T = TypeVar("T")
 TOLERANCE = 1e-4
 MOST_STEPS = 30
 _WORK_AT_TOLERANCE = 1e7  # Rows x columns x clusters. Smaller jobs can afford to converge further.
+_APPROACH_ROWS = 5_000
 _APPROACH_STEPS = 8
 _POLISH_STEPS = 300
 _RESTART_WORK = 3e7  # Rows x columns x clusters that random restarts may spend on a stretch.
@@ -40,16 +41,16 @@ class Stop(Generic[T]):
 def walk(
     tiles: Tiles, counts: Sequence[int], appraise: Callable[[Moments], T], seed: int, workers: Workers
 ) -> dict[int, Stop[T]]:
-    """A `Stop` for each of the sorted `counts` that the data can fill, with `appraise` of its moments."""
+    """A `Stop` for each of the sorted `counts` that the data can fill. `appraise` gets moments in the data's units."""
     with progress.stage("Fitting k-means", len(counts)) as advance:
 
         def walk_stretch(stretch: list[int]) -> dict[int, Stop[T]]:
             best: dict[int, Stop[T]] = {}
             for partition in _visits(tiles, stretch[0], stretch[-1], seed, workers.stop):
-                count, inertia = len(partition), partition.inertia
+                count, inertia = len(partition), partition.moments.inertia
                 if count in stretch and (count not in best or inertia < best[count].inertia * (1 - 1e-12)):
                     advance(count not in best)
-                    best[count] = Stop(partition.sites, inertia, appraise(partition.moments))
+                    best[count] = Stop(partition.sites, inertia, appraise(partition.moments.scaled(1 / tiles.metric)))
             return best
 
         # The costliest first, so that the threads end together.
@@ -82,6 +83,8 @@ def _stretches(counts: Sequence[int]) -> list[list[int]]:
         if not stretches or count >= stretches[-1][0] + max(12, stretches[-1][0] // 2):
             stretches.append([])
         stretches[-1].append(count)
+    if len(stretches) > 1 and stretches[-1][-1] < 1.15 * stretches[-2][-1]:  # Within that one's overshoot, or nearly.
+        stretches[-2:] = [stretches[-2] + stretches[-1]]
     return stretches
 
 
@@ -91,14 +94,12 @@ def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np
     work = tiles.values.size * top
     tolerance = TOLERANCE * min(1, work / _WORK_AT_TOLERANCE)
     partition = Partition(tiles, top, tolerance, stop)
+    if lowest > 2:
+        partition.restart(_rough_sites(tiles, lowest - 1, stop), _APPROACH_STEPS)
     yield partition
     # A split can empty another cluster, so the attempts are counted rather than the clusters.
     for _ in range(2 * top):
-        remaining = lowest - 1 - len(partition)
-        n_splits, most_steps = (
-            (min(remaining, 1 + len(partition) // 2), _APPROACH_STEPS) if remaining > 0 else (1, MOST_STEPS)
-        )
-        if len(partition) >= top or not partition.split(n_splits, most_steps):
+        if len(partition) >= top or not partition.split(1, MOST_STEPS):
             break
         yield partition
     yield from _descent(partition, lowest)
@@ -110,6 +111,18 @@ def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np
         partition.restart(_scattered_sites(tiles, top, random_stream(seed, lowest, restart)), MOST_STEPS)
         yield partition
         yield from _descent(partition, lowest)
+
+
+def _rough_sites(tiles: Tiles, n_sites: int, stop: NDArray[np.int64]) -> Floats:
+    """The way to the start of a stretch: many splits at a time, on an even thinning of the rows."""
+    stride = len(tiles.order) // max(_APPROACH_ROWS, 50 * n_sites)
+    thinned = tiled(tiles.values[tiles.order[::stride]], tiles.metric) if stride > 1 else tiles
+    partition = Partition(thinned, n_sites, TOLERANCE, stop)
+    for _ in range(2 * n_sites):
+        n_splits = min(n_sites - len(partition), 1 + len(partition) // 2)
+        if not n_splits or not partition.split(n_splits, _APPROACH_STEPS):
+            break
+    return partition.sites
 
 
 def _descent(partition: Partition, lowest: int) -> Iterator[Partition]:

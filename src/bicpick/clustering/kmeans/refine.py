@@ -13,6 +13,7 @@ import numpy as np
 
 from bicpick.clustering.kmeans.climb import (
     FIRST_DF,
+    LEAST_TAILED_SIZE,
     MOST_DF,
     Candidate,
     Climber,
@@ -107,7 +108,7 @@ class Refinement:
     def _first_moments(self, rule: Rule) -> Moments:
         moments = moments_of(self._sample, rule.assign(self._sample), len(rule))
         # Under heavy tails, k-means gives outliers clusters of their own.
-        least_size = min(5, moments.sizes.max()) if self._has_tails else 1
+        least_size = min(LEAST_TAILED_SIZE, moments.sizes.max()) if self._has_tails else 1
         return moments.take(moments.sizes >= least_size)
 
     def _best_union(self, moments: Moments, tilted: bool) -> Moments:

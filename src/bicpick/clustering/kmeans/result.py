@@ -1,12 +1,15 @@
 """`KMeansComparison`: the ranking of partitions, in words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
+
+import numpy as np
 
 from bicpick.clustering.counts import described_counts
 from bicpick.clustering.kmeans.board import REFINED
+from bicpick.clustering.kmeans.climb import LEAST_TAILED_SIZE
 from bicpick.clustering.result import ClusterComparison
-from bicpick.notes import listed
+from bicpick.notes import Note, counted, listed
 
 
 class KMeansComparison(ClusterComparison):
@@ -16,6 +19,17 @@ class KMeansComparison(ClusterComparison):
         if self.ranked_by.weights is None:
             return f"{super().certainty()} This criterion gives no probabilities."
         return f"{super().certainty()} This counts separated groups: overlapping ones count as one."
+
+    def _ranking_notes(self) -> Iterator[Note]:
+        yield from super()._ranking_notes()
+        sizes = self.best.model.sizes
+        if len(sizes) > 1 and (tiny := np.flatnonzero(sizes < min(LEAST_TAILED_SIZE, sizes.max()))).size:
+            yield Note(
+                "outlier_clusters",
+                f"{'Cluster' if tiny.size == 1 else 'Clusters'} {listed(tiny)} {'holds' if tiny.size == 1 else 'hold'} "
+                f"only {counted(int(sizes[tiny].sum()), 'row')}: outliers rather than a group. Check those rows.",
+                doubt=True,
+            )
 
     def method(self) -> str:
         opening = (

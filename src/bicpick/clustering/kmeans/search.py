@@ -198,14 +198,14 @@ class _Search:
         if isinstance(rule, NearestSite):
             partition = polished(self.views[source], rule.sites, self.workers.stop)
             if len(partition) == count:
-                outcomes, inertia = self._appraise(partition.moments)
+                outcomes, inertia = self._appraise(partition.moments.scaled(1 / rule.metric))
                 self.board.add_all(
-                    NearestSite(rule.metric, partition.sites), source, outcomes, (inertia, partition.inertia)
+                    NearestSite(rule.metric, partition.sites), source, outcomes, (inertia, partition.moments.inertia)
                 )
 
     def _sample(self) -> Floats:
         values, n_clusters = self.data.values, max(self._curve()[0], 1)
-        size = max(min(20_000, 2_000_000 // (n_clusters * self.data.n_columns)), 4_000, 60 * n_clusters)
+        size = max(min(10_000, 1_000_000 // (n_clusters * self.data.n_columns)), 4_000, 60 * n_clusters)
         if len(values) <= 1.5 * size:
             return values
         return values[np.sort(random_stream(self.seed).choice(len(values), size, replace=False))]

@@ -20,17 +20,17 @@ class Tiles:
     metric: Floats
     order: NDArray[np.int64]
     cells: Floats
-    whole: Moments
+    whole: Moments  # Of the cells, as one cluster.
 
 
 def tiled(values: Floats, metric: Floats) -> Tiles:
     """`metric` scales each column, and so defines the distance."""
     values, n_rows = read_only(values), len(values)
     order = np.arange(n_rows)
-    whole = moments_of_groups(values, order, np.array([0, n_rows]))
     spans = np.empty((n_rows // 8 + 64, 2), dtype=np.int64)
     _sort_spatially(values, metric * metric, order, np.empty_like(order), spans, np.empty((4, values.shape[1])))
-    return Tiles(values, metric, order, as_cells(values, order, metric), whole)
+    cells = as_cells(values, order, metric)
+    return Tiles(values, metric, order, cells, moments_of_groups(cells, np.arange(n_rows), np.array([0, n_rows])))
 
 
 def as_cells(values: Floats, order: NDArray[np.int64], metric: Floats) -> Floats:
