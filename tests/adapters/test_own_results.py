@@ -75,6 +75,15 @@ def test_kmeans(d):
     assert "rescored_as_mixture" in codes(ranking)
 
 
+def test_mixtures(d):
+    X = d[["c1", "c2"]]
+    ours = bicpick.select_mixture(X, 3, ["VVV"])
+    ranking = compare([ours, ours.best.model, GaussianMixture(3, random_state=0).fit(X)], X)
+    for fit in ranking:
+        assert_fit(fit, 535.8208, 17, within=1e-3)
+    assert "rescored_as_mixture" in codes(compare([ours, bicpick.select_kmeans(X, 3, ["EII"])]))
+
+
 def test_partitions_of_rounded_data_are_not_scored_alike(d):
     X = d[["c1", "c2"]].round()
     assert "rounding_differs" in codes(compare([bicpick.select_kmeans(X, 3, ["EII"]), KMeans(3).fit(X)], X))

@@ -23,7 +23,7 @@ def _minus_twice_log_evidence(fit: Fit) -> float:
     return math.nan if fit.log_evidence is None else -2 * fit.log_evidence
 
 
-LAPLACE = Criterion("laplace", "-2 ln evidence", _minus_twice_log_evidence, "probability")
+LAPLACE = Criterion("laplace", "Laplace score", _minus_twice_log_evidence, "probability")
 
 
 def score(

@@ -43,7 +43,7 @@ def _rows(model: Any, training: Training, design: Array, values: Array) -> tuple
         predictors=dict(zip(names, design.T, strict=True)),
     )
     notes = rows_without_weight(len(design), len(response.values))
-    iterations = np.ravel(getattr(model, "n_iter_", None))
+    iterations = np.ravel(getattr(model, "n_iter_", 0))
     if iterations.size == 1 and (iterations[0] or 0) >= (getattr(model, "max_iter", None) or 1000):
         notes.append(NOT_CONVERGED)
     return design[response.kept], response, notes

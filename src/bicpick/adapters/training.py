@@ -77,5 +77,5 @@ def finite_numbers(data: Any, name: str) -> Array:
 def other_data(symptom: str) -> BicpickError:
     return BicpickError(
         f"The model was not fitted to these data: {symptom}. BIC is defined on the training data alone, so pass "
-        "exactly those. To judge a model on held-out rows, use its own score()."
+        "exactly those; if they differ between models, call bicpick.score on each and compare the results."
     )
