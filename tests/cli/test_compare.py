@@ -55,6 +55,10 @@ def test_bad_cells_are_explained(run_cli, models, row, message):
     assert message in outcome.err
 
 
+def test_a_row_of_bare_separators_is_no_model(run_cli, models):
+    assert len(run_cli("compare", models("a,-100,3,50\n,,,\nb,-99,3,50\n"), "--json").json["models"]) == 2
+
+
 def test_a_missing_column_is_named(run_cli, models):
     outcome = run_cli("compare", models("a,-100,3\n", "name,log_likelihood,n_params"))
     assert outcome.code == 2

@@ -94,7 +94,7 @@ def test_gaps_and_infinities(read):
 
 
 def test_own_words_for_a_gap(read):
-    values = column_of(read, ["1.5", "-999", "<LOD", "2"], missing=("-999", "<LOD")).frame.x
+    values = column_of(read, ["1.5", "-999.0", "<LOD", "2"], missing=("-999", "<LOD")).frame.x
     assert values.isna().tolist() == [False, True, True, False]
 
 

@@ -34,7 +34,7 @@ UNREMARKABLE = {
     "cr": TEXT.replace("\n", "\r"),
     "mixed line ends": TEXT.replace("\n", "\r\n", 5),
     "no last line end": TEXT.strip(),
-    "empty rows": "\n" + HEADER + "\n,,,\n" + ROWS[0] + "   \n" + "".join(ROWS[1:]) + ",,,\n\n",
+    "empty rows": "\n" + HEADER + "\n" + ROWS[0] + "   \n" + "".join(ROWS[1:]) + ",,,\n\n",
     "trailing separator": TEXT.replace("\n", ",\n"),
     "trailing separator below the header": HEADER + BODY.replace("\n", ",\n"),
     "empty first column": "".join("," + line for line in [HEADER, *ROWS]),
@@ -53,6 +53,7 @@ WITH_EXTRAS = {
     "full group names": "Place,Place,Use,Use\n" + TEXT,
     "units": HEADER + ",m,EUR,per day\n" + BODY,
     "footnote": TEXT + "Source: the field book\n",
+    "footnote under spaces": spelled(" ") + "Source: the old field book\n",
     "text after a gap": TEXT + "\nCollected by Kim\n",
     "total": TEXT + TOTAL,
     "code fence": f"```csv\n{TEXT}```\n",
@@ -141,7 +142,7 @@ def test_a_stray_word_in_the_first_row_is_not_a_header(read):
 
 
 def test_the_index_holds_lines_of_the_file(read):
-    table = read('Title\n\nsite,depth\n"two\n\nlines",1\n\nshore,2\n,\nhill,3\n')
+    table = read('Title\n\nsite,depth\n"two\n\nlines",1\n\nshore,2\n \nhill,3\n')
     assert table.frame.index.tolist() == [4, 8, 10]
     assert table.frame.site.iloc[0] == "two\n\nlines"
 
@@ -154,6 +155,28 @@ def test_hashes_and_apostrophes_are_data(read):
 def test_gaps_between_single_spaces(read):
     gappy = CLEAN.assign(depth=CLEAN.depth.where(CLEAN.index != 15))
     assert_same(read(gappy.to_csv(sep=" ", index=False)), gappy)
+
+
+def test_gaps_between_tabs(read):
+    assert read("a\tb\tc\n1\t\t3\n4\t5\t\n").frame.fillna(0).to_numpy().tolist() == [[1, 0, 3], [4, 5, 0]]
+
+
+@pytest.mark.parametrize("columns", [["depth"], ["depth", "cost"]])
+def test_a_row_with_nothing_recorded_keeps_its_place(read, columns):
+    gappy = CLEAN[columns].drop([0, 9]).reindex(CLEAN.index)
+    assert_same(read(gappy.to_csv(index=False)), gappy)
+
+
+def test_empty_lines_in_one_column_are_counted(read):
+    assert read("x\n1\n\n\n2\n\n").notes[0].message == "Passed over 2 empty lines among the values."
+
+
+def test_one_column_from_write_table(read):
+    assert_same(read(CLEAN[["depth"]].to_csv(sep=" ", index_label=False)), CLEAN[["depth"]])
+
+
+def test_counts_that_happen_to_rise_are_data(read):
+    assert len(read("1,2,3\n4,9,6\n7,8,10\n5,5,2\n").frame) == 4
 
 
 def test_a_short_row_has_gaps(read):

@@ -33,11 +33,12 @@ def compare(run: Run, criterion: Annotated[str, typer.Option(help="bic, aic, aic
     numbers = {role: _numbers(table, column) for role, column in columns.items() if role != "name"}
     rows = [dict(zip(numbers, values, strict=True)) for values in zip(*numbers.values(), strict=True)]
     defaults = {"n_params": 0, "n_obs": next(filter(math.isfinite, numbers["n_obs"]), 1), "prior": 0}
+    used = [place for place, name in enumerate(names) if name or not all(map(math.isnan, rows[place].values()))]
     for cells in rows:
         if not math.isfinite(cells["log_likelihood"]):  # A fit that failed may have reported nothing at all.
             cells |= {role: value for role, value in defaults.items() if math.isnan(cells.get(role, 0))}
-    fits = [_fit(name, rows[place], place + 1) for place, name in enumerate(names)]
-    prior = [cells["prior"] for cells in rows] if "prior" in columns else None
+    fits = [_fit(names[place], rows[place], place + 1) for place in used]
+    prior = [rows[place]["prior"] for place in used] if "prior" in columns else None
     unused = [name for name in table.frame.columns if name not in columns.values()]
     notes = [Note("columns_dropped", f"Not used: {quoted(unused)}.")] if unused else []
     return Comparison(fits, criterion=criterion, prior=prior, notes=notes)

@@ -17,7 +17,7 @@ from bicpick.frames import LINE
 from bicpick.notes import Note, quoted
 from bicpick.reading import source
 from bicpick.reading.cells import Cells
-from bicpick.reading.columns import Typist, labels, narrowed, without_words
+from bicpick.reading.columns import Typist, as_numbers, labels, without_words
 from bicpick.reading.layout import Layout, delimited, find_layout, no_rows
 from bicpick.reading.numbers import label_of
 from bicpick.reading.options import ReadOptions
@@ -78,8 +78,7 @@ def _parquet_table(cells: Cells, schema: list[tuple[str, str]], options: ReadOpt
     for j, name in names.items():
         if _PARQUET_NUMBER.fullmatch(schema[j][1]) and name not in options.text:
             values = np.asarray(cells.computed(f"coalesce(c{j}::DOUBLE, 'NaN')"))
-            gaps = pd.to_numeric(np.array(options.missing, dtype=object), errors="coerce")
-            columns[name] = narrowed(np.where(np.isin(values, gaps), np.nan, values))
+            columns[name] = as_numbers(values, options.missing)
         elif name in options.numbers or name in options.text:
             columns |= typist.typed({j: name})
         else:
@@ -129,4 +128,5 @@ def _assembled(
 
 
 def _are_row_labels(column: pd.Series) -> bool:
-    return column.dtype.kind == "i" or (column.dtype.kind != "f" and column.is_unique)
+    present = column.dropna()
+    return bool((present % 1 == 0).all()) if present.dtype.kind in "if" else present.is_unique

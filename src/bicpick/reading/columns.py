@@ -75,7 +75,7 @@ class Typist:
             )[places]
             if not np.ma.is_masked(values):
                 self._proofs[mark] += len(places) * has_fractions
-                yield names[j], narrowed(np.asarray(values))
+                yield names[j], as_numbers(np.asarray(values), self._options.missing)
 
     def _column(self, name: str, cells: NDArray[np.object_], *, can_wait: bool) -> Any:
         cells = without_words(cells, self._options.missing)
@@ -107,7 +107,7 @@ class Typist:
         if any(one.is_ambiguous and _OTHER_MARK[mark] in one.digits for one in spelled.spellings):
             other = _OTHER_MARK[mark]
             self._remark(name, "thousands_marks", f"In {{}}, '{other}' marks thousands: 1{other}234 is 1234.")
-        return narrowed(values)
+        return as_numbers(values, self._options.missing)
 
     def _mark_of(self, name: str, spelled: SpelledColumn, cells: NDArray[np.object_], *, can_wait: bool) -> str | None:
         """The column's decimal mark: from the flag, from its own cells, or else from the other columns."""
@@ -174,8 +174,10 @@ def labels(cells: NDArray[np.object_]) -> NDArray[np.object_]:
     return np.array([None if label in gaps else label for label in tidy], dtype=object)[codes]
 
 
-def narrowed(values: NDArray[np.float64]) -> NDArray[Any]:
-    """Whole numbers without gaps as integers, as pandas would read them."""
+def as_numbers(values: NDArray[np.float64], gaps: tuple[str, ...]) -> NDArray[Any]:
+    """NaN for the user's codes such as -999, however spelled; integers if all are whole, as pandas would have it."""
+    if gaps:
+        values = np.where(np.isin(values, pd.to_numeric(np.array(gaps, dtype=object), errors="coerce")), np.nan, values)
     are_whole = (np.abs(values) < 2**53).all() and (values == np.rint(values)).all()
     return values.astype(np.int64) if are_whole else values
 

@@ -31,6 +31,7 @@ class _Pattern:
     width: int
     n_filled: int
     numeric: Sequence[int]
+    is_numbered: bool
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "_Pattern":
@@ -42,7 +43,8 @@ class _Pattern:
             spellings = [spelling_of(cell) for cell in column]
             if sum(bool(one.marks) for one in spellings) >= max(1, sum(one.is_word for one in spellings)):
                 numeric.append(j)
-        return cls(width, max(map(_n_filled, rows)), numeric)
+        firsts = _whole_numbers([row[0] for row in rows])
+        return cls(width, max(map(_n_filled, rows)), numeric, _steps(firsts) == {1})
 
     def numbers(self, row: Row) -> list[str]:
         return [row[j] for j in self.numeric if j < len(row) and spelling_of(row[j]).marks]
@@ -55,8 +57,9 @@ class _Pattern:
         return is_whole and bool(self.numbers(row)) and not self.n_words(row)
 
     def n_names(self, row: Row) -> int:
-        """An exported index has an empty name."""
-        return min(_n_filled(row) + (not row[0]), self.n_filled)
+        """Exported row numbers have an empty name, or none."""
+        has_index = not row[0] or (self.is_numbered and len(row) == self.width - 1)
+        return min(_n_filled(row) + has_index, self.n_filled)
 
     def fitness_as_header(self, row: Row) -> tuple[object, ...]:
         names = [cell for cell in row if cell not in ("", "#")]
@@ -103,7 +106,8 @@ def _has_names(row: Row, pattern: _Pattern) -> bool:
 def _below(place: int, rows: Sequence[Row], pattern: _Pattern) -> Header:
     """The header is at `place`. A row of units may follow."""
     notes = []
-    if any(re.search("[.,]", cell) for cell in pattern.numbers(rows[place])):
+    numbers = pattern.numbers(rows[place])
+    if len(numbers) >= pattern.n_words(rows[place]) > 0 or any("." in cell or "," in cell for cell in numbers):
         notes.append(_doubt(rows[place], "the names of the columns", "--no-header"))
     following = rows[place + 1] if place + 2 < len(rows) else ()
     has_units = not pattern.numbers(following) and pattern.n_words(following) >= 2
@@ -117,12 +121,19 @@ def _without_words(first: int, rows: Sequence[Row], pattern: _Pattern) -> Header
     labels = _whole_numbers(pattern.numbers(row))
     others = [_whole_numbers(pattern.numbers(other)) for other in body]
     stands_out = bool(labels) and len(body) > 2 and not any(others)
+    has_lone_word = any(
+        spelling_of(cell).is_word and all(other[j : j + 1] != (cell,) for other in body) for j, cell in enumerate(row)
+    )
     is_index = labels == list(range(len(labels))) and (stands_out or not row[0])
-    if labels and body and (is_index or (_counts_off(labels) and not any(map(_counts_off, others[:2])))):
+    is_series = _are_years(labels) or (_are_even(labels) and (stands_out or has_lone_word or len(labels) > 5))
+    is_next_alike = any(_are_years(other) or _are_even(other) for other in others[:2])
+    if labels and body and (is_index or (is_series and not is_next_alike)):
         notes = (_doubt(row, "the names of the columns", "--no-header"),) if row[0] else ()
         return Header(first, first + 1, pattern.width, notes)
-    if stands_out or any(spelling_of(cell).is_word for cell in row):
-        return Header(None, first, pattern.width, (_doubt(row, "data, and named the columns x1, x2, ...", "--header"),))
+    if stands_out or has_lone_word:
+        return Header(
+            None, first, pattern.width, (_doubt(row, "data, and called the columns x1, x2 and so on", "--header"),)
+        )
     note = Note("no_header", "The file has no header, so the columns are called x1, x2, ...")
     return Header(None, first, pattern.width, (note,))
 
@@ -131,16 +142,22 @@ def _whole_numbers(cells: Sequence[str]) -> list[int]:
     return [int(cell) for cell in cells] if all(cell.isdecimal() and len(cell) < 10 for cell in cells) else []
 
 
-def _counts_off(labels: Sequence[int]) -> bool:
-    """Years, or even steps such as wavelengths."""
-    steps = {after - before for before, after in pairwise(labels)}
-    are_years = all(1900 <= label <= 2100 for label in labels)
-    return bool(steps) and min(steps) > 0 and (are_years or (len(steps) == 1 and len(labels) > 2))
+def _steps(labels: Sequence[int]) -> set[int]:
+    return {after - before for before, after in pairwise(labels)}
+
+
+def _are_years(labels: Sequence[int]) -> bool:
+    return min(_steps(labels), default=0) > 0 and all(1900 <= label <= 2100 for label in labels)
+
+
+def _are_even(labels: Sequence[int]) -> bool:
+    """Rising in equal steps, as wavelengths do."""
+    return len(labels) > 2 and len(_steps(labels)) == 1 and labels[1] > labels[0]
 
 
 def _doubt(row: Row, taken_for: str, flag: str) -> Note:
     message = f"Took the row '{as_line(row)}' for {taken_for}. If that is wrong, pass {flag}."
-    return Note("header_assumed", message.replace("....", "..."), doubt=True)
+    return Note("header_assumed", message, doubt=True)
 
 
 def _n_filled(row: Row) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.errors import BicpickError
-from bicpick.notes import Note, listed
+from bicpick.notes import Note, counted, listed
 from bicpick.reading.cells import Cells, Row, check_width, is_blank, too_many_cells
 from bicpick.reading.header import Header, as_line, find_header
 from bicpick.reading.numbers import label_of, spelling_of
@@ -63,7 +63,8 @@ def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> Layout:
     """Load `text` into `cells`, and find the table in it."""
     separator, widest, notes = text.separator, text.widest, list(text.notes)
     lines = cells.load_text(text.data, separator[0], widest)
-    places = np.delete(np.arange(len(lines)), cells.places(is_blank("concat(*COLUMNS(*))")))
+    blank = cells.places(is_blank("concat(*COLUMNS(*))"))
+    filled = places = np.delete(np.arange(len(lines)), blank)
     if not places.size:
         raise no_rows()
     rows = _tidy_rows(cells, places[:_HEAD_ROWS])
@@ -80,6 +81,13 @@ def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> Layout:
     headings = _headings(rows, header, separator)
     width = header.width if headings is None else len(headings)
     _check_lengths(cells, headings or ["x"] * width, widest, places, lines, separator)
+    if blank.size:
+        # A row of bare separators inside the table is an observation with nothing recorded, and keeps its place.
+        above = filled[header.first_data - 1] if header.first_data else -1
+        unrecorded = np.intersect1d(blank, cells.places(f"c{width - 1} IS NOT NULL"))
+        places = np.sort(np.r_[places, unrecorded[(above < unrecorded) & (unrecorded < places[-1])]])
+    if width == 1 and (n_empty := lines[places[-1]] - lines[places[0]] + 1 - len(places)):
+        notes.append(Note("lines_skipped", f"Passed over {counted(n_empty, 'empty line')} among the values."))
     if skipped:
         what = listed((f"line {line} ('{as_line(row)}')" for line, row in skipped.items()), most=3)
         could_be_data = any(sum(map(bool, row)) == width and not row[0].startswith("#") for row in skipped.values())
@@ -119,9 +127,10 @@ def _footer(cells: Cells, places: NDArray[np.intp], lines: NDArray[np.intp]) -> 
     rows = _tidy_rows(cells, places)
     footer: list[Row] = []
     for i in range(len(rows) - 1, 0, -1):
-        if any(rows[i][1:]) or not spelling_of(rows[i][0]).is_word:
+        is_footnote = _FOOTNOTE.match(rows[i][0]) and not any(spelling_of(cell).marks for cell in rows[i])
+        if not is_footnote and (any(rows[i][1:]) or not spelling_of(rows[i][0]).is_word):
             break
-        if _FOOTNOTE.match(rows[i][0]) or lines[places[i]] > lines[places[i - 1]] + 1:
+        if is_footnote or lines[places[i]] > lines[places[i - 1]] + 1:
             footer = rows[i:]
     return footer
 

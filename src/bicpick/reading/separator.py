@@ -42,7 +42,7 @@ def trial_split(lines: Sequence[str], separator: str) -> list[list[str]]:
 
 
 def choose_separator(lines: Sequence[str], decimal: str | None) -> tuple[str, list[Note]]:
-    lines = [line for line in lines if line.strip() and not line.startswith("#")] or lines
+    lines = [line for line in lines if line.strip(" \t,;|") and not line.startswith("#")] or lines
     scores = {separator: _tidiness(lines, separator) for separator in SEPARATORS.values()}
     best = max(scores, key=scores.__getitem__)
     if not scores[best]:
@@ -72,8 +72,8 @@ def _tidiness(lines: Sequence[str], separator: str) -> float:
     width = max(widths, key=lambda width: (widths[width], width))
     if width < 2:
         return 0.0
-    cells = [cell for row in rows if len(row) == width for cell in row[:30]]
-    if separator[0] == " " and not any(spelling_of(cell).marks for cell in cells):
+    cells = [cell for row in rows if len(row) == width for cell in row[:30] if cell.strip()]
+    if not cells or (separator[0] == " " and not any(spelling_of(cell).marks for cell in cells)):
         return 0.0
     likeness = fmean(1 if spelling_of(cell).marks else 0.1 if _SEPARATOR.search(cell) else 0.5 for cell in cells)
     return widths[width] / len(rows) * likeness * (0.9 if separator[0] == " " else 1)  # Text has spaces anyway.

@@ -15,7 +15,7 @@ from bicpick.errors import BicpickError
 from bicpick.notes import listed
 from bicpick.version import __version__
 
-MOST_MODELS = 25
+MOST_MODELS = 15
 _LARGEST_SVG = 600_000  # In bytes. A figure of more points than this holds is smaller and quicker as pixels.
 
 _DEFINITIONS = {
