@@ -159,3 +159,12 @@ def test_zero_inflated_models_are_whole_scipy_distributions(model):
     assert list(model.ppf(model.cdf(support[:15]))) == list(support[:15])
     assert (model.mean(), model.var()) == pytest.approx((mass @ support, mass @ (support - mass @ support) ** 2))
     assert model.rvs(20_000, random_state=0).mean() == pytest.approx(model.mean(), rel=0.03)
+
+
+def test_a_sketch_of_uneven_intervals_keeps_the_rows_that_bound_a_support():
+    random = np.random.default_rng(0)
+    values = random.gamma(2.5, 10, 8000)
+    lower, upper = values - random.exponential(6, 8000), values + random.exponential(6, 8000)
+    for fit in select_distribution(lower, upper=upper, families=["pareto", "uniform", "weibull"]):
+        assert fit.log_likelihood == pytest.approx(of_model(fit.model, lower, upper), abs=1e-5)
+        assert polished(fit.model, lower, upper) < fit.log_likelihood + 1e-4, fit.name

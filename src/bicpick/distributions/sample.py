@@ -116,9 +116,20 @@ class Rows:
         if len(self) <= 3 * _SKETCH_ROWS:
             return self
         exact, exact_counts = _pooled(self.exact_counts, self.exact)
-        ends = np.isinf(self.lower) + 2 * np.isinf(self.upper)
-        pools = [_pooled(*(c[ends == e] for c in (self.counts, self.lower, self.upper, self.width))) for e in range(4)]
+        groups, columns = self._interval_groups(), (self.counts, self.lower, self.upper, self.width)
+        pools = [_pooled(*(column[groups == group] for column in columns)) for group in np.unique(np.r_[0, groups])]
         return Rows(exact, exact_counts, *(np.concatenate(column) for column in zip(*pools, strict=True)))
+
+    def _interval_groups(self) -> NDArray[np.intp]:
+        """Only like is pooled with like. Group 0, too small to be pooled, has the rows that bound a support."""
+        groups = 1 + np.isinf(self.lower) + 2 * np.isinf(self.upper)
+        if (closed := groups == 1).any():
+            widths = self.width[closed]
+            # On logarithms, even rounding intervals differ in width, but then in step with their order.
+            if np.any(np.diff(self.upper[closed]) < 0):
+                groups[closed] = 5 + np.searchsorted(np.quantile(widths, [0.4, 0.7, 0.9]), widths)
+        groups[np.argsort(self.upper, kind="stable")[:32]] = groups[np.argsort(self.lower, kind="stable")[-32:]] = 0
+        return groups
 
     def bare(self) -> "Rows":
         """The same rows without what has been worked out from them, to keep in a result."""
