@@ -38,7 +38,9 @@ def run(options: Options) -> list[Table]:
 
 def _linear(rscript: str | None) -> Table:
     leaps = run_r(rscript, workloads.linear(n_predictors=40), _LEAPS) if rscript else None
-    rows = [["leaps, best of every size", 40, f"{leaps['seconds']:.2f}", "1", f"{leaps['bic']:.4f}", ""]] if leaps else []
+    rows = (
+        [["leaps, best of every size", 40, f"{leaps['seconds']:.2f}", "1", f"{leaps['bic']:.4f}", ""]] if leaps else []
+    )
     for n_predictors, average in ((40, False), (80, False), (100, False), (150, False), (25, True), (40, True)):
         data = workloads.linear(n_predictors=n_predictors)
         seconds, result = timed(lambda: select_regression("y ~ .", data, average=average), 2)  # noqa: B023
@@ -62,7 +64,9 @@ def _logistic(rscript: str | None) -> Table:
     rows = [["bicpick", f"{seconds:.2f}", "1", f"{result.best.bic:.3f}"]]
     if rscript:
         peer = run_r(rscript, data, _DREDGE)
-        rows.append(["MuMIn dredge", f"{peer['seconds']:.1f}", f"{peer['seconds'] / seconds:.0f}", f"{peer['bic']:.3f}"])
+        rows.append(
+            ["MuMIn dredge", f"{peer['seconds']:.1f}", f"{peer['seconds'] / seconds:.0f}", f"{peer['bic']:.3f}"]
+        )
     title = f"Logistic regression, all {result.n_models:,} models on 5,000 rows"
     return Table(title, ["Tool", "Seconds", "Times bicpick's", "Best BIC"], rows)
 

@@ -86,7 +86,7 @@ def _models(axes: Axes, result: RegressionComparison, terms: list[str]) -> None:
     rows = sorted((row for row in result.rows if row.ok), key=lambda row: -(row.posterior or 0))
     has_shares = rows[0].posterior is not None
     widths = np.array([row.posterior or 0 if has_shares else 1 for row in rows], dtype=float)
-    edges, used = np.cumsum([0, *widths]), set()
+    edges, used = np.cumsum([0, *widths]), set[str]()
     for row, left, width in zip(rows, edges, widths, strict=False):
         if width < 1e-4 * edges[-1]:
             continue

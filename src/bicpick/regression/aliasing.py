@@ -10,6 +10,7 @@ from bicpick.notes import Note, listed, quoted
 from bicpick.regression.encoding import Encoding
 from bicpick.regression.least_squares import ALIASED, fit_subsets
 from bicpick.regression.space import Floats, Integers, Masks, Space, open_space
+from bicpick.regression.summary import triangular
 
 _MOST_ENTANGLED_TERMS, _MOST_ENTANGLED_MODELS = 22, 2**17
 
@@ -56,7 +57,7 @@ def lay_out(encoding: Encoding, factor: Floats, forced: Sequence[int]) -> Layout
     usable = {*kept_base, *(column for columns in kept.values() for column in columns)}
     idle = [label for column, label in enumerate(encoding.column_labels) if column not in usable]
     needed = {margin for term in kept for margin in encoding.margins[term]}
-    twins = _twins({term: span for term, span in spans.items() if len(encoding.terms[term]) == 1}, needed)
+    twins = _twins({term: (rest[kept[term]], spans[term]) for term in kept if len(encoding.terms[term]) == 1}, needed)
 
     # Wide terms go first, where enumeration meets them least often.
     free = sorted(kept.keys() - twins.keys(), key=lambda term: (len(encoding.terms[term]), -len(kept[term]), term))
@@ -82,15 +83,15 @@ def _independent(vectors: Floats, columns: Sequence[int], known: Floats) -> tupl
     return kept, basis[:rank]
 
 
-def _twins(spans: dict[int, Floats], needed: set[int]) -> dict[int, int]:
-    """Terms with the same span as another that stays, each with that other."""
+def _twins(spans: dict[int, tuple[Floats, Floats]], needed: set[int]) -> dict[int, int]:
+    """Terms with the same span as another that stays, each with that other. A span is columns and their basis."""
     if not spans:
         return {}
-    probe = random_stream(0).normal(size=next(iter(spans.values())).shape[1])
-    marks = {term: float(np.linalg.norm(span @ probe)) for term, span in spans.items()}
+    probe = random_stream(0).normal(size=next(iter(spans.values()))[1].shape[1])
+    marks = {term: float(np.linalg.norm(basis @ probe)) for term, (_, basis) in spans.items()}
     order = sorted(marks, key=marks.__getitem__)
     twins = {}
-    for alike in np.split(order, np.flatnonzero(np.diff([marks[term] for term in order]) > 1e-6) + 1):
+    for alike in np.split(order, np.flatnonzero(np.diff([marks[term] for term in order]) > 1e-5) + 1):
         staying: list[int] = []
         for term in sorted(alike.tolist(), key=lambda term: (term not in needed, term)):
             twin = next((other for other in staying if _same_span(spans[term], spans[other])), None)
@@ -101,8 +102,12 @@ def _twins(spans: dict[int, Floats], needed: set[int]) -> dict[int, int]:
     return dict(sorted(twins.items()))
 
 
-def _same_span(one: Floats, other: Floats) -> bool:
-    return len(one) == len(other) and bool(np.linalg.norm(one - (one @ other.T) @ other) < ALIASED)
+def _same_span(one: tuple[Floats, Floats], other: tuple[Floats, Floats]) -> bool:
+    """Either way round will do, because one of the two may have lost digits to a large offset."""
+    pairs = ((one[0], other[1]), (other[0], one[1]))
+    return len(one[0]) == len(other[0]) and any(
+        np.linalg.norm(columns - (columns @ basis.T) @ basis) < ALIASED for columns, basis in pairs
+    )
 
 
 def _dropped_notes(idle: list[str], twins: dict[int, int], labels: list[str]) -> list[Note]:
@@ -150,7 +155,7 @@ def _without_repeats(space: Space, vectors: Floats, labels: list[str]) -> tuple[
 
 
 def _dependent_terms(space: Space, vectors: Floats) -> Masks:
-    if not space.n_terms or np.abs(np.linalg.qr(vectors.T, mode="r").diagonal()).min() > ALIASED:
+    if not space.n_terms or np.abs(triangular(vectors.T).diagonal()).min() > ALIASED:
         return np.zeros(space.n_terms, dtype=bool)
     kept = _independent(vectors, range(len(vectors)), vectors[:0])[0]
     involved = np.ones(len(vectors))
@@ -161,7 +166,7 @@ def _dependent_terms(space: Space, vectors: Floats) -> Masks:
 
 def _span_numbers(vectors: Floats, chosen: Masks) -> Integers:
     """Equal for subsets with one span, which are those that fit two random responses equally well."""
-    small = np.linalg.qr(vectors.T, mode="r").T
+    small = triangular(vectors.T).T
     numbers = np.zeros(len(chosen), dtype=np.int64)
     for probe in random_stream(0).normal(size=(2, small.shape[1])):
         columns = np.ascontiguousarray(np.vstack([small, probe]))

@@ -13,12 +13,10 @@ from bicpick.jit import kernel
 from bicpick.regression.least_squares import ALIASED
 from bicpick.regression.space import Floats, Integers, Masks, Rules
 
-# Even 2^25 models this far below the heaviest, in log weight, add up to less than 1e-8 of it.
-_NEGLIGIBLE = 36.0
 PEAK, WEIGHT, MEAN, SPREAD = range(4)
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(inline=True)
 def _leave_out(factors: Floats, level: int, row: int) -> None:
     end = factors.shape[2]
     for below in range(np.uint64(row + 1), np.uint64(end)):
@@ -33,7 +31,7 @@ def _leave_out(factors: Floats, level: int, row: int) -> None:
                 factors[level, row, j] = cosine * upper - sine * lower
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(inline=True)
 def _solve(factors: Floats, levels: Integers, used: Integers, new: int, solved: Floats) -> None:
     """Extend the inverse factor, the coefficients and their variances by the model's column number `new`."""
     column, last = used[new], factors.shape[2] - 1
@@ -75,12 +73,13 @@ def _keep(scores: Floats, masks: Masks, slot: int, score: float, mask: Masks) ->
         masks[slot, term] = mask[term]
 
 
-@kernel(reorder_sums=True)
+@kernel
 def weigh_all(
     factor: Floats,
     n_obs: float,
     rules: Rules,
     prefix: Masks,
+    cutoffs: Floats,
     sums: Floats,
     scores: Floats,
     masks: Masks,
@@ -89,8 +88,9 @@ def weigh_all(
 ) -> None:
     """Weigh the models whose first terms are as in `prefix`.
 
-    Adds to `sums`, which has a row for each column and a last one for all models. Keeps in `scores` and
-    `masks` the `n_best` models, then the best of each size, and last the model of highest weight.
+    Adds to `sums`, which has a row for each column and a last one for all models, unless the log weight is
+    below the `cutoffs` of all the model's terms and the last cutoff. Keeps in `scores` and `masks` the
+    `n_best` models, then the best of each size, and last the model of highest weight.
     """
     n_terms, last, starts = masks.shape[1], len(factor) - 1, rules.starts
     n_levels = min(n_terms - len(prefix), rules.most_terms, rules.most_columns) + 1
@@ -98,7 +98,8 @@ def weigh_all(
     factors, solved = np.empty((n_levels, last + 1, last + 1)), np.empty((3, room, room))
     used, levels = np.zeros(room, dtype=np.int64), np.zeros(room, dtype=np.int64)
     path, ranks = np.zeros(n_levels, dtype=np.int64), np.zeros(n_levels, dtype=np.int64)
-    odds, mask = np.zeros(n_levels), np.zeros(n_terms, dtype=np.bool_)
+    odds, lowest, mask = np.zeros(n_levels), np.zeros(n_levels), np.zeros(n_terms, dtype=np.bool_)
+    lowest[0], heaviest = cutoffs[n_terms], -np.inf
     for i in range(last + 1):
         for j in range(last + 1):
             factors[0, i, j] = factor[i, j]
@@ -107,7 +108,7 @@ def weigh_all(
         taken = term < 0 or prefix[term]
         if taken and term >= 0:
             mask[term], size, place = True, size + 1, place + rules.bits[term]
-            odds[0] += rules.log_odds[term]
+            odds[0], lowest[0] = odds[0] + rules.log_odds[term], min(lowest[0], cutoffs[term])
         for column in range(starts[term] if term >= 0 else 0, starts[term + 1]):
             if taken:
                 used[n_used], n_used = column, n_used + 1
@@ -130,12 +131,10 @@ def weigh_all(
                     worst = slot if scores[slot] > scores[worst] else worst
             if score < scores[n_best + size]:
                 _keep(scores, masks, n_best + size, score, mask)
-            if log_weight > sums[last, PEAK]:
+            if log_weight > heaviest:
+                heaviest = log_weight
                 _keep(scores, masks, len(scores) - 1, score, mask)
-            least_peak = sums[last, PEAK]
-            for i in range(n_used):
-                least_peak = min(least_peak, sums[used[i], PEAK])
-            if log_weight > least_peak - _NEGLIGIBLE:
+            if log_weight > lowest[level]:
                 for new in range(n_solved, n_used):
                     _solve(factors, levels, used, new, solved)
                 n_solved, noise = n_used, misfit / (n_obs - ranks[level])
@@ -159,7 +158,7 @@ def weigh_all(
                 for j in range(i, np.uint64(last + 1)):
                     factors[level + 1, i, j] = factors[level, i, j]
             level, size, place = level + 1, size + 1, place + rules.bits[term]
-            mask[term], path[level] = True, term
+            mask[term], path[level], lowest[level] = True, term, min(lowest[level - 1], cutoffs[term])
             ranks[level], odds[level] = ranks[level - 1], odds[level - 1] + rules.log_odds[term]
         for column in range(starts[term], starts[term + 1]):
             if is_new:

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import chdtrc
 
+from bicpick.comparison import NEAR_TIE
 from bicpick.criteria import Criterion
 from bicpick.fit import OK, Fit
 from bicpick.notes import Note, counted, quoted
@@ -17,7 +19,8 @@ from bicpick.regression import glm
 from bicpick.regression.aliasing import Layout
 from bicpick.regression.averages import Averages, Ensemble
 from bicpick.regression.design import Recipe
-from bicpick.regression.fitters import EXACT, Fits
+from bicpick.regression.families import POISSON
+from bicpick.regression.fitters import EXACT, Fits, GlmFitter
 from bicpick.regression.model import RegressionModel
 from bicpick.regression.problem import Problem
 from bicpick.regression.result import Account, Averaged, RegressionComparison
@@ -25,7 +28,13 @@ from bicpick.regression.search import Found
 from bicpick.regression.space import Masks
 
 _MANY_BY_CHANCE = 0.5  # Useless columns that plain BIC may be expected to admit before it earns a warning.
+_OVERDISPERSED = 1.3
 _TO_EBIC = "the extended BIC (criterion='ebic', or --criterion ebic)"
+_INTERACTIONS_AVERAGED = Note(
+    "interactions_averaged",
+    "A main effect means something else beside its interaction, and its average mixes the two meanings. "
+    "Averaged predictions do not suffer from this.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +67,15 @@ class Assembly:
             {size + len(layout.forced): score for size, score in found.best_by_size.items()},
         )
         notes = (*self.notes, *self._size_notes(found.masks[0]), *_search_notes(found), *fits[0].notes)
-        notes += tuple(self._separation_notes(found, fits))
+        notes += (*self._separation_notes(found, fits), *self._dispersion_notes(found.masks[0], fits[0]))
+        if found.averages is not None and space.rules.needs.size:
+            notes += (_INTERACTIONS_AVERAGED,)
+        if found.averages is None and found.lead < NEAR_TIE:
+            message = (
+                f"Near tie: another model is within {found.lead:.2f} {self.criterion.label} of the best. The data do "
+                "not settle the choice; search with averaging to see the contenders."
+            )
+            notes += (Note("near_tie", message, doubt=True),)
         prior = ModelSpace(space.log_prior(found.masks).tolist(), found.log_total)
         return RegressionComparison(
             fits, account, averaged, criterion=self.criterion, prior=prior, notes=notes, seed=self.problem.seed
@@ -83,7 +100,7 @@ class Assembly:
         )
         counts = {"intercept": int(encoding.intercept), "slopes": rank - encoding.intercept}
         counts |= {family.dispersion: 1} if family.dispersion else {}
-        shown = [f"`{term}`" if re.search(r"^\(|^[^(]* \+ ", term) else term for term in model.terms]
+        shown = [f"`{term}`" if re.search(r"^$|^\(|^[^(]* \+ ", term) else term for term in model.terms]
         return Fit(
             float(fitted.log_likelihood),
             sum(counts.values()),
@@ -150,7 +167,7 @@ class Assembly:
             )
         by_chance = float((space.widths == 1).sum() * math.erfc(math.sqrt(math.log(self.n_obs) / 2)))
         is_crowded = by_chance >= _MANY_BY_CHANCE or n_columns > max(self.n_obs / 2, 4)
-        if is_crowded and not is_extended and space.rules.size_prior[1] + space.rules.log_odds.mean() > -1:
+        if is_crowded and not is_extended:
             message = (
                 f"With {counted(n_columns, 'candidate column')} for {rows}, {self.criterion.label} tends to admit "
                 f"predictors that fit by chance. Check the result with {_TO_EBIC}."
@@ -170,6 +187,20 @@ class Assembly:
                 "The counts vary no more than Poisson counts, so theta is infinite; the poisson family fits as well."
             )
             yield Note("no_overdispersion", message)
+
+    def _dispersion_notes(self, winner: Masks, fit: Fit) -> Iterator[Note]:
+        """The binomial and Poisson families fix the variance. If the data exceed it, noise passes for evidence."""
+        fitter, spare = self.problem.fitter, self.n_obs - fit.n_params
+        if self.recipe.family.dispersion or self.recipe.classes or not isinstance(fitter, GlmFitter):
+            return
+        pearson = 0.0 if fit.model.separated or spare < 1 else fitter.pearson(self.problem.space.columns(winner))
+        if pearson > _OVERDISPERSED * spare and chdtrc(spare, pearson) < 1e-3:
+            remedy = " Try the negbin family." if self.recipe.family == POISSON else ""
+            message = (
+                f"Around the best model the response varies {pearson / spare:.1f} times as much as the "
+                f"{self.recipe.family.name} family allows, so the evidence for terms is overstated.{remedy}"
+            )
+            yield Note("overdispersion", message, doubt=True)
 
     def _separation_notes(self, found: Found, fits: list[Fit]) -> Iterator[Note]:
         tables = (fit.model.coefficients for fit in fits if fit.model.separated)

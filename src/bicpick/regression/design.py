@@ -97,12 +97,21 @@ def build_design(text: str, frame: pd.DataFrame, family: Family, extras: Mapping
     parts = list(dict.fromkeys(part for term in terms for part in term))
     frame, numbers, row_notes = _usable_rows(frame[list(dict.fromkeys([*formula.columns, *reserved]))], sides, lines)
 
+    response, trials, classes = _response(formula.response, frame, family, numbers.get("trials"))
+    if trials is not None and trials.any() and not trials.all():
+        row_notes.append(Note("zero_weights", f"Left out {counted((trials == 0).sum(), 'row')} with no trials."))
+        frame, response, trials, numbers = (
+            frame[trials > 0],
+            response[trials > 0],
+            trials[trials > 0],
+            {role: values[trials > 0] for role, values in numbers.items()},
+        )
+    label = " + ".join(part.label for part in formula.response)
+    check_response(family, response, trials, label, frame.index)
+
     learnt = {part: encode.learn(part, frame, every_level=not formula.intercept) for part in parts}
     encoding = Encoding(tuple(terms), {part: variable for part, (variable, _) in learnt.items()}, formula.intercept)
     _check_size(int(encoding.starts[-1]), len(frame))
-    response, trials, classes = _response(formula.response, frame, family, numbers.get("trials"))
-    label = " + ".join(part.label for part in formula.response)
-    check_response(family, response, trials, label, frame.index)
 
     named_offset = (column(extras["offset"]),) if isinstance(extras.get("offset"), str) else ()
     offsets = tuple(_offset_variable(part, frame) for part in (*formula.offsets, *named_offset))
@@ -231,11 +240,9 @@ def _response(
             "The response must be one column; wrap a sum in I(...). Only the binomial family takes two, "
             "as cbind(successes, failures), and then no trials."
         )
-    trials = numbers.sum(axis=0)
+    _check_side("successes", numbers[0], frame.index)
     _check_side("failures", numbers[1], frame.index)
-    if not trials.all():
-        raise BicpickError(f"Row {frame.index[np.argmin(trials)] + 1} has no successes and no failures; remove it.")
-    return numbers[0], trials, ()
+    return numbers[0], numbers.sum(axis=0), ()
 
 
 def _offset_variable(expression: Expression, frame: pd.DataFrame) -> encode.Variable:

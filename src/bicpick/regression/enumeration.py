@@ -9,10 +9,12 @@ from bicpick.progress import stage
 from bicpick.regression.all_subsets import PEAK, weigh_all
 from bicpick.regression.averages import Averages, Ensemble
 from bicpick.regression.fitters import LinearFitter
+from bicpick.regression.local import local_search
 from bicpick.regression.problem import Ledger, Problem
 from bicpick.regression.space import Floats, Masks, Space
 
 MOST_GLM_MODELS = 2**20
+_NEGLIGIBLE = 36.0  # Even 2^25 models this far below another, in log weight, add up to less than 1e-8 of it.
 _MOST_WORKING_CELLS = 25_000_000
 _MOST_PREFIX_TERMS, _LEAST_TASK_TERMS = 7, 16
 
@@ -63,13 +65,14 @@ def enumerate_models(ledger: Ledger, n_models: int, n_best: int) -> Enumerated:
 def _enumerate_linear(ledger: Ledger, fitter: LinearFitter, n_best: int) -> Averages:
     space, workers = ledger.problem.space, ledger.problem.workers
     factor, rules = fitter.triangle(), space.rules._replace(rank_penalty=space.rules.rank_penalty + fitter.constant)
+    cutoffs = _cutoffs(ledger)
 
     def weigh(prefix: Masks) -> tuple[Floats, Floats, Masks]:
         sums = np.zeros((len(factor), 4))
         sums[:, PEAK] = -np.inf
         scores = np.full(n_best + space.most_size + 2, np.inf)
         masks = np.zeros((len(scores), space.n_terms), dtype=bool)
-        weigh_all(factor, float(fitter.n_obs), rules, prefix, sums, scores, masks, n_best, workers.stop)
+        weigh_all(factor, float(fitter.n_obs), rules, prefix, cutoffs, sums, scores, masks, n_best, workers.stop)
         return sums, scores[np.isfinite(scores)], masks[np.isfinite(scores)]
 
     total, prefixes = None, _prefixes(space)
@@ -84,6 +87,20 @@ def _enumerate_linear(ledger: Ledger, fitter: LinearFitter, n_best: int) -> Aver
             advance()
     assert total is not None
     return total
+
+
+def _cutoffs(ledger: Ledger) -> Floats:
+    """For each term, and then for none, the log weight below which a model cannot matter to its averages."""
+    space = ledger.problem.space
+    if space.n_terms <= _LEAST_TASK_TERMS:
+        return np.full(space.n_terms + 1, -np.inf)
+    local_search(ledger, 0, math.inf)
+    alone = space.with_needs(np.eye(space.n_terms, dtype=bool))
+    guesses = np.vstack([alone, alone | ledger.best(1)])
+    ledger.score(guesses[space.allows(guesses)])
+    masks, scores = ledger.everything()
+    log_weights = space.log_prior(masks) - scores / 2
+    return np.append(np.where(masks, log_weights[:, None], -np.inf).max(axis=0), log_weights.max()) - _NEGLIGIBLE
 
 
 def _prefixes(space: Space) -> Masks:

@@ -55,6 +55,8 @@ def check_response(family: Family, response: Floats, trials: Floats | None, labe
         require(is_count, "counts (0, 1, 2, ...)", "For a rate, model the count with offset(log(exposure)).")
     elif family == GAMMA:
         require(response > 0, "values above 0", "Remove those rows or choose another family.")
-    shares = response if trials is None else response / trials
-    if shares.min() == shares.max() and (family.measure == "density" or shares[0] == 0 or trials is not None):
+    shares = response if trials is None else response / np.maximum(trials, 1)
+    if shares.min() == shares.max() and (
+        family.measure == "density" or shares[0] == 0 or (trials is not None and shares[0] == 1)
+    ):
         raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")

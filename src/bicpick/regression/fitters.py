@@ -7,14 +7,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import gammaln
 
-from bicpick.blocks import block_slices
+from bicpick.blocks import Workers, block_slices
 from bicpick.errors import BicpickError
 from bicpick.regression import glm, least_squares
 from bicpick.regression.aliasing import Layout, column_scales, scaled_columns
 from bicpick.regression.design import Design, Rows
 from bicpick.regression.families import BINOMIAL, GAMMA, NEGBIN, Family
 from bicpick.regression.space import Floats, Integers, Masks
-from bicpick.regression.summary import Summary
+from bicpick.regression.summary import Summary, triangular
 
 MOST_GLM_CELLS = 500_000_000
 EXACT = glm.FAILED + 1  # The status of a linear model that leaves no residual.
@@ -75,7 +75,7 @@ class LinearFitter:
 
     def triangle(self) -> Floats:
         """The square triangular factor of the columns and the response."""
-        factor = np.linalg.qr(self.columns.T, mode="r")
+        factor = triangular(self.columns.T)
         return np.ascontiguousarray(np.pad(factor, [(0, len(self.columns) - len(factor)), (0, 0)]))
 
     def fit(self, chosen: Masks) -> Fits:
@@ -109,10 +109,10 @@ class GlmFitter:
     scales: Floats
     sample: glm.Sample
     starts: Floats
-    stop: Integers
+    workers: Workers
 
     @classmethod
-    def of(cls, design: Design, layout: Layout, stop: Integers) -> "GlmFitter":
+    def of(cls, design: Design, layout: Layout, workers: Workers) -> "GlmFitter":
         if len(layout.columns) * design.n_rows > MOST_GLM_CELLS:
             raise BicpickError(
                 f"{design.n_rows:,} rows by {len(layout.columns):,} columns are past the limit of "
@@ -128,14 +128,21 @@ class GlmFitter:
         scales[: int(intercept)] = math.sqrt(design.n_rows)
         columns /= scales[:, None]
         sample = sample_of(design.recipe.family, design.rows)
-        return cls(columns, scales, sample, np.full((2, design.n_rows), _flat_start(sample)), stop)
+        return cls(columns, scales, sample, np.full((2, design.n_rows), _flat_start(sample)), workers)
 
     def fit(self, chosen: Masks) -> Fits:
         return self._fit(chosen)[0]
 
     def _fit(self, chosen: Masks) -> tuple[Fits, Floats]:
         estimates, starts = np.zeros((2, *chosen.shape)), self.starts.copy()
-        found = glm.fit_subsets(self.columns, self.sample, chosen, _most(chosen), starts, estimates, self.stop)
+        most, stop = _most(chosen), self.workers.stop
+
+        def run(chosen: Masks) -> Floats:
+            return glm.fit_subsets(self.columns, self.sample, chosen, most, starts, estimates, stop)
+
+        # A long fit goes to a worker, so that this thread can still hear Ctrl-C.
+        is_long = len(chosen) * self.seconds_per_fit(most) > 0.05
+        found = next(self.workers.map(run, [chosen])) if is_long else run(chosen)
         status = found[3].astype(np.int64)
         log_likelihood = np.where(status == glm.FAILED, -np.inf, found[0])
         estimates[:, status == glm.FAILED] = 0
@@ -145,12 +152,21 @@ class GlmFitter:
     def starting_from(self, near: Masks) -> "GlmFitter":
         return replace(self, starts=self._fit(near[None])[1])
 
-    def picture(self, near: Masks) -> Picture:
-        """The quadratic expansion about the fit of `near`, or about a flat fit if that one runs away."""
+    def _expansion(self, near: Masks) -> tuple[Floats, Floats, Floats, float]:
+        """The linear predictor, derivatives and dispersion at the fit of `near`, or at a flat fit if it runs away."""
         fits, (linear, _) = self._fit(near[None])
         slope, curvature = np.empty((2, len(linear)))
         dispersion = fits.dispersion[0] if fits.status[0] != glm.FAILED else 1.0
         glm.derivatives(self.sample, linear, dispersion, slope, curvature)
+        return linear, slope, curvature, dispersion
+
+    def pearson(self, chosen: Masks) -> float:
+        """Pearson's statistic of one binomial or Poisson model."""
+        _, slope, curvature, _ = self._expansion(chosen)
+        return float((slope**2 / np.maximum(curvature, 1e-200)).sum())
+
+    def picture(self, near: Masks) -> Picture:
+        linear, slope, curvature, dispersion = self._expansion(near)
         root = np.sqrt(np.maximum(curvature, 1e-12 * curvature.mean()))
         shape = dispersion if self.sample.family == glm.CODES[GAMMA.name] else 1.0
         response = (root * linear + slope / root) * math.sqrt(shape)
@@ -178,7 +194,7 @@ def sample_of(family: Family, rows: Rows) -> glm.Sample:
     levels, tallies = np.empty((2, 0))
     if family.dispersion:
         levels, places = np.unique(sizes if family == GAMMA else response, return_inverse=True)
-        tallies = np.bincount(places, frequencies)
+        tallies = np.bincount(places, frequencies).astype(np.float64)
     # Copies, so that the kernels see one kind of array whatever pandas hands over.
     arrays = (np.array(values) for values in (response, rows.filled("offset"), frequencies, sizes, levels, tallies))
     return glm.Sample._make((glm.CODES[family.name], *arrays, float(frequencies @ constants)))

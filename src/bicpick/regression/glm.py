@@ -285,7 +285,7 @@ def fit_subsets(
     point, spread, used = np.zeros(most), np.zeros(most), np.zeros(most, dtype=np.int64)
     results, theta = np.zeros((4, len(chosen))), MOST_DISPERSION
     for model in range(len(chosen)):
-        rank, is_shared = np.int64(0), model > 0
+        rank, is_shared = int(results[1, model]), model > 0  # A literal 0 would compile the callees twice.
         for column in range(chosen.shape[1]):
             is_shared = is_shared and chosen[model, column] == chosen[model - 1, column]
             if not chosen[model, column]:

@@ -120,7 +120,8 @@ def walk(
     members, trial = np.zeros(most, dtype=np.int64), np.zeros(most, dtype=np.int64)
     ranks, trial_ranks = np.zeros(most, dtype=np.int64), np.zeros(most, dtype=np.int64)
     _copy(columns, len(columns) - 1, residuals, 0, 1.0)
-    ranks[0] = _extend(columns, np.int64(0), rules.starts[0], basis, ranks[0], residuals, np.int64(0))
+    zero = ranks[0]  # A literal 0 would compile `_extend` a second time.
+    ranks[0] = _extend(columns, zero, rules.starts[0], basis, zero, residuals, zero)
     mask, size, log_weight = start.copy(), 0, -np.inf
     for step in range(-1, n_draws * n_steps):
         kept, trial_size, one, other, threshold = size, 0, -1, -1, -np.inf

@@ -3,11 +3,10 @@
 Least-squares updates rank every move at once; only the most promising are fitted exactly.
 """
 
-import time
-
 import numpy as np
 
 from bicpick.blocks import random_stream
+from bicpick.regression.clock import now
 from bicpick.regression.least_squares import ALIASED
 from bicpick.regression.problem import Ledger, Problem, pack
 from bicpick.regression.space import Floats, Masks
@@ -21,9 +20,9 @@ def local_search(ledger: Ledger, patience: int, deadline: float) -> None:
     """Search until `patience` disturbances in a row have brought nothing. The ledger holds the result."""
     space, random = ledger.problem.space, random_stream(ledger.problem.seed, _STREAM)
     nothing, summits = np.zeros(space.n_terms, dtype=bool), set[bytes]()
-    _descend(ledger, nothing, nothing, summits, max(deadline, time.monotonic() + _LEAST_SECONDS))
+    _descend(ledger, nothing, nothing, summits, max(deadline, now() + _LEAST_SECONDS))
     best, turn, n_idle = ledger.best(1)[0], 0, 0
-    while space.n_terms and n_idle < patience and time.monotonic() < deadline:
+    while space.n_terms and n_idle < patience and now() < deadline:
         start, banned = best, nothing
         if turn % 3 == 0:  # Terms that help only together show once the model is too large.
             for _ in range(random.integers(2, 9)):
@@ -45,7 +44,7 @@ def widen_list(ledger: Ledger, n_best: int, deadline: float) -> None:
         best = ledger.best(n_best)
         waiting = [(key, mask) for key, mask in zip(pack(best), best, strict=True) if key not in expanded]
         for key, mask in waiting:
-            if expanded and time.monotonic() > deadline:
+            if expanded and now() > deadline:
                 return
             ledger.score(_neighbours(ledger.problem, mask, np.zeros_like(mask), _BREADTH if expanded else n_best))
             expanded.add(key)
@@ -56,7 +55,7 @@ def widen_list(ledger: Ledger, n_best: int, deadline: float) -> None:
 def _descend(ledger: Ledger, mask: Masks, banned: Masks, passed: set[bytes], deadline: float) -> Masks:
     """Move to the best neighbour while that helps. A model in `passed` has been descended from before."""
     score = ledger.score(mask[None])[0] if ledger.problem.space.allows(mask) else np.inf
-    while mask.size and (key := pack(mask[None])[0]) not in passed and time.monotonic() < deadline:
+    while mask.size and (key := pack(mask[None])[0]) not in passed and now() < deadline:
         passed.add(key)
         moves = _neighbours(ledger.problem, mask, banned, _BREADTH)
         scores = ledger.score(moves)

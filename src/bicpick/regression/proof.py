@@ -5,14 +5,13 @@ search is the same with any number of threads.
 """
 
 import threading
-import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from bicpick.progress import stage
 from bicpick.regression.bounds import OPEN, TIE, States, explore, new_scratch
+from bicpick.regression.clock import now
 from bicpick.regression.fitters import LinearFitter
 from bicpick.regression.problem import Ledger
 from bicpick.regression.space import Masks
@@ -26,18 +25,19 @@ _WORKING_CELLS = 4_000_000
 class Proof(NamedTuple):
     is_complete: bool
     n_nodes: int
+    n_failed: int = 0
 
 
-def prove(ledger: Ledger, deadline: float) -> Proof:
+def prove(ledger: Ledger, most_nodes: float, deadline: float) -> Proof:
     """Start from the best model in `ledger`, and enter any better one."""
     fitter = ledger.problem.fitter
-    with stage("Proving the best model") as advance:
+    with stage("Proving the best model"):
         if isinstance(fitter, LinearFitter):
-            return _prove_linear(ledger, fitter, deadline, advance)
-        return _prove_by_likelihood(ledger, deadline, advance)
+            return _prove_linear(ledger, fitter, most_nodes, deadline)
+        return _prove_by_likelihood(ledger, most_nodes, deadline)
 
 
-def _prove_linear(ledger: Ledger, fitter: LinearFitter, deadline: float, advance: Callable[[], None]) -> Proof:
+def _prove_linear(ledger: Ledger, fitter: LinearFitter, most_nodes: float, deadline: float) -> Proof:
     space, n_base = ledger.problem.space, ledger.problem.space.rules.starts[0]
     root = fitter.triangle()[n_base:, n_base:]
     rules = space.rules._replace(rank_penalty=space.rules.rank_penalty + fitter.constant)
@@ -50,7 +50,7 @@ def _prove_linear(ledger: Ledger, fitter: LinearFitter, deadline: float, advance
             own.factors[0], own.owners[0, :-1] = root, np.repeat(np.arange(space.n_terms), space.widths)
             own.scratch = new_scratch(len(root) - 1)
         pending, score, mask = np.tile(state, (n_levels + 2, 1)), np.array([best_score]), best.copy()
-        if time.monotonic() > deadline:
+        if now() > deadline:
             return best_score, mask, pending[:1], 0
         n_left, n_nodes = explore(
             own.factors, own.owners, float(fitter.n_obs), rules, pending, score, mask, budget, own.scratch
@@ -58,7 +58,7 @@ def _prove_linear(ledger: Ledger, fitter: LinearFitter, deadline: float, advance
         return score[0], mask, pending[:n_left], n_nodes
 
     waiting, total, budget = [np.full(space.n_terms, OPEN, dtype=np.int8)], 0, _FIRST_BUDGET
-    while waiting and time.monotonic() < deadline:
+    while waiting and total < most_nodes and now() < deadline:
         best = ledger.best(1)[0]
         best_score = float(ledger.score(best[None])[0])
         pieces, waiting = waiting[-_PIECES_PER_ROUND:], waiting[:-_PIECES_PER_ROUND]
@@ -67,7 +67,6 @@ def _prove_linear(ledger: Ledger, fitter: LinearFitter, deadline: float, advance
             waiting.extend(left)
             total += n_nodes
         budget = min(4 * budget, _FULL_BUDGET)
-        advance()
     return Proof(not waiting, total)
 
 
@@ -79,7 +78,7 @@ class _Node(NamedTuple):
     misfit: float
 
 
-def _prove_by_likelihood(ledger: Ledger, deadline: float, advance: Callable[[], None]) -> Proof:
+def _prove_by_likelihood(ledger: Ledger, most_nodes: float, deadline: float) -> Proof:
     """No model fits better than one that contains it. Wald statistics only decide the order of the work."""
     problem, space, rules = ledger.problem, ledger.problem.space, ledger.problem.space.rules
     best = float(ledger.score(ledger.best(1))[0])
@@ -96,8 +95,8 @@ def _prove_by_likelihood(ledger: Ledger, deadline: float, advance: Callable[[], 
 
     waiting = [_Node(np.zeros(space.n_terms, dtype=bool), np.ones(space.n_terms, dtype=bool), -np.inf)]
     total, n_failed = 0, 0
-    while waiting and time.monotonic() < deadline:
-        seconds = problem.fitter.seconds_per_fit(waiting[-1].most @ space.widths)
+    while waiting and total < most_nodes and now() < deadline:
+        seconds = problem.fitter.seconds_per_fit(float(waiting[-1].most @ space.widths))
         count = int(np.clip(0.5 / seconds, 2, 8 * _PIECES_PER_ROUND))
         nodes, waiting = sorted(waiting[-count:], key=lambda node: node.most.tobytes()), waiting[:-count]
         leasts, masks, inherited = (np.array(values) for values in zip(*nodes, strict=True))
@@ -116,8 +115,7 @@ def _prove_by_likelihood(ledger: Ledger, deadline: float, advance: Callable[[], 
                 is_open = can_win(least, most.sum(axis=1), misfits[place]) & (least <= most).all(axis=1)
                 waiting.extend(_Node(*pair, misfits[place]) for pair in zip(least[is_open], most[is_open], strict=True))
         total += len(masks)
-        advance()
-    return Proof(not waiting and not n_failed, total)
+    return Proof(not waiting and not n_failed, total, n_failed)
 
 
 def _children(ledger: Ledger, least: Masks, most: Masks, importance: np.ndarray) -> tuple[Masks, Masks]:

@@ -1,18 +1,18 @@
 """The answer to "which predictors?"."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bicpick.comparison import Comparison
+from bicpick.comparison import NEAR_TIE, Comparison
 from bicpick.criteria import Criterion
 from bicpick.display import Column, Table, fixed, probability, significant
 from bicpick.errors import BicpickError
 from bicpick.fit import Fit
-from bicpick.notes import Note, counted, listed
+from bicpick.notes import Note, counted, listed, quoted
 from bicpick.ranking import ModelSpace
 from bicpick.regression.averages import Ensemble
 from bicpick.regression.design import Recipe
@@ -130,6 +130,19 @@ class RegressionComparison(Comparison):
         return self._averaged
 
     # Wording
+
+    def _ranking_notes(self) -> Iterator[Note]:
+        """Models' names are long, so near ties are told as changes to the best."""
+        for note in super()._ranking_notes():
+            if note.code == "near_tie":
+                tied = [self._as_changes(row.fit) for row in self._rivals(self.rows[0]) if row.delta < NEAR_TIE]
+                message = (
+                    f"Near tie: {quoted(tied, most=3)} {'is' if len(tied) == 1 else 'are'} within {NEAR_TIE:g} "
+                    f"{self.ranked_by.label} of the best model. The data do not settle the choice; report the "
+                    "inclusion of terms rather than one model."
+                )
+                note = replace(note, message=message)
+            yield note
 
     def answer(self) -> str:
         found = "Best model" if self.proven_best else "Best model found"

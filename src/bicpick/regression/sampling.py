@@ -6,7 +6,6 @@ quadratic expansion, and each stretch of the walk is then accepted or rejected b
 """
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,10 +16,12 @@ import numpy as np
 from bicpick.blocks import block_slices, random_stream
 from bicpick.progress import stage
 from bicpick.regression.averages import Averages, Ensemble
+from bicpick.regression.clock import now
 from bicpick.regression.fitters import LinearFitter, Picture
 from bicpick.regression.least_squares import ALIASED, walk
 from bicpick.regression.problem import Ledger, Problem, pack, unpack
 from bicpick.regression.space import Floats, Integers, Masks, Space
+from bicpick.regression.summary import triangular
 
 N_CHAINS = 4
 MOST_R_HAT, MOST_ERROR = 1.05, 0.02
@@ -63,7 +64,7 @@ def sample_posterior(ledger: Ledger, deadline: float) -> Sampled:
     problem = replace(problem, fitter=problem.fitter.starting_from(space.columns(best)))
     picture, is_exact = problem.fitter.picture(space.columns(best)), isinstance(problem.fitter, LinearFitter)
     if picture.columns.shape[1] > len(picture.columns) + 1:
-        picture = picture._replace(columns=np.ascontiguousarray(np.linalg.qr(picture.columns.T, mode="r").T))
+        picture = picture._replace(columns=np.ascontiguousarray(triangular(picture.columns.T).T))
     known: dict[bytes, float] = {}
 
     def true_log_weight(mask: Masks) -> float:
@@ -117,7 +118,7 @@ class _Walker:
             for chain, draws in enumerate(self.problem.workers.map(advance, range(N_CHAINS))):
                 chains[chain].append(_Stretch(pack(draws), draws.sum(axis=0, dtype=np.float64)))
                 states[chain] = draws[-1]
-            length, is_late = len(chains[0]), time.monotonic() > deadline
+            length, is_late = len(chains[0]), now() > deadline
             if length > _N_BATCHES and (is_late or length % (_N_BATCHES + 1) == 0):
                 kept = [chain[-(length // (_N_BATCHES + 1)) * _N_BATCHES :] for chain in chains]
                 sampling = _diagnose(kept)
@@ -127,7 +128,7 @@ class _Walker:
 
     def _draws(self, start: Masks, chain: int, number: int, deadline: float) -> Masks:
         random, n_steps = random_stream(self.problem.seed, _STREAM, chain, number), min(self.space.n_terms + 20, 4_000)
-        n_draws = 2 if time.monotonic() > deadline else min(max(20_000 // n_steps, 5), 100)
+        n_draws = 2 if now() > deadline else min(max(20_000 // n_steps, 5), 100)
 
         def walk_from(mask: Masks, count: int, steps: int) -> tuple[Masks, Floats]:
             chance, stop = random.random((count, steps, 3)), self.problem.workers.stop

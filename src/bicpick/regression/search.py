@@ -1,12 +1,14 @@
 """Which search to run, and what it found."""
 
-import time
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bicpick.notes import counted
 from bicpick.progress import stage
 from bicpick.regression.averages import Averages, Ensemble
+from bicpick.regression.clock import now
 from bicpick.regression.enumeration import enumerate_models, expected_seconds
 from bicpick.regression.local import local_search, widen_list
 from bicpick.regression.problem import Ledger, Problem
@@ -22,12 +24,16 @@ _LEAST_SECONDS = 2.0  # Whatever the time limit, this much goes to enumeration o
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """`masks` are the models to list, best first. `unproven` says why the first may not be the best of all."""
+    """`masks` are the models to list, best first. `unproven` says why the first may not be the best of all.
+
+    `lead` is how far it is ahead of the next best that the search met.
+    """
 
     masks: Masks
     method: str
     n_models: int
     best_by_size: dict[int, float]
+    lead: float
     unproven: str | None = None
     averages: Averages | None = None
     ensemble: Ensemble | None = None
@@ -37,58 +43,84 @@ class Found:
 
 
 def search(problem: Problem, n_rows: int, average: bool, time_limit: float) -> Found:
-    ledger, space, start = Ledger(problem), problem.space, time.monotonic()
-    deadline = start + time_limit
-    is_wide = space.rules.starts[-1] > n_rows
-    is_provable = space.n_terms > 0 and not is_wide and space.widths.sum() <= MOST_PROOF_COLUMNS
-    if (average or not is_provable) and expected_seconds(problem) < max(time_limit, _LEAST_SECONDS):
-        return _by_enumeration(ledger, average)
-    with stage("Searching"):
-        local_search(ledger, _PATIENCE_BEFORE_PROOF if is_provable else _PATIENCE, deadline)
-        # The last tenth of the time is kept for a longer local search, in case the proof is not done.
-        proof = prove(ledger, start + 0.9 * time_limit) if is_provable else Proof(False, 0)
-        if is_provable and not proof.is_complete:
-            local_search(ledger, _PATIENCE, deadline)
-    if proof.is_complete:
-        method, unproven = BRANCH_AND_BOUND, None
-    elif is_provable:
-        method, unproven = LOCAL_SEARCH, f"branch and bound did not finish within the time limit of {time_limit:g} s"
+    ledger, space, start = Ledger(problem), problem.space, now()
+    n_columns = int(space.rules.starts[-1])
+    if n_columns > n_rows:
+        obstacle = "no proof is attempted with more columns than rows"
+    elif space.widths.sum() > MOST_PROOF_COLUMNS:
+        obstacle = f"no proof is attempted with more than {MOST_PROOF_COLUMNS:,} columns"
     else:
-        why = "more columns than rows" if is_wide else f"more than {MOST_PROOF_COLUMNS:,} columns"
-        method, unproven = LOCAL_SEARCH, f"no proof is attempted with {why}"
-    if not average:
-        return Found(ledger.best(1), method, len(ledger.scores) + proof.n_nodes, _best_by_size(ledger), unproven)
+        obstacle = None
+    seconds = expected_seconds(problem) if space.n_terms else 0.0
+    can_enumerate = seconds < max(time_limit, _LEAST_SECONDS)
+    if can_enumerate and (average or obstacle or not space.n_terms):
+        return _by_enumeration(ledger, average)
 
-    seconds = max(time_limit / 2, _LEAST_SECONDS)
-    sampled = sample_posterior(ledger, time.monotonic() + seconds)
-    widen_list(ledger, N_LISTED // 2, time.monotonic() + seconds / 5)
-    prior_inclusion = space.census.inclusion
-    if prior_inclusion is None:
-        prior_inclusion = sample_prior(problem, time.monotonic() + seconds / 5)
-    return Found(
-        _listed(ledger),
-        method,
-        sampled.n_models,
-        _best_by_size(ledger),
-        unproven,
-        sampled.averages,
-        sampled.ensemble,
-        sampled.log_total,
-        prior_inclusion,
-        sampled.sampling,
-    )
+    proof = Proof(False, 0)
+    with stage("Searching"):
+        if obstacle is None:
+            local_search(ledger, _PATIENCE_BEFORE_PROOF, start + time_limit)
+            # Bounds that prune badly can cost more than enumeration. A tenth of the time is kept for local search.
+            most_nodes = (seconds + 1) / problem.fitter.seconds_per_fit(n_columns) if can_enumerate else math.inf
+            proof = prove(ledger, most_nodes, start + 0.9 * time_limit)
+        if not proof.is_complete and not can_enumerate:
+            local_search(ledger, _PATIENCE, start + time_limit)
+    if not proof.is_complete and can_enumerate:
+        return _by_enumeration(ledger, average)
+    method = BRANCH_AND_BOUND if proof.is_complete else LOCAL_SEARCH
+    if proof.n_failed:
+        obstacle = _failures(proof.n_failed)
+    unproven = None if proof.is_complete else obstacle or f"the proof ran past the time limit of {time_limit:g} s"
+    if average:
+        return _with_sampling(ledger, method, unproven, max(time_limit / 2, _LEAST_SECONDS))
+    widen_list(ledger, 1, start + time_limit)
+    return _found(ledger, ledger.best(1), method, len(ledger.scores) + proof.n_nodes, unproven)
 
 
 def _by_enumeration(ledger: Ledger, average: bool) -> Found:
     n_models, prior_inclusion = ledger.problem.space.census
     assert n_models is not None
     averages, ensemble, n_failed = enumerate_models(ledger, n_models, N_LISTED)
-    unproven = f"the fit of {n_failed:,} of the models did not converge, and they got no weight" if n_failed else None
-    by_size = _best_by_size(ledger)
+    found = _found(ledger, ledger.best(1), ENUMERATION, n_models, _failures(n_failed) if n_failed else None)
     if not average:
-        return Found(ledger.best(1), ENUMERATION, n_models, by_size, unproven)
-    listed, log_total = _listed(ledger), averages.log_total
-    return Found(listed, ENUMERATION, n_models, by_size, unproven, averages, ensemble, log_total, prior_inclusion)
+        return found
+    return replace(
+        found,
+        masks=_listed(ledger),
+        averages=averages,
+        ensemble=ensemble,
+        log_total=averages.log_total,
+        prior_inclusion=prior_inclusion,
+    )
+
+
+def _with_sampling(ledger: Ledger, method: str, unproven: str | None, seconds: float) -> Found:
+    sampled = sample_posterior(ledger, now() + seconds)
+    widen_list(ledger, N_LISTED // 2, now() + seconds / 5)
+    prior_inclusion = ledger.problem.space.census.inclusion
+    return replace(
+        _found(ledger, _listed(ledger), method, sampled.n_models, unproven),
+        averages=sampled.averages,
+        ensemble=sampled.ensemble,
+        log_total=sampled.log_total,
+        prior_inclusion=sample_prior(ledger.problem, now() + seconds / 5)
+        if prior_inclusion is None
+        else prior_inclusion,
+        sampling=sampled.sampling,
+    )
+
+
+def _found(ledger: Ledger, listed: Masks, method: str, n_models: int, unproven: str | None) -> Found:
+    masks, scores = ledger.everything()
+    best = np.full(masks.shape[1] + 1, np.inf)
+    np.minimum.at(best, masks.sum(axis=1), scores)
+    by_size = {size: score for size, score in enumerate(best.tolist()) if score < math.inf}
+    first, second = np.sort(np.append(scores, math.inf))[:2].tolist()
+    return Found(listed, method, n_models, by_size, second - first, unproven)
+
+
+def _failures(count: int) -> str:
+    return f"{counted(count, 'fit')} did not converge and got no weight"
 
 
 def _listed(ledger: Ledger) -> Masks:
@@ -96,10 +128,3 @@ def _listed(ledger: Ledger) -> Masks:
     best, (masks, scores) = ledger.best(N_LISTED), ledger.everything()
     favourite = masks[np.argmax(ledger.problem.space.log_prior(masks) - scores / 2)]
     return best if (best == favourite).all(axis=1).any() else np.vstack([best, favourite])
-
-
-def _best_by_size(ledger: Ledger) -> dict[int, float]:
-    masks, scores = ledger.everything()
-    best = np.full(masks.shape[1] + 1, np.inf)
-    np.minimum.at(best, masks.sum(axis=1), scores)
-    return {size: score for size, score in enumerate(best.tolist()) if score < np.inf}

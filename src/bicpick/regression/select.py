@@ -82,7 +82,7 @@ def select_regression(
         fitter: Fitter = (
             LinearFitter.of(summary, layout, encoding.intercept)
             if model_family == GAUSSIAN
-            else GlmFitter.of(design, layout, workers.stop)
+            else GlmFitter.of(design, layout, workers)
         )
         problem = Problem(space, fitter, workers, seed)
         found = search(problem, design.n_rows, bool(average), float(time_limit))

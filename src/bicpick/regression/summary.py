@@ -11,6 +11,11 @@ from bicpick.regression.encoding import Floats
 _BLOCK_ROWS = 4_096
 
 
+def triangular(matrix: Floats) -> Floats:
+    """R of the QR factorisation."""
+    return np.ascontiguousarray(np.linalg.qr(matrix, mode="r"))
+
+
 @dataclass(frozen=True, eq=False)
 class Summary:
     """`factor' factor` is the weighted cross-product of the columns, the response last, less `origin`.
@@ -25,7 +30,7 @@ class Summary:
     log_weights: float
 
     def merge(self, other: "Summary") -> "Summary":
-        factor = np.linalg.qr(np.vstack([self.factor, other.factor]), mode="r")
+        factor = triangular(np.vstack([self.factor, other.factor]))
         return Summary(factor, self.origin, self.n_obs + other.n_obs, self.log_weights + other.log_weights)
 
     def unshifted(self) -> Floats:
@@ -42,7 +47,7 @@ def summarise_block(matrix: Floats, rows: Rows, origin: Floats) -> Summary:
     frequencies, weights = rows.filled("frequencies"), rows.filled("weights")
     if rows.weights is not None or rows.frequencies is not None:
         block *= np.sqrt(weights * frequencies)
-    factor = np.linalg.qr(block.T, mode="r")
+    factor = triangular(block.T)
     return Summary(factor, origin, int(frequencies.sum()), float(frequencies @ np.log(weights)))
 
 

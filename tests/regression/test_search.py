@@ -1,0 +1,188 @@
+"""Enumeration, branch and bound, local search and MCMC, against brute force and each other."""
+
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.special import betaln
+
+from benchmarks.workloads import linear, logistic, wide
+from bicpick import select_regression
+from bicpick.regression import search
+from tests.regression import naive
+from tests.regression.naive import FAMILIES, codes, select, tangled
+
+
+@pytest.fixture
+def no_head_start(monkeypatch):
+    """Branch and bound must find the winner by itself, from the empty model."""
+    monkeypatch.setattr(
+        search, "local_search", lambda ledger, *_: ledger.score(np.zeros((1, ledger.problem.space.n_terms), bool))
+    )
+
+
+@pytest.fixture
+def no_enumeration(monkeypatch):
+    return lambda: monkeypatch.setattr(search, "expected_seconds", lambda problem: math.inf)
+
+
+@cache
+def solved(seed, family):
+    data, terms = tangled(seed, family, n_numbers=3)
+    return data, terms, naive.every_subset(data, terms, family)
+
+
+@pytest.mark.parametrize(
+    ("seed", "family"), [*((s, "gaussian") for s in range(6)), *((s, f) for s in (3, 8) for f in FAMILIES[1:])]
+)
+def test_both_searches_agree_with_brute_force(seed, family, no_head_start):
+    data, terms, subsets = solved(seed, family)
+    result = select(data, terms, family)
+    assert result.n_models == len(subsets)
+    assert [fit.bic for fit in result] == pytest.approx([subset.bic for subset in subsets[:50]], abs=1e-5)
+    assert result.inclusion == pytest.approx(naive.inclusion(subsets, naive.posterior(subsets), terms), abs=1e-6)
+    proven = select(data, terms, family, average=False)
+    assert proven.proven_best and set(proven.best.model.terms) == subsets[0].terms
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_averages_agree_with_brute_force(family):
+    data, terms, subsets = solved(3, family)
+    result, weights = select(data, terms, family), naive.posterior(subsets)
+    for name, row in result.averaged_coefficients.iterrows():
+        means = np.array([subset.coefficients.get(name, 0) for subset in subsets])
+        variances = np.array([subset.variances.get(name, 0) for subset in subsets])
+        for kind, shares in (("all", weights), ("if_included", weights * (variances > 0))):
+            mean = np.average(means, weights=shares)
+            spread = np.average(variances + (means - mean) ** 2, weights=shares) ** 0.5
+            assert [row[f"mean_{kind}"], row[f"sd_{kind}"]] == pytest.approx([mean, spread], rel=1e-4, abs=1e-7)
+    assert result.predict(data) == pytest.approx(subsets[0].fitted, rel=1e-5)
+    assert result.predict(data, average=True) == pytest.approx(weights @ [s.fitted for s in subsets], rel=1e-5)
+    assert set(result.median_model.model.terms) == {term for term in terms if result.inclusion[term] > 0.5}
+
+
+@pytest.mark.parametrize("seed", range(90))
+def test_linear_bounds_never_cut_off_the_winner(seed, no_head_start):
+    data, terms = tangled(seed, n_numbers=5 + seed % 11, n_rows=(30, 60, 400)[seed % 7 % 3])
+    options = {
+        "criterion": ("bic", "ebic", "aic", "aicc", "hqic")[seed % 5],
+        "max_terms": (None, None, 4, None)[seed % 4],
+        "force": "x3" if seed % 7 == 0 else None,
+    }
+    proven, enumerated = select(data, terms, average=False, **options), select(data, terms, **options)
+    assert (proven.search, enumerated.search) == ("branch and bound", "enumeration")
+    assert proven.best.name == enumerated.best.name
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_likelihood_bounds_never_cut_off_the_winner(seed, no_head_start):
+    family = FAMILIES[1 + seed % 4]
+    data, terms = tangled(seed, family, n_numbers=5, n_rows=(40, 150)[seed % 5 % 2])
+    options = {"criterion": ("bic", "ebic", "aicc")[seed % 7 % 3], "max_terms": 3 if seed % 5 == 0 else None}
+    proven = select(data, terms, family, average=False, **options)
+    assert proven.proven_best
+    assert proven.rows[0].score == pytest.approx(select(data, terms, family, **options).rows[0].score, abs=1e-6)
+
+
+@pytest.mark.parametrize(("n_predictors", "bic"), [(40, 2853.6533), (50, 2913.8863), (60, 2847.6101), (80, 2950.4126)])
+def test_large_proofs_match_lmsubsets(n_predictors, bic):
+    result = select_regression("y ~ .", linear(n_predictors=n_predictors), average=False)
+    assert result.proven_best and result.best.bic == pytest.approx(bic, abs=1e-4)
+
+
+def test_enumeration_in_several_tasks_agrees_with_fitting_each_model():
+    data, terms = tangled(0, n_numbers=16)
+    result = select(data, terms, max_terms=2, prior=0.3)
+    subsets = naive.every_subset(data, terms, keep=lambda subset: len(subset) <= 2)
+    weights = naive.posterior(subsets, lambda subset: len(subset) * math.log(3 / 7))
+    assert result.n_models == len(subsets)
+    assert result.inclusion == pytest.approx(naive.inclusion(subsets, weights, terms), abs=1e-9)
+    assert result.best_by_size == pytest.approx({n: min(s.bic for s in subsets if len(s.terms) == n) for n in range(3)})
+
+
+@pytest.mark.parametrize(
+    ("options", "log_prior"),
+    [
+        ({"prior": 0.2}, lambda terms: len(terms) * math.log(0.25)),
+        ({"prior": {"x1": 0.9, "h:x1": 0.2}}, lambda t: ("x1" in t) * math.log(9) + ("x1:h" in t) * math.log(0.25)),
+        ({"prior": "beta-binomial"}, lambda terms: -math.log(math.comb(6, len(terms)))),
+        ({"prior": "beta-binomial(2, 5)"}, lambda terms: betaln(len(terms) + 2, 6 - len(terms) + 5)),
+        ({"criterion": "ebic", "ebic_gamma": 0.5}, lambda terms: -0.5 * math.log(math.comb(6, len(terms)))),
+    ],
+)
+def test_priors(options, log_prior):
+    data, terms, subsets = solved(3, "gaussian")
+    result, weights = select(data, terms, **options), naive.posterior(subsets, log_prior)
+    before = np.exp([log_prior(subset.terms) for subset in subsets])
+    assert result.inclusion == pytest.approx(naive.inclusion(subsets, weights, terms))
+    assert result.prior_inclusion == pytest.approx(naive.inclusion(subsets, before / before.sum(), terms))
+    assert sum(result.posterior.values()) == pytest.approx(1)
+
+
+def test_prior_inclusion_in_closed_form():
+    data = linear(100, n_predictors=6)
+    assert select_regression("y ~ .", data, max_terms=1).prior_inclusion["x2"] == pytest.approx(1 / 7)
+    assert select_regression("y ~ .", data, prior="beta-binomial(1, 3)").prior_inclusion["x2"] == pytest.approx(0.25)
+    assert select_regression("y ~ .", data, prior={"x2": 0.9}).prior_inclusion["x2"] == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(
+    ("seed", "family"), [(0, "gaussian"), (4, "gaussian"), (8, "gaussian"), (3, "binomial"), (0, "gamma")]
+)
+def test_mcmc_agrees_with_enumeration(seed, family, no_enumeration):
+    data, terms = tangled(seed, family, n_numbers=7)
+    exact = select(data, terms, family, prior="beta-binomial")
+    no_enumeration()
+    sampled = select(data, terms, family, prior="beta-binomial")
+    assert sampled.sampling.converged and sampled.proven_best and not sampled.exhaustive
+    assert "sampled" in codes(sampled)
+    assert sampled.inclusion == pytest.approx(exact.inclusion, abs=0.03)
+    assert sampled.rows[0].posterior == pytest.approx(exact.rows[0].posterior, rel=0.05)
+    assert [fit.bic for fit in sampled][:20] == pytest.approx([fit.bic for fit in exact][:20])
+    assert sampled.predict(data, average=True) == pytest.approx(exact.predict(data, average=True), rel=0.03, abs=0.03)
+
+
+def test_prior_inclusion_is_sampled_where_it_cannot_be_counted():
+    result = select_regression("y ~ . + x1:x2", linear(2_000, n_predictors=28))
+    assert [result.prior_inclusion[term] for term in ("x1", "x3", "x1:x2")] == pytest.approx([0.6, 0.5, 0.2], abs=0.025)
+
+
+@pytest.mark.parametrize(
+    ("data", "family"),
+    [
+        (linear(n_predictors=18), "gaussian"),
+        (linear(9_000, n_predictors=30), "gaussian"),
+        (logistic(300, n_predictors=9), "binomial"),
+    ],
+)
+def test_threads_change_nothing(data, family):
+    one, three = (select_regression("y ~ .", data, family, jobs=jobs).to_dict() for jobs in (1, 3))
+    assert one == three
+
+
+def test_out_of_time_is_said():
+    result = select_regression("y ~ .", linear(n_predictors=40), average=False, time_limit=0)
+    assert (result.search, result.proven_best) == ("local search", False)
+    assert "time limit" in naive.message(result, "not_proven")
+    assert result.best.bic < 2853.6533 + 6
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_more_predictors_than_rows(family):
+    data = wide(100, n_predictors=300)
+    data["y"] = naive.response(np.random.default_rng(0), data.iloc[:, :5].sum(axis=1).to_numpy(), family)
+    result = select_regression("y ~ .", data, family, average=False, criterion="ebic")
+    assert result.best.model.terms == ["x1", "x2", "x3", "x4", "x5"]
+    assert not result.proven_best and "more columns than rows" in naive.message(result, "not_proven")
+    assert result.rows[0].score == pytest.approx(result.best.bic + 2 * math.log(math.comb(300, 5)))
+
+
+def test_chains_that_disagree_are_reported(no_enumeration):
+    """Either of two groups of columns explains y, but no chain can get from one to the other."""
+    random = np.random.default_rng(1)
+    data = wide(80, n_predictors=30)
+    data["x8"] = data.iloc[:, :4].sum(axis=1) - data.iloc[:, 4:7].sum(axis=1) + 1e-4 * random.normal(size=80)
+    data["y"] = 50 * data.iloc[:, :4].sum(axis=1) + random.normal(size=80)
+    result = select_regression("y ~ .", data, prior=1e-9, seed=1)
+    assert not result.sampling.converged and "not_converged" in codes(result)
