@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -46,8 +45,7 @@ class Contest:
         }
         for entry, scored in zip(close, self._on_all_rows(list(close.values()), codes, reassign=False), strict=True):
             self._add_tailed(entry, scored)
-        has_outliers = any(light and light.summary.moments.sizes.min() < LEAST_TAILED_SIZE for light, _ in tried[:1])
-        return has_outliers or any(light and heavy and heavy.cost < light.cost for light, heavy in tried)
+        return any(_shows_tails(*pair) for pair in tried)
 
     def add_tails_everywhere(self, code: str, entries: Sequence[Entry]) -> None:
         """Score these partitions in one Student t family, which the user named."""
@@ -60,28 +58,35 @@ class Contest:
             self.board.add(replace(entry, code=code, outcome=reason if isinstance(reason, str) else "failed"))
             self._add_tailed(entry, scored)
 
-    def refine(self, light: Sequence[str], heavy: Sequence[str], counts: Sequence[int]) -> list[Note]:
-        """Search beyond nearest-centre partitions in these Gaussian and Student t families.
-
-        It is adopted only if it changes the answer or casts doubt on it: plain data get plain k-means.
-        """
-        if not (leaders := self.board.leaders()):
+    def explore(
+        self, codes: Sequence[str], counts: Sequence[int], *, tails: bool, also: Sequence[Candidate] = ()
+    ) -> list[Candidate]:
+        """On the sample, the best refined partition of each count met, best first; Student t's if `tails`."""
+        if not codes or not (leaders := [standing.entry for standing in self.board.leaders()]):
             return []
-        plain_cost, plain = leaders[0]
-        starts = [standing.entry.rule for standing in leaders[:2]]
-        fine_count = max(count for count, _ in self.board.partitions if count <= len(plain) + max(20, len(plain) // 4))
-        finer = [rule for (count, _), (rule, _) in self.board.partitions.items() if count == fine_count]
+        partitions, most = self.board.partitions, len(leaders[0]) + max(20, len(leaders[0]) // 4)
+        fine_count = max(count for count, _ in partitions if count <= most)
+        refinement = Refinement(self.sample, codes, self.rounding, self._sample_price, counts, tails=tails)
+        refinement.search(
+            [entry.rule for entry in leaders[:2]] + [candidate.trial.rule for candidate in also[:1]],
+            [rule for (count, _), (rule, _) in partitions.items() if count == fine_count],
+        )
+        return sorted(
+            (found for count, found in refinement.found.items() if count in counts), key=lambda found: found.cost
+        )
 
-        def search(codes: Sequence[str], tails: bool) -> list[Candidate]:
-            refinement = Refinement(self.sample, codes, self.rounding, self._sample_price, counts, tails=tails)
-            refinement.search(starts, finer)
-            return [candidate for count, candidate in refinement.found.items() if count in counts]
+    def suggests_tails(self, codes: Sequence[str], found: Sequence[Candidate]) -> bool:
+        """Whether the best refined partitions show heavy tails, which partitions cut wrongly can hide."""
+        return any(_shows_tails(*with_tails(self._on_sample(codes), best.trial.rule)) for best in found[:2])
 
-        searches = [partial(search, codes, tails) for codes, tails in ((light, False), (heavy, True)) if codes]
-        found = [candidate for result in self.workers.map(lambda run: run(), searches) for candidate in result]
-        found.sort(key=lambda candidate: candidate.cost)
+    def adopt(
+        self, found: Sequence[Candidate], light: Sequence[str], heavy: Sequence[str], counts: Sequence[int]
+    ) -> list[Note]:
+        """Add refined partitions only if they change the answer or cast doubt on it: plain data get plain k-means."""
         if not found:
             return []
+        found = sorted(found, key=lambda candidate: candidate.cost)
+        plain_cost, plain = self.board.leaders()[0]
         is_contested = any(len(other) != len(plain) and other.cost < found[0].cost + DECISIVE for other in found)
         if not is_contested and _agreement(plain.rule, found[0].trial.rule, self.sample) >= _SAME_PARTITION:
             return []
@@ -173,6 +178,13 @@ class Contest:
             densities = trial.rule
         penalty = self._sample_price * n_params(entry.code, len(entry), len(self.rounding))
         return penalty - 2 * densities.mixture_log_likelihood(self.sample)
+
+
+def _shows_tails(light: Candidate | None, heavy: Candidate | None) -> bool:
+    """Student t's fit better, or outliers have clusters of their own."""
+    if light is None:
+        return False
+    return light.summary.moments.sizes.min() < LEAST_TAILED_SIZE or (heavy is not None and heavy.cost < light.cost)
 
 
 def _agreement(first: Rule, second: Rule, rows: Floats) -> float:

@@ -176,10 +176,14 @@ class _Search:
                     for (_, source), (rule, inertias) in board.partitions.items()
                 ]
                 contest.add_tails_everywhere(code + TAILS, entries)
-            if self.chooses_tails and contest.add_tails(light):
+            has_tails = self.chooses_tails and contest.add_tails(light)
+            if not refine or self.codes == ["EII"]:
+                return contest.overlap_notes()
+            found = contest.explore(light, counts, tails=False)
+            if has_tails or (self.chooses_tails and contest.suggests_tails(light, found)):
                 heavy = light
-            notes = contest.refine(light, heavy, counts) if refine and self.codes != ["EII"] else []
-            return [*notes, *contest.overlap_notes()]
+            found += contest.explore(heavy, counts, tails=True, also=found)
+            return [*contest.adopt(found, light, heavy, counts), *contest.overlap_notes()]
 
     def _polish_leaders(self) -> None:
         """The path stops short of convergence. Finish the partitions for which that could matter."""
