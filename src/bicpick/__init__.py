@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from bicpick.adapters.registry import register_adapter as register_adapter
     from bicpick.adapters.scoring import compare as compare
     from bicpick.adapters.scoring import score as score
-    from bicpick.clustering.kmeans.search import select_kmeans as select_kmeans
+    from bicpick.clustering.kmeans.select import select_kmeans as select_kmeans
     from bicpick.clustering.mixture.search import select_mixture as select_mixture
     from bicpick.comparison import Comparison as Comparison
     from bicpick.criteria import aic as aic
@@ -42,7 +42,7 @@ _HOMES = {
     "register_adapter": "adapters.registry",
     "score": "adapters.scoring",
     "select_distribution": "distributions.search",
-    "select_kmeans": "clustering.kmeans.search",
+    "select_kmeans": "clustering.kmeans.select",
     "select_mixture": "clustering.mixture.search",
     "select_regression": "regression.select",
     "show_progress": "progress",

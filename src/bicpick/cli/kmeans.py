@@ -24,7 +24,7 @@ def kmeans(
     sigma: Annotated[float | None, typer.Option(help="A known spread, for --criterion standardized.")] = None,
 ) -> Comparison:
     """How many separated clusters?"""
-    from bicpick.clustering.kmeans.search import select_kmeans
+    from bicpick.clustering.kmeans.select import select_kmeans
 
     result = select_kmeans(
         run.table.frame,

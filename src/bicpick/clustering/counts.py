@@ -18,7 +18,7 @@ def checked_counts(n_clusters: Counts, n_obs: int, most: int = MOST_CLUSTERS) ->
     if isinstance(n_clusters, str):
         given: Iterable[object] = _parsed(n_clusters)
     else:
-        given = n_clusters if isinstance(n_clusters, Iterable) and getattr(n_clusters, "ndim", 1) else [n_clusters]
+        given = n_clusters if isinstance(n_clusters, Iterable) else [n_clusters]
     counts = sorted({whole_number(count, "A number of clusters", least=1) for count in islice(given, 100 * most)})
     if not counts:
         raise BicpickError("The range of clusters is empty; give the smaller number first, as in 1-10.")

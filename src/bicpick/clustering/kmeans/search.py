@@ -1,7 +1,7 @@
-"""`select_kmeans`: the arguments, the order of the steps, and the fits."""
+"""The order of the steps: walk the range, widen it if need be, and look closer at the leaders."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,81 +10,31 @@ import numpy as np
 
 from bicpick import progress
 from bicpick.blocks import Workers, random_stream
-from bicpick.checks import whole_number
-from bicpick.clustering.counts import MOST_CLUSTERS, Counts, checked_counts
-from bicpick.clustering.data import ClusterData, prepare
-from bicpick.clustering.families import FAMILIES, candidate_name, checked_codes
+from bicpick.clustering.counts import MOST_CLUSTERS
+from bicpick.clustering.data import ClusterData
 from bicpick.clustering.kmeans.board import Board, Entry
 from bicpick.clustering.kmeans.climb import Summary, Trial, summarise
 from bicpick.clustering.kmeans.contenders import Contest
-from bicpick.clustering.kmeans.model import KMeansModel
 from bicpick.clustering.kmeans.moments import MOST_FULL_COLUMNS, Floats, Moments
 from bicpick.clustering.kmeans.path import plain_metric, polished, walk
-from bicpick.clustering.kmeans.result import KMeansComparison
 from bicpick.clustering.kmeans.rules import NearestSite
-from bicpick.clustering.kmeans.shapes import CODES, TAILS, log_likelihoods, parameter_counts
+from bicpick.clustering.kmeans.shapes import CODES, TAILS, log_likelihoods
 from bicpick.clustering.kmeans.textbook import STANDARDIZED, checked_sigma
 from bicpick.clustering.kmeans.tiles import Tiles, tiled
 from bicpick.clustering.screening import n_distinct_rows
 from bicpick.comparison import DECISIVE
-from bicpick.criteria import Criterion, criterion_named
-from bicpick.errors import BicpickError
-from bicpick.fit import OK, Fit
+from bicpick.criteria import Criterion
+from bicpick.fit import Fit
 from bicpick.notes import Note, counted
-from bicpick.observations import Observations
 
 DEFAULT_MOST_CLUSTERS = 300
 _UNLIKE_SPREADS = 2.0  # The ratio of standard deviations from which the standardised data are clustered too.
 
 
-def select_kmeans(
-    data: Any,
-    n_clusters: Counts | None = None,
-    families: Iterable[str] | str | None = None,
-    seed: int = 0,
-    *,
-    criterion: str = "bic",
-    columns: Iterable[str] | None = None,
-    refine: bool = True,
-    sigma: Any = None,
-    jobs: int | None = None,
-) -> KMeansComparison:
-    """How many separated clusters are there?
-
-    Runs k-means for every count in `n_clusters` (1 to about the square root of the rows, growing if
-    the winner is at the edge) and scores each partition's classification likelihood under the
-    covariance `families`: EII, VII, EEI, VVI, EEE and VVV, and for the leaders their Student t
-    versions, such as VVV-t. A list of families is taken literally; `["EII"]` is plain k-means.
-
-    `refine` lets the leading partitions reassign rows by each cluster's size and shape, where that
-    changes the answer. `criterion` is "bic", "aic", "aicc", "hqic", or the textbook "standardized",
-    which may take a known `sigma`. `jobs` never changes the result.
-
-    >>> import numpy as np
-    >>> random = np.random.default_rng(0)
-    >>> rows = random.normal(size=(300, 2)) + 8 * random.integers(3, size=(300, 1))
-    >>> select_kmeans(rows).n_clusters
-    3
-    """
-    ranked_by, seed = criterion_named(criterion, STANDARDIZED), whole_number(seed, "seed")
-    named = None if families is None else checked_codes(families, [*CODES, *(code + TAILS for code in CODES)])
-    if ranked_by is not STANDARDIZED and sigma is not None:
-        raise BicpickError("sigma belongs to the textbook criterion; add criterion='standardized', or leave it out.")
-    if ranked_by is STANDARDIZED and named not in (None, ["EII"]):
-        raise BicpickError("The standardized criterion knows only round clusters; leave the families out.")
-    prepared = prepare(data, columns)
-    asked = None if n_clusters is None else checked_counts(n_clusters, prepared.n_obs)
-    with Workers(jobs) as workers:
-        search = _Search.of(prepared, named, ranked_by, sigma, seed, workers)
-        counts, notes = search.run(asked, refine)
-    fits = list(search.fits(counts))
-    return KMeansComparison(
-        fits, data=prepared, criterion=ranked_by, notes=notes, seed=seed, most_possible=search.most_possible
-    ).warned()
-
-
 @dataclass
-class _Search:
+class Search:
+    """`views` are the rows under each metric that k-means runs in. `chooses_tails` if the user named no families."""
+
     data: ClusterData
     codes: list[str]
     chooses_tails: bool
@@ -98,7 +48,7 @@ class _Search:
     @classmethod
     def of(
         cls, data: ClusterData, named: list[str] | None, criterion: Criterion, sigma: Any, seed: int, workers: Workers
-    ) -> "_Search":
+    ) -> "Search":
         scales, is_textbook = data.columns.scales, criterion is STANDARDIZED
         n_offered = 1 if is_textbook else 2 if data.n_columns == 1 else 4 if data.n_columns > MOST_FULL_COLUMNS else 6
         codes = named or list(CODES[:n_offered])
@@ -216,12 +166,11 @@ class _Search:
 
     def _full_pass(self, trials: Sequence[Trial]) -> list[Summary]:
         values = self.data.values
-        return [
-            self.workers.summarise(
-                lambda rows, trial=trial: summarise(trial, values[rows]), Summary.merged, len(values)
-            )  # type: ignore[misc]
-            for trial in trials
-        ]
+
+        def summary_of(trial: Trial, rows: slice) -> Summary:
+            return summarise(trial, values[rows])
+
+        return [self.workers.summarise(partial(summary_of, trial), Summary.merged, len(values)) for trial in trials]
 
     def _range_notes(self, wanted: int) -> Iterator[Note]:
         if self.n_distinct <= min(wanted, self.data.n_obs - 1):
@@ -232,43 +181,3 @@ class _Search:
             yield Note("few_distinct_rows", message, doubt=True)
         if self.chooses_tails and self.data.n_columns > MOST_FULL_COLUMNS:
             yield Note("families_dropped", f"EEE and VVV are not tried beyond {MOST_FULL_COLUMNS} columns.")
-
-    def fits(self, counts: list[int]) -> Iterator[Fit]:
-        data = self.data
-        observations = Observations(data.values + data.columns.offsets, "classification")
-        entries = {(len(entry), entry.code): entry for _, entry in self.board.cells()}
-        named: dict[tuple[int, str], tuple[str, Entry | None]] = {}
-        for count, code in sorted(
-            {*entries, *((count, code) for count in counts for code in self.codes)}, key=_simplest_first
-        ):
-            plain = code.removesuffix(TAILS)
-            identity = (count, FAMILIES[plain].simplest_equal(count, data.n_columns).code + code.removeprefix(plain))
-            name, entry = candidate_name(code, count), entries.get((count, code))
-            first_name, first_entry = named.setdefault(identity, (name, entry))
-            outcome = _outcome(first_entry, count, self.n_distinct)
-            details = {"n_clusters": count, "family": code, "inertia": entry.inertias[0] if entry else math.nan}
-            if self.is_textbook:
-                details["standardized_inertia"] = entry.inertias[1] if entry else math.nan
-            itemised = parameter_counts(code, count, data.n_columns)
-            yield Fit(
-                math.nan if isinstance(outcome, str) else outcome,
-                sum(itemised.values()),
-                data.n_obs,
-                name=name,
-                status=outcome if isinstance(outcome, str) else OK,
-                parameter_counts=itemised,
-                details=details,
-                same_as=None if first_name == name else first_name,
-                observations=observations,
-                model=None if first_entry is None or isinstance(outcome, str) else KMeansModel(data, first_entry),
-            )
-
-
-def _simplest_first(cell: tuple[int, str]) -> tuple[int, bool, int]:
-    return cell[0], cell[1].endswith(TAILS), CODES.index(cell[1].removesuffix(TAILS))
-
-
-def _outcome(entry: Entry | None, count: int, n_distinct: int) -> float | str:
-    if entry is not None:
-        return entry.outcome
-    return "more clusters than distinct rows" if count > n_distinct else "failed: a cluster emptied"
