@@ -27,8 +27,8 @@ rows = pd.read_csv(sys.argv[1]).select_dtypes("number").dropna()
 rows = ((rows - rows.mean()) / rows.std()).to_numpy()
 n, d = rows.shape
 fits = [KMeans(count, n_init=1, random_state=0).fit(rows) for count in range(1, 20)]
-sizes = [np.bincount(fit.labels_) for fit in fits]
-bic = [n * d * np.log(fit.inertia_) - 2 * s @ np.log(s / n) + len(s) * (d + 1) * np.log(n) for fit, s in zip(fits, sizes)]
+pairs = [(fit.inertia_, np.bincount(fit.labels_)) for fit in fits]
+bic = [n * d * np.log(inertia) - 2 * s @ np.log(s / n) + len(s) * (d + 1) * np.log(n) for inertia, s in pairs]
 print(pd.Series(bic, range(1, 20)))
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 5.4))
 left.plot(range(1, 20), bic)
