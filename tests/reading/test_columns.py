@@ -145,6 +145,19 @@ def test_a_mark_taken_from_custom_is_a_warning(read, separator, cell, value):
     assert table.notes[0].doubt and "--decimal" in table.notes[0].message
 
 
+@pytest.mark.parametrize(
+    "text", ["x;y\n1,655;2,5\n1.72;3,5\n1,801;4,5\n", 'x,y\n1.655,2\n"1,72",3\n1.801,4\n'], ids=["comma", "point"]
+)
+def test_one_slip_does_not_multiply_a_column_by_a_thousand(read, text):
+    column = read(text).frame.x
+    assert (column.iloc[0], stray_words(column).tolist()) == (1.655, [1])
+
+
+def test_thousands_on_thin_evidence_are_a_warning(read):
+    table = column_of(read, ["1,655", "1.72", "1,801"], ";")
+    assert [(note.code, note.doubt) for note in table.notes] == [("thousands_marks", True)]
+
+
 def test_three_decimals_with_a_point_are_ordinary(read):
     table = column_of(read, ["1.234", "2.345", "3"], ",")
     assert table.frame.x.tolist() == [1.234, 2.345, 3]

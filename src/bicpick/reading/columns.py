@@ -21,6 +21,7 @@ from bicpick.reading.options import MARKS, ReadOptions
 _MISSING_LABELS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null", "\\N", ".", "?"})
 _OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAMES = {mark: name for name, mark in MARKS.items()}
+_ENOUGH_PROOFS = 3  # Fewer cells that show a decimal mark could be slips.
 _EXACT_DIGITS = 15
 _LONG_TABLE = 5_000
 
@@ -104,32 +105,31 @@ class Typist:
             return mixed if stray_words(pd.Series(mixed)).size else self._factor(name, cells)
         if unit:
             self._remark(name, "unit_ignored", f"Read {{}} without the sign {unit}.")
-        if any(one.is_ambiguous and _OTHER_MARK[mark] in one.digits for one in spelled.spellings):
-            other = _OTHER_MARK[mark]
-            self._remark(name, "thousands_marks", f"In {{}}, '{other}' marks thousands: 1{other}234 is 1234.")
+        if (other := _OTHER_MARK[mark]) in spelled.doubtful_marks():
+            is_unsure = not self._options.decimal and 0 < self._proofs[mark] < _ENOUGH_PROOFS
+            message = f"In {{}}, read 1{other}234 as 1234. If that is wrong, pass --decimal {_MARK_NAMES[other]}."
+            self._remark(name, "thousands_marks", message, doubt=is_unsure)
         return as_numbers(values, self._options.missing)
 
     def _mark_of(self, name: str, spelled: SpelledColumn, cells: NDArray[np.object_], *, can_wait: bool) -> str | None:
         """The column's decimal mark: from the flag, from its own cells, or else from the other columns."""
-        is_ambiguous = spelled.where([spelling.is_ambiguous for spelling in spelled.spellings])
-        if self._options.decimal and (is_ambiguous.any() or spelled.proofs(self._options.decimal)):
+        doubtful = spelled.doubtful_marks()
+        if self._options.decimal and (doubtful or spelled.proofs(self._options.decimal)):
             return self._options.decimal
         own = max(self._proofs, key=spelled.proofs)
-        self._proofs[own] += spelled.proofs(own)
-        if spelled.proofs(own) or not is_ambiguous.any():
+        self._proofs[own] += spelled.proofs(own) * can_wait
+        # One mistyped 1.72 must not turn a column of 1,655 and its like into thousands.
+        if not doubtful or (spelled.proofs(own) and doubtful == {own}):
             return own
         if can_wait:
             return None
-        if any(self._proofs.values()):
-            return self.mark
-        return self._customary_mark(name, spelled, int(is_ambiguous.argmax()), cells)
-
-    def _customary_mark(self, name: str, spelled: SpelledColumn, place: int, cells: NDArray[np.object_]) -> str:
-        """Nothing in the file shows the decimal mark, so only the separator can hint at it."""
-        seen = {mark for one in spelled.spellings if one.is_ambiguous for mark in ".," if mark in one.digits}
-        separator = self._layout.separator
-        if seen == {"."} and separator != ";":
+        if doubtful == {"."} and self._layout.separator != ";" and self._proofs[","] < _ENOUGH_PROOFS:
             return "."
+        return self.mark if any(self._proofs.values()) else self._customary_mark(name, spelled, cells)
+
+    def _customary_mark(self, name: str, spelled: SpelledColumn, cells: NDArray[np.object_]) -> str:
+        """Nothing in the file shows the decimal mark, so only the separator can hint at it."""
+        seen, separator = spelled.doubtful_marks(), self._layout.separator
         has_whole_numbers = any(spelling.digits.isdigit() for spelling in spelled.spellings)
         if len(seen) == 1 and (separator == "," or (separator == ";" and not has_whole_numbers)):
             mark = "." if separator == "," else seen.pop()
@@ -139,6 +139,7 @@ class Typist:
             )
             self._remark(name, "decimal_assumed", message, doubt=True)
             return mark
+        place = spelled.where([spelling.is_ambiguous for spelling in spelled.spellings]).argmax()
         raise BicpickError(
             f"Column '{name}' has '{cells[place].strip()}' on line {self._layout.lines[place]}, and nothing in the "
             "file shows whether that mark sets off decimals or thousands. "

@@ -114,6 +114,10 @@ class SpelledColumn:
         """How many cells are numbers only if `mark` is the decimal mark."""
         return int(self.counts[[spelling.marks == mark for spelling in self.spellings]].sum())
 
+    def doubtful_marks(self) -> set[str]:
+        """The marks in cells that are numbers either way."""
+        return {mark for one in self.spellings if one.is_ambiguous for mark in ".," if mark in one.digits}
+
     def commonest_unit(self) -> str:
         by_unit: dict[str, int] = {"": 0}
         for spelling, count in zip(self.spellings, self.counts, strict=True):

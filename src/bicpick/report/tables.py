@@ -27,6 +27,7 @@ _LATEX_SIGNS = {
 _LATEX_PIECES = re.compile(r"[^\x00-\x7f]+|-(?=-)|.")
 _PDFLATEX_SIGNS = "ßæÆøØœŒłŁ°µ±\u00d7\u2013—\u2018\u2019“”…€£²³"
 _PDFLATEX_ACCENTED = re.compile("[A-Za-z][\u0300-\u0303\u0308\u030a\u030c\u0327]")
+_LETTERS_PER_LINE = 68  # In an article at its usual size.
 _UNICODE_MACRO = (
     "% XeLaTeX and LuaLaTeX print other scripts, given a font that has them; pdfLaTeX prints their code points.\n"
     r"\providecommand{\bicpickunicode}[2]{\ifdefined\Umathchar#1\else#2\fi}"
@@ -76,11 +77,13 @@ def _latex_table(table: Table) -> str:
         return " & ".join(texts) + r" \\"
 
     def side(cells: Sequence[str], is_numeric: bool) -> str:
-        return "r" if is_numeric else "l" if max(map(len, cells), default=0) <= 36 else r"p{0.4\linewidth}"
+        return "r" if is_numeric else "l" if max(map(len, cells), default=0) <= 36 else r"p{0.36\linewidth}"
 
+    n_letters = sum(min(max(map(len, (column.heading, *column.cells))), 30) + 2 for column in table.columns)
     lines = [
         r"\begin{table}[htbp]",
         r"\centering",
+        r"\footnotesize\setlength{\tabcolsep}{3pt}" if n_letters > _LETTERS_PER_LINE else "",
         rf"\caption{{{_latex_text(table.title)}}}" if table.title else "",
         rf"\begin{{tabular}}{{{''.join(side(column.cells, column.numeric) for column in table.columns)}}}",
         r"\toprule",
