@@ -56,7 +56,6 @@ def check_response(family: Family, response: Floats, trials: Floats | None, labe
     elif family == GAMMA:
         require(response > 0, "values above 0", "Remove those rows or choose another family.")
     shares = response if trials is None else response / np.maximum(trials, 1)
-    if shares.min() == shares.max() and (
-        family.measure == "density" or shares[0] == 0 or (trials is not None and shares[0] == 1)
-    ):
+    is_extreme = shares[0] == 0 or (trials is not None and shares[0] == 1)
+    if shares.min() == shares.max() and (is_extreme or family.measure == "density"):
         raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")

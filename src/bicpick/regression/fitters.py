@@ -173,7 +173,7 @@ class GlmFitter:
         return Picture(np.vstack([self.columns * (root / root.mean()), response]), 0.0)
 
     def seconds_per_fit(self, n_columns: float) -> float:
-        per_row = 250e-9 if self.sample.family == glm.CODES[NEGBIN.name] else 50e-9
+        per_row = 400e-9 if self.sample.family == glm.CODES[NEGBIN.name] else 50e-9
         return 5e-6 + self.columns.shape[1] * (per_row + 4e-10 * n_columns**2)
 
 

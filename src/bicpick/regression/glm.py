@@ -1,7 +1,7 @@
 """Kernels that fit generalised linear models by Newton's method, dispersion included.
 
 Each model is fitted in an orthonormal basis of its own columns, so that collinearity cannot upset
-the solver. Every log-likelihood here is concave in the coefficients.
+the solver. Every log-likelihood here is concave in the coefficients, given the dispersion.
 """
 
 import math
@@ -114,14 +114,18 @@ def _best_dispersion(sample: Sample, linear: Floats, core: float, start: float, 
     if sample.family == _GAMMA:
         start = min(sample.frequencies.sum() / max(-2 * core, 1e-300), MOST_DISPERSION)
     else:
-        excess, squares = 0.0, 0.0
+        excess, squares, largest = 0.0, 0.0, 1.0
         for i in range(len(means)):
             means[i] = math.exp(linear[i] + sample.offset[i])
             excess += sample.frequencies[i] * ((sample.response[i] - means[i]) ** 2 - sample.response[i])
+            largest = max(largest, means[i])
             squares += sample.frequencies[i] * means[i] ** 2
-        if start >= MOST_DISPERSION:
-            # Without excess variance the Poisson limit is a maximum, but a few large counts can hide a higher one.
-            start = squares / excess if excess > 0 else 1.0
+        # Near the Poisson limit the profile is too flat to show the way back, so moments offer another start.
+        # Without excess variance that limit is a maximum, but a few large counts can hide a higher one.
+        guess = min(squares / excess, MOST_DISPERSION) if excess > 0 else 1.0
+        is_flat = start > 1e3 * largest
+        if is_flat or _profile(sample, means, core, math.log(guess)) > _profile(sample, means, core, math.log(start)):
+            start = guess
     at, nudge, top = math.log(start), 2e-3, math.log(MOST_DISPERSION)
     value = _profile(sample, means, core, at)
     for _ in range(_MOST_STEPS):
@@ -136,7 +140,8 @@ def _best_dispersion(sample: Sample, linear: Floats, core: float, start: float, 
             at, value = at + step, trial
         if abs(step) < 1e-3:
             break
-    return MOST_DISPERSION if _profile(sample, means, core, top) >= value else math.exp(at)
+    rounding = _GAIN + 1e-14 * (abs(value) + abs(sample.constant))
+    return MOST_DISPERSION if _profile(sample, means, core, top) >= value - rounding else math.exp(at)
 
 
 @kernel(reorder_sums=True, inline=True)
@@ -207,7 +212,11 @@ def _forward(lower: Floats, rank: int, vector: Floats) -> float:
 def _maximise(
     sample: Sample, basis: Floats, rank: int, theta: float, point: Floats, rows: Floats, lower: Floats, stop: Integers
 ) -> tuple[float, float, int]:
-    """Improve `point`, and leave its linear predictor in `rows[0]`. Returns ln L, the dispersion and a status."""
+    """Improve `point`, and leave its linear predictor in `rows[0]`. Returns ln L, the dispersion and a status.
+
+    A negative binomial's `theta` is where to start; its negative holds it fixed.
+    """
+    is_free, theta = sample.family == _NEGBIN and theta > 0, abs(theta)
     linear, slope, curvature, move, spare = rows[0], rows[1], rows[2], rows[3], rows[4]
     step, n_rows = np.zeros(len(point)), len(linear)
     for i in range(n_rows):
@@ -219,7 +228,7 @@ def _maximise(
     for _ in range(_MOST_STEPS):
         if stop[0] or not math.isfinite(core):
             break
-        if sample.family == _NEGBIN:
+        if is_free:
             theta = _best_dispersion(sample, linear, core, theta, spare)
             core = derivatives(sample, linear, theta, slope, curvature)
         _information(basis, rank, curvature, spare, lower)
@@ -233,12 +242,12 @@ def _maximise(
                 step[j] -= lower[later, j] * step[later]
             step[j] /= lower[j, j]
             _add(move, step[j], basis, j)
-        longest = 0.0
+        longest, reach = 0.0, 20.0
         for i in range(n_rows):
-            longest = max(longest, abs(move[i]))
+            longest, reach = max(longest, abs(move[i])), max(reach, abs(linear[i]))
         # A gamma gain counts in units of the dispersion, which is about -2 core / rows.
         is_done = gain < (_GAIN * min(-core / n_rows, 1.0) + 1e-28 if sample.family == _GAMMA else _GAIN)
-        share, applied, before = 1.0 if is_done else min(1.0, 20 / longest), 0.0, core
+        share, applied, before = 1.0 if is_done else min(1.0, reach / longest), 0.0, core
         for _ in range(40):
             _add(linear, share - applied, rows, 3)
             applied = share
@@ -255,6 +264,39 @@ def _maximise(
     if sample.family == _GAMMA and status != FAILED:
         theta = _best_dispersion(sample, linear, core, theta, spare)
     return _log_likelihood(sample, core, theta), theta, status
+
+
+@kernel(reorder_sums=True)
+def _fit(
+    sample: Sample,
+    basis: Floats,
+    rank: int,
+    theta: float,
+    starts: Floats,
+    point: Floats,
+    rows: Floats,
+    lower: Floats,
+    stop: Integers,
+) -> tuple[float, float, int]:
+    """`_maximise` from the first start, or from the second if that fails or runs away."""
+    for attempt in range(2):
+        for j in range(rank):
+            point[j] = _dot(basis, j, starts[attempt], 0, basis.shape[1])
+        value, theta, status = _maximise(sample, basis, rank, theta, point, rows, lower, stop)
+        if status == CONVERGED:
+            break
+    if sample.family != _NEGBIN or status == FAILED:
+        return value, theta, status
+    # The likelihood can have one peak near the Poisson limit and another far from it, so look from the other side.
+    other, side = point.copy(), 1.0 if theta > 100 else MOST_DISPERSION
+    rival = _maximise(sample, basis, rank, -side, other, rows, lower, stop)[0]
+    if side == 1 or rival > value - 5:
+        rival, side, _ = _maximise(sample, basis, rank, side, other, rows, lower, stop)
+    if rival > value + 1e-7:
+        theta = side
+        for j in range(rank):
+            point[j] = other[j]
+    return _maximise(sample, basis, rank, -theta, point, rows, lower, stop)
 
 
 @kernel(reorder_sums=True)
@@ -294,13 +336,7 @@ def fit_subsets(
                 rank += rank < results[1, model - 1] and used[rank] == column
             elif _append(columns[column], basis, transform, rank):
                 used[rank], rank = column, rank + 1
-        for attempt in range(2):
-            for j in range(rank):
-                point[j] = _dot(basis, j, starts[attempt], 0, n_rows)
-            value, theta, status = _maximise(sample, basis, rank, theta, point, rows, lower, stop)
-            if status == CONVERGED:
-                break
-            theta = theta if attempt else MOST_DISPERSION
+        value, theta, status = _fit(sample, basis, rank, theta, starts, point, rows, lower, stop)
         results[0, model], results[1, model], results[2, model], results[3, model] = value, rank, theta, status
         for i in range(n_rows):
             starts[0, i] = rows[0, i] if status == CONVERGED else starts[1, i]

@@ -102,15 +102,15 @@ def _is_allowed(rules: Rules, mask: Masks, members: Integers, size: int) -> bool
 
 @kernel(reorder_sums=True)
 def walk(
-    columns: Floats, n_obs: float, rules: Rules, partners: Integers, start: Masks, chance: Floats, stop: Integers
+    columns: Floats, n_obs: float, rules: Rules, start: Masks, flips: Integers, slack: Floats, stop: Integers
 ) -> tuple[Masks, Floats]:
-    """Metropolis steps that flip one term, or a term and one of its `partners`. The walk is reversible.
+    """Metropolis steps, each flipping a pair of terms in `flips`, where -1 stands for none.
 
-    `chance` is draws by steps by 3 uniform numbers. -2 ln L is `n_obs` times the logarithm of the residual
-    sum of squares, or that sum itself if `n_obs` is 0. Returns the start and the model after each draw,
-    with their log posterior weights.
+    `slack` is draws by steps of how far the log weight may fall. -2 ln L is `n_obs` times the logarithm of the
+    residual sum of squares, or that sum itself if `n_obs` is 0. Returns the start and the model after each
+    draw, with their log posterior weights.
     """
-    n_terms, (n_draws, n_steps, _) = len(start), chance.shape
+    n_terms, (n_draws, n_steps) = len(start), slack.shape
     draws, log_weights = np.zeros((n_draws + 1, n_terms), dtype=np.bool_), np.zeros(n_draws + 1)
     most = min(rules.most_terms, rules.most_columns, n_terms) + 3
     room = rules.starts[0] + min(rules.most_columns, rules.starts[-1]) + 1
@@ -130,13 +130,11 @@ def walk(
                 if mask[term]:
                     trial[trial_size], trial_size = term, trial_size + 1
         else:
-            draw, turn = divmod(step, n_steps)
-            one, pick = int(chance[draw, turn, 0] * n_terms), int(chance[draw, turn, 1] * 2 * partners.shape[1])
-            if pick < partners.shape[1] and partners[one, pick] != one:
-                other = partners[one, pick]
+            one, other = flips[step, 0], flips[step, 1]
+            if other >= 0:
                 mask[other] = not mask[other]
             mask[one] = not mask[one]
-            threshold = log_weight + math.log(chance[draw, turn, 2] + 1e-300)
+            threshold = log_weight - slack[step // n_steps, step % n_steps]
             for member in range(size):
                 if mask[members[member]]:
                     trial[trial_size], trial_size = members[member], trial_size + 1

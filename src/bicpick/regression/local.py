@@ -75,7 +75,7 @@ def _grown(ledger: Ledger, mask: Masks, random: np.random.Generator) -> Masks:
 def _neighbours(problem: Problem, mask: Masks, banned: Masks, breadth: int) -> Masks:
     """The allowed ones of the `breadth` most promising moves of each kind, single additions first."""
     space = problem.space
-    additions, removals, swaps = _gains(problem, mask)
+    additions, removals, swaps = move_gains(problem, mask)
     members, outside = np.flatnonzero(mask), ~mask & space.without_orphans(~banned)
     is_needed = np.bincount(space.needs[members].indices, minlength=space.n_terms) > 0
     entering = np.flatnonzero(outside)[np.argsort(-additions[outside], kind="stable")]
@@ -101,7 +101,7 @@ def _neighbours(problem: Problem, mask: Masks, banned: Masks, breadth: int) -> M
     return moves[space.allows(moves)]
 
 
-def _gains(problem: Problem, mask: Masks) -> tuple[Floats, Floats, Floats]:
+def move_gains(problem: Problem, mask: Masks) -> tuple[Floats, Floats, Floats]:
     """Roughly how much the score improves if a term is added, dropped, or swapped for a member.
 
     Exact in the residual sum of squares for single columns; a wider term gets the sum over its columns.

@@ -19,13 +19,15 @@ from bicpick.regression.averages import Averages, Ensemble
 from bicpick.regression.clock import now
 from bicpick.regression.fitters import LinearFitter, Picture
 from bicpick.regression.least_squares import ALIASED, walk
+from bicpick.regression.local import move_gains
 from bicpick.regression.problem import Ledger, Problem, pack, unpack
 from bicpick.regression.space import Floats, Integers, Masks, Space
 from bicpick.regression.summary import triangular
 
 N_CHAINS = 4
 MOST_R_HAT, MOST_ERROR = 1.05, 0.02
-_N_BATCHES, _N_PARTNERS, _MOST_DRAWS = 4, 3, 40_000
+_N_BATCHES, _N_PARTNERS, _MOST_DRAWS = 4, 3, 24_000
+_DRAWS_PER_STRETCH, _MOST_STEPS = 100, 250
 _STREAM = 1
 
 
@@ -72,9 +74,10 @@ def sample_posterior(ledger: Ledger, deadline: float) -> Sampled:
             known[key] = float(space.log_prior(mask) - problem.fit(mask[None])[1][0] / 2)
         return known[key]
 
-    walker = _Walker(problem, space, picture, _partners(space, picture), None if is_exact else true_log_weight)
+    correction = None if is_exact else true_log_weight
+    walker = _Walker(problem, space, picture, _attention(problem, best), _partners(space, picture), correction)
     with stage("Sampling models"):
-        chains, sampling = walker.run(best, 0.004 if is_exact else 0.008, deadline)
+        chains, sampling = walker.run(best, 0.005 if is_exact else 0.008, deadline)
     visits = Counter(key for chain in chains for stretch in chain for key in stretch.keys)
     keys = sorted(visits)
     masks = unpack(keys, space.n_terms)
@@ -91,15 +94,22 @@ def sample_prior(problem: Problem, deadline: float) -> Floats:
     space = Space(rules._replace(rank_penalty=np.zeros_like(rules.rank_penalty)))
     no_data = Picture(np.zeros((rules.starts[-1] + 1, 1)), 0.0)
     partners = random_stream(problem.seed, _STREAM).integers(n_terms, size=(n_terms, _N_PARTNERS))
-    chains, sampling = _Walker(problem, space, no_data, partners, None).run(np.zeros(n_terms, bool), 0.005, deadline)
+    walker = _Walker(problem, space, no_data, np.ones(n_terms), partners, None)
+    chains, sampling = walker.run(np.zeros(n_terms, dtype=bool), 0.005, deadline)
     return np.sum([stretch.counts for chain in chains for stretch in chain], axis=0) / sampling.n_draws
 
 
 @dataclass(frozen=True, eq=False)
 class _Walker:
+    """A step flips a term picked by `attention`, half the time with one of its `partners`.
+
+    Neither depends on where the chain is, so the walk is reversible.
+    """
+
     problem: Problem
     space: Space
     picture: Picture
+    attention: Floats
     partners: Integers
     true_log_weight: Callable[[Masks], float] | None
 
@@ -127,12 +137,22 @@ class _Walker:
                     return kept, sampling
 
     def _draws(self, start: Masks, chain: int, number: int, deadline: float) -> Masks:
-        random, n_steps = random_stream(self.problem.seed, _STREAM, chain, number), min(self.space.n_terms + 20, 4_000)
-        n_draws = 2 if now() > deadline else min(max(20_000 // n_steps, 5), 100)
+        random, n_steps = (
+            random_stream(self.problem.seed, _STREAM, chain, number),
+            min(self.space.n_terms + 20, _MOST_STEPS),
+        )
+        n_draws = 2 if now() > deadline else _DRAWS_PER_STRETCH
+
+        ladder = np.cumsum(self.attention)
 
         def walk_from(mask: Masks, count: int, steps: int) -> tuple[Masks, Floats]:
-            chance, stop = random.random((count, steps, 3)), self.problem.workers.stop
-            return walk(*self.picture, self.space.rules, self.partners, mask.copy(), chance, stop)
+            terms = np.searchsorted(ladder, ladder[-1] * random.random(count * steps))
+            others = self.partners[terms, random.integers(self.partners.shape[1], size=len(terms))]
+            flips = np.column_stack(
+                [terms, np.where((others == terms) | (random.random(len(terms)) < 0.5), -1, others)]
+            )
+            slack, stop = random.exponential(size=(count, steps)), self.problem.workers.stop
+            return walk(*self.picture, self.space.rules, mask.copy(), flips, slack, stop)
 
         # The first stretch is never kept. Uncorrected, it leaves the regions that the expansion describes badly.
         if self.true_log_weight is None or number == 0:
@@ -146,6 +166,16 @@ class _Walker:
             if self.problem.workers.stop[0]:
                 break
         return draws
+
+
+def _attention(problem: Problem, best: Masks) -> Floats:
+    """Half is spread evenly, and half goes to the terms that are in doubt near the best model."""
+    rules, size = problem.space.rules, min(int(best.sum()), problem.space.n_terms - 1)
+    additions, removals, _ = move_gains(problem, best)
+    growth = np.diff(rules.size_prior - rules.size_penalty / 2)[size]
+    log_odds = np.where(best, -removals, additions) / 2 + rules.log_odds + growth
+    doubt = np.exp(-np.minimum(np.abs(log_odds), np.where(best, 8, 40)) / 2)
+    return doubt + doubt.mean()
 
 
 def _partners(space: Space, picture: Picture) -> Integers:

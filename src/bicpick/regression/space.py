@@ -148,9 +148,22 @@ class Space:
                 return Census(n_models, np.full(n_terms, shares @ sizes / n_terms))
             if self.most_size == n_terms and not size_weight.any():
                 return Census(n_models, 1 / (1 + np.exp(-rules.log_odds)))
+        if self._is_past_counting():
+            return Census(None, None)
         inclusion = np.zeros(n_terms)
         n_models = _visit(rules, n_terms, MOST_COUNTED, np.empty((0, n_terms), dtype=bool), inclusion)
         return Census(None, None) if n_models > MOST_COUNTED else Census(n_models, inclusion)
+
+    def _is_past_counting(self) -> bool:
+        """A quick lower bound: the ways to pick among terms of one order, with all lower ones in."""
+        orders = np.diff(self.rules.need_starts)
+        for order in np.unique(orders):
+            lower, widths = orders < order, self.widths[(orders == order) & (self.rules.bits == 0)]
+            n_fitting = (self.widths[lower].sum() + np.cumsum(-np.sort(-widths)) <= self.rules.most_columns).sum()
+            n_picked = min(n_fitting, self.rules.most_terms - lower.sum(), len(widths) // 2)
+            if n_picked > 0 and log_choose(len(widths), n_picked) > math.log(MOST_COUNTED):
+                return True
+        return False
 
     def every_model(self, n_models: int) -> Masks:
         """All the models, each next to one that is much like it."""
