@@ -150,3 +150,18 @@ def test_any_small_table_is_answered_or_refused(data):
     for row in result.best_per_count():
         assert row.fit.model.sizes.sum() == result.n_obs
         assert row.fit.model.sizes.min() > 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_uniform_rows_are_one_cluster_or_flagged(seed):
+    result = select_kmeans(np.random.default_rng(seed).uniform(size=(600, 1 + seed % 2)))
+    assert ("no_gaps" in naive.codes(result)) == (result.n_clusters > 1)
+
+
+def test_long_parallel_clusters_are_not_cut_across():
+    random = np.random.default_rng(0)
+    members = np.repeat(np.arange(4), 250)
+    rows = (random.normal(size=(1000, 2)) * [25, 1] + [0, 6] * members[:, None]) @ [[0.8, 0.6], [-0.6, 0.8]]
+    result = select_kmeans(rows)
+    assert result.n_clusters == 4
+    assert "no_gaps" not in naive.codes(result)

@@ -9,7 +9,8 @@ import numpy as np
 from bicpick.blocks import Workers
 from bicpick.clustering.kmeans.board import REFINED, Board, Entry
 from bicpick.clustering.kmeans.climb import FIRST_DF, LEAST_TAILED_SIZE, Candidate, Climber, Pass, Trial, one_block
-from bicpick.clustering.kmeans.moments import Floats
+from bicpick.clustering.kmeans.gaps import has_flat_cut, is_even_box
+from bicpick.clustering.kmeans.moments import Floats, moments_of
 from bicpick.clustering.kmeans.refine import Refinement, with_tails
 from bicpick.clustering.kmeans.rules import Densities, Rule
 from bicpick.clustering.kmeans.shapes import TAILS, log_likelihoods, n_params
@@ -114,10 +115,31 @@ class Contest:
         return [Note("refined", message)]
 
     def overlap_notes(self) -> list[Note]:
-        """Whether the mixture likelihood of the contenders, which allows overlap, clearly prefers another count."""
+        """Doubts on whether the winner's clusters are the groups that there are."""
         leaders = [standing.entry for standing in self.board.leaders()]
         if len(leaders) < 2:
             return []
+        if not is_even_box(self.sample, self.rounding):
+            return self._flat_cut_notes(leaders[0]) or self._mixture_notes(leaders)
+        message = (
+            "The rows are spread evenly over each column's range, so there are probably no clusters at all. "
+            "Gaussian clusters fit such data poorly, and BIC gains by tiling them."
+        )
+        return [Note("no_gaps", message, doubt=True)] if len(leaders[0]) > 1 else []
+
+    def _flat_cut_notes(self, winner: Entry) -> list[Note]:
+        labels = winner.rule.assign(self.sample)
+        moments = moments_of(self.sample, labels, len(winner))
+        if moments.sizes.min() == 0 or not has_flat_cut(self.sample, labels, moments, self.rounding):
+            return []
+        message = (
+            "Two of the clusters have hardly a gap between them: one even stretch of rows describes them better. "
+            "There may be fewer separated groups; look at the plot."
+        )
+        return [Note("no_gaps", message, doubt=True)]
+
+    def _mixture_notes(self, leaders: list[Entry]) -> list[Note]:
+        """Whether the mixture likelihood of the contenders, which allows overlap, clearly prefers another count."""
         winner = leaders[0]
         rivals = [e for place, e in enumerate(leaders[1:], 1) if place < _N_CONTENDERS or 0 < len(e) - len(winner) <= 2]
         if len(self.sample) < self.n_obs:  # A sample understates small clusters, so it cannot speak for fewer.

@@ -22,6 +22,7 @@ from bicpick.clustering.kmeans.climb import (
     row_weights,
     summarise,
 )
+from bicpick.clustering.kmeans.gaps import has_flat_cut
 from bicpick.clustering.kmeans.moments import Floats, Moments, moments_of, rows_by_cluster
 from bicpick.clustering.kmeans.moves import best_split, joined, merges
 from bicpick.clustering.kmeans.rules import Rule
@@ -50,19 +51,38 @@ class Refinement:
         self._climber = Climber(self._run_pass, codes, rounding, price)
         self._work = 0.0
         self.found: dict[int, Candidate] = {}
+        self._swept: list[Candidate] = []
+        self._flat: list[Candidate] = []  # Stepping stones only: they cut where there is no gap.
 
     def search(self, contenders: Sequence[Rule], finer: Sequence[Rule]) -> None:
         """Start from the `contenders` as they are, and from the `finer` partitions merged back."""
         for rule in contenders:
             self._try(self._first_moments(rule))
         for rule in finer:
-            for tilted in (False, True) if self._sample.shape[1] > 1 else (False,):
-                self._try(self._best_union(self._first_moments(rule), tilted))
-        tried: list[Candidate] = []
-        while (leader := self._leader()) is not None and leader not in tried:
-            tried.append(leader)
+            self._merge_back(self._first_moments(rule))
+        leader, flattest = self._leader(), min(self._flat, key=lambda flat: flat.cost, default=None)
+        if flattest is not None and (leader is None or flattest.cost < leader.cost):
+            self._sweep(flattest, self._coarser)
+            leader = None
+        self._descend()
+        if leader is None or len(self._leader() or leader) != len(contenders[0]):
+            # k-means was wrong, so its partitions may be no guide at all.
+            if whole := self._try(moments_of(self._sample, np.zeros(len(self._sample), dtype=np.int32), 1)):
+                self._sweep(whole, self._finer)
+            if leader := self._leader():
+                self._merge_back(leader.summary.weighted)
+            self._descend()
+
+    def _descend(self) -> None:
+        while (leader := self._leader()) is not None and leader not in self._swept:
+            self._swept.append(leader)
             self._sweep(leader, self._coarser)
             self._sweep(self._leader() or leader, self._finer)
+
+    def _merge_back(self, moments: Moments) -> None:
+        unions = [self._best_union(moments, tilted) for tilted in (False, True)[: self._sample.shape[1]]]
+        for union in {union.sizes.tobytes(): union for union in unions}.values():
+            self._try(union)
 
     def _leader(self) -> Candidate | None:
         allowed = (candidate for count, candidate in self.found.items() if count in self._counts)
@@ -71,7 +91,8 @@ class Refinement:
     def _sweep(self, start: Candidate, move: Callable[[Candidate], Candidate | None]) -> None:
         current, least, n_failed = start, start.cost, 0
         while n_failed < _PATIENCE and self._work < _MOST_WORK and (following := move(current)) is not None:
-            n_failed = 0 if following.cost < least - 0.1 else n_failed + 1
+            leaves_flat_cut = len(following) < len(current) and current in self._flat
+            n_failed = 0 if following.cost < least - 0.1 or leaves_flat_cut else n_failed + 1
             current, least = following, min(least, following.cost)
 
     def _coarser(self, candidate: Candidate) -> Candidate | None:
@@ -131,9 +152,14 @@ class Refinement:
         trial = self._climber.start(moments, moments.sizes, df)
         least_gain = 0.05 + 2e-4 * len(self._sample)
         (candidate,) = self._climber.climb([trial], reassign=True, most_passes=_MOST_PASSES, least_gain=least_gain)
-        if candidate is not None:
-            known = self.found.get(len(candidate))
-            if known is None or candidate.cost < known.cost - 1e-6:
+        if candidate is None:
+            return None
+        known = self.found.get(len(candidate))
+        if known is None or candidate.cost < known.cost - 1e-6:
+            labels = candidate.trial.rule.assign(self._sample)
+            if has_flat_cut(self._sample, labels, candidate.summary.weighted, self._climber.rounding):
+                self._flat.append(candidate)
+            else:
                 self.found[len(candidate)] = candidate
         return candidate
 
