@@ -50,3 +50,15 @@ def wide(n_obs: int = 200, seed: int = 0, n_predictors: int = 2_000) -> pd.DataF
     random = np.random.default_rng(seed)
     predictors = random.normal(size=(n_obs, n_predictors))
     return _named(predictors).assign(y=predictors[:, :5] @ [1, -1, 1, -1, 1] + random.normal(size=n_obs))
+
+
+def ellipsoids(n_obs: int = 10_000, seed: int = 0, n_columns: int = 5) -> pd.DataFrame:
+    """Five Gaussians of unequal weight that overlap, no two of the same shape."""
+    random = np.random.default_rng(seed)
+    centres = random.normal(scale=2.5, size=(5, n_columns))
+    mixing = np.eye(n_columns) + random.normal(size=(5, n_columns, n_columns)) / np.sqrt(n_columns)
+    source = random.choice(5, size=n_obs, p=[0.35, 0.25, 0.2, 0.15, 0.05])
+    values = random.normal(size=(n_obs, n_columns))
+    for cluster, (centre, matrix) in enumerate(zip(centres, mixing, strict=True)):
+        values[source == cluster] = centre + values[source == cluster] @ matrix.T
+    return _named(values)

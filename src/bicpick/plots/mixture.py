@@ -14,7 +14,6 @@ from bicpick.plots.style import FAINT, INK, MUTED, PALETTE, literal
 
 _COVERAGE = 0.9
 _CLOSE_UP = 3 * DECISIVE
-_LEAST_SHOWN = 5
 _MOST_MARKED = 25
 
 
@@ -51,11 +50,8 @@ def _look(code: str) -> dict[str, str]:
 
 def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison) -> None:
     scores, label, best = result.grid(), result.ranked_by.label, result.rows[0].score
-    # Where families coincide, or few are close, show enough to see what the winner beat.
-    deltas = sorted({row.delta for row in result.rows if row.ok})
-    rivals = [row.delta for row in result.best_per_count()[:2]]
-    reach = 1.15 * max(_CLOSE_UP, *deltas[:_LEAST_SHOWN][-1:] * (rivals[-1] > _CLOSE_UP), rivals[-1])
-    reach = min(reach, 1.15 * max(_CLOSE_UP, 4 * rivals[-1]))
+    runner_up = result.best_per_count()[:2][-1]
+    reach = max(_CLOSE_UP, 1.5 * runner_up.delta)
     near = [row.fit.details["n_clusters"] for row in result.rows if row.ok and row.delta <= reach]
     handles: list[Line2D] = []
     for code in result.families:

@@ -5,7 +5,7 @@ a few rows. A run is discarded as soon as one of its components
 
 - has fewer rows than its family needs;
 - has, in some direction, less variance than a quarter of a recording step squared; or
-- has few rows, and in some direction under a fiftieth of the variance within clusters. Among many
+- has few rows, and in some direction under a fiftieth of a typical cluster's variance. Among many
   rows a handful lie nearly in a plane by chance, and BIC's penalty outweighs that only for more.
 """
 
@@ -16,7 +16,7 @@ import numpy as np
 from bicpick.clustering.data import Columns
 from bicpick.clustering.mixture import matrices
 from bicpick.clustering.mixture.components import Floats
-from bicpick.clustering.mixture.matrices import cholesky, pooled
+from bicpick.clustering.mixture.matrices import cholesky
 from bicpick.jit import kernel
 
 _STEP_SHARE = 1 / 4
@@ -41,19 +41,48 @@ def variance_floor(columns: Columns, covariance: Floats) -> Floats:
     return floor
 
 
+@kernel(inline=True, calls=(matrices,))
+def _typical_covariance(components: Floats) -> Floats:
+    """The mean shape at the geometric mean volume, which one wide component cannot inflate."""
+    d = components.shape[1] - 1
+    typical, factor = np.zeros((d, d)), np.empty((d, d))
+    total_weight = mean_log_volume = 0.0
+    for c in range(len(components)):
+        weight, log_volume = components[c, d, d], cholesky(components[c], factor, d, d == 1) / d
+        total_weight += weight
+        mean_log_volume += weight * log_volume
+        share = weight * math.exp(-log_volume)
+        for i in range(d):
+            for j in range(d):
+                typical[i, j] += share * components[c, i, j]
+    volume = math.exp(mean_log_volume / total_weight) / total_weight
+    for i in range(d):
+        for j in range(d):
+            typical[i, j] *= volume
+    return typical
+
+
+@kernel(inline=True, calls=(matrices,))
+def _exceeds(covariance: Floats, line: Floats, share: float, excess: Floats) -> bool:
+    """Whether the variance in every direction is above `share` of that in `line`."""
+    d = len(line)
+    for i in range(d):
+        for j in range(i + 1):
+            excess[i, j] = covariance[i, j] - share * line[i, j]
+    return not math.isnan(cholesky(excess, excess, d, d == 1))
+
+
 @kernel(calls=(matrices,))
 def has_collapsed(components: Floats, n_obs: int, rows_per_cluster: int, floor: Floats) -> bool:
     d = len(floor)
-    within, excess = pooled(components), np.empty((d, d))
+    excess, few, fewest = np.empty((d, d)), _FEW_ROWS_PER_COLUMN * (d + 1), math.inf
     for c in range(len(components)):
-        n_rows = components[c, d, d] * n_obs
-        if n_rows < rows_per_cluster - 0.5:
+        fewest = min(fewest, components[c, d, d] * n_obs)
+        if fewest < rows_per_cluster - 0.5 or not _exceeds(components[c], floor, 1.0, excess):
             return True
-        is_small = n_rows < _FEW_ROWS_PER_COLUMN * (d + 1)
-        for test in range(1 + is_small):
-            for i in range(d):
-                for j in range(i + 1):
-                    excess[i, j] = components[c, i, j] - (_THIN_SHARE * within[i, j] if test else floor[i, j])
-            if math.isnan(cholesky(excess, excess, d, d == 1)):
+    if fewest < few:
+        typical = _typical_covariance(components)
+        for c in range(len(components)):
+            if components[c, d, d] * n_obs < few and not _exceeds(components[c], typical, _THIN_SHARE, excess):
                 return True
     return False

@@ -27,8 +27,10 @@ Map = Callable[[Callable[[Task], Any], Iterable[Task]], Iterable[Any]]
 _SAMPLE_ROWS = 1_000
 _GROWTH = 8
 _SMALL_WORK = 4e6  # Rows x clusters x (columns + 4), over the grid. Below it, there is time for more starts.
-_LEADING_FAMILIES = 3
+_LEADING_FAMILIES = 2
+_MOST_SPLITS = 15
 _MOST_LEADER_ROUNDS = 12
+_MOST_MENDING_ROUNDS = 4
 _CYCLES_AHEAD = 100  # A run may stop once this many more cycles like its last would not make it a contender.
 
 
@@ -60,9 +62,19 @@ class Grid:
         found = self._explore(next(samples), counts)
         for rows in samples:
             self._carry_over(rows, found)
-            self._dig(rows, found)
+            if rows is not self.rows:
+                self._dig(rows, found)
         self.solutions |= found
-        self._settle()
+        self._mend()
+        dug: set[Cell | None] = set()
+        while (leader := self.leader()) not in dug:
+            dug.add(leader)
+            self._dig(self.rows, self.solutions)
+            dug.add(self.leader())
+            self._settle()
+        if len(self.rows) <= _SAMPLE_ROWS:  # Converging may have shown some fits to be collapsing.
+            self._mend()
+            self._settle()
 
     def leader(self) -> Cell | None:
         return next(iter(self._ranked(self.solutions, len(self.rows))), None)
@@ -115,10 +127,33 @@ class Grid:
             sources = {cell for cell in near if cell[1] == codes[0] or cell[0] == ranked[0][0]} - tried
             orders = self._neighbour_orders(found, sources, len(rows))
             orders = {count: order for count, order in orders.items() if abs(count - ranked[0][0]) <= 1}
-            news = self._round(f"Searching near the best on {len(rows):,} rows", rows, found, orders)
+            description = f"Searching near the best on {len(rows):,} rows"
+            every_split = min(3 * ranked[0][0] // 2 + 1, _MOST_SPLITS) if ranked else 0
+            news = self._round(description, rows, found, orders, every_split, 0.03 + _loose(len(rows)) / 10)
             tried = (tried | sources) - news
             if ranked[:1] == self._ranked(found, len(rows))[:1] and not news.intersection(ranked[:1]):
                 break
+
+    def _mend(self) -> None:
+        """Start again from their neighbours in cells that have no fit, or a worse one than a cluster fewer has."""
+        n_obs, tried = len(self.rows), set()
+        slack = max(WORTHWHILE, _loose(n_obs))
+        for _ in range(_MOST_MENDING_ROUNDS):
+            orders: dict[int, dict[str, Any]] = {}
+            for count, held in self.solutions.items():
+                below, above = self.solutions.get(count - 1, {}), self.solutions.get(count + 1, {})
+                for code in self._feasible(count):
+                    height = held[code].log_likelihood if code in held else -math.inf
+                    if code in below and below[code] not in tried and height + slack < below[code].log_likelihood:
+                        tried.add(below[code])
+                        order = orders.setdefault(count, {"fewer": {}, "more": {}})
+                        order["fewer"][code] = below[code].components
+                        if code in above:
+                            order["more"][code] = above[code].components
+            # Where it is cheap, runs go on long enough to show whether they will collapse.
+            is_small = n_obs <= _SAMPLE_ROWS
+            tolerance = _loose(n_obs) / 10 if is_small else None
+            self._round("Mending gaps", self.rows, self.solutions, orders, 6 if is_small else 2, tolerance)
 
     def _settle(self) -> None:
         """Converge each cell as far as its distance from the lead makes it matter."""
@@ -170,10 +205,11 @@ class Grid:
         found: dict[int, dict[str, Solution]],
         orders: Mapping[int, Mapping[str, Any]],
         breadth: int = 2,
+        tolerance: float | None = None,
     ) -> set[Cell]:
         """Carry out each count's order (fields of `Task`), and return the cells that it improved."""
         self._n_rounds += 1
-        tolerance = 0.03 + 1e-4 * len(rows)
+        tolerance = tolerance or 0.03 + _loose(len(rows))
         tasks = [
             Task(
                 count,
@@ -192,7 +228,7 @@ class Grid:
             for task, solutions in zip(tasks, self.spread(work, tasks), strict=True):
                 for code, solution in solutions.items():
                     held = task.solutions[code].log_likelihood if code in task.solutions else -math.inf
-                    if solution.log_likelihood > held + max(WORTHWHILE, 5 * tolerance):
+                    if solution.log_likelihood > held + min(max(WORTHWHILE, 5 * tolerance), DECISIVE / 2):
                         news.add((task.n_clusters, code))
                 found[task.n_clusters] = solutions
                 advance()

@@ -28,6 +28,7 @@ from bicpick.jit import kernel
 SPHERE, COLUMN_AXES, WHOLE_MATRIX, OWN_AXES, SHARED_AXES = range(5)
 NOTHING, EVERYTHING, SHAPE, VOLUME = range(4)
 
+_MEAN_ROWS = 3  # With fewer rows per cluster, a shared covariance collapses onto the closest pairs.
 _SETTLED = 1e-6  # The relative change at which an inner iteration ends.
 
 
@@ -46,10 +47,11 @@ class MStep(NamedTuple):
         return 1 if self.shared == EVERYTHING else 2
 
     def rows_needed(self, n_clusters: int, n_columns: int) -> int:
-        if self.frame == OWN_AXES:
-            return n_clusters * (n_columns + 1)
-        spare = 1 if self.diagonal else n_columns
-        return max(n_clusters * self.rows_per_cluster(n_columns), n_clusters + spare)
+        own = n_columns + 1 if self.frame == OWN_AXES else self.rows_per_cluster(n_columns)
+        if n_clusters == 1:
+            return 2 if self.diagonal else n_columns + 1
+        shared = 0 if self.diagonal else n_columns
+        return max(n_clusters * own, n_clusters * _MEAN_ROWS + shared)
 
 
 M_STEPS = {

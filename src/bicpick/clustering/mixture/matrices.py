@@ -1,4 +1,4 @@
-"""Small symmetric matrices, where a call to LAPACK would cost more than the work.
+"""Symmetric matrices, mostly so small that a call to LAPACK would cost more than the work.
 
 Each kernel works on the leading `size` rows and columns. Cholesky's and Jacobi's methods both keep
 their relative accuracy when the columns are in wildly different units.
@@ -7,12 +7,15 @@ their relative accuracy when the columns are in wildly different units.
 import math
 
 import numpy as np
+import scipy.linalg  # noqa: F401  (Numba calls its LAPACK, whose threads `Workers` can hold only if it is loaded.)
 
 from bicpick.clustering.mixture.components import Floats
 from bicpick.jit import kernel
 
 _SINGULAR = 1e-13  # A column's variance given the earlier ones, as a share of its own, is rounding error below this.
 _MOST_SWEEPS = 40
+_LARGE = 10
+_GRADED = 1e6  # Past this ratio of variances, LAPACK would lose the digits of the small eigenvalues.
 
 
 @kernel
@@ -84,9 +87,31 @@ def half_angle(along: float, across: float) -> tuple[float, float]:
     return cos, tangent * cos
 
 
+@kernel(inline=True)
+def _diagonalise_large(matrix: Floats, axes: Floats, size: int) -> bool:
+    """`diagonalise` by LAPACK. Returns False, having done nothing, for a matrix that does not suit it."""
+    copy, least, most = np.empty((size, size)), math.inf, 0.0
+    for i in range(size):
+        least, most = min(least, matrix[i, i]), max(most, matrix[i, i])
+        for j in range(size):
+            if not math.isfinite(matrix[i, j]):
+                return False
+            copy[i, j] = matrix[i, j]
+    if not most < _GRADED * least:
+        return False
+    values, vectors = np.linalg.eigh(copy)
+    for i in range(size):
+        for j in range(size):
+            matrix[i, j], axes[i, j] = 0.0, vectors[j, size - 1 - i]
+        matrix[i, i] = values[size - 1 - i]
+    return True
+
+
 @kernel
 def diagonalise(matrix: Floats, axes: Floats, size: int) -> None:
     """Leave the eigenvalues on the diagonal, largest first, and the eigenvectors in the rows of `axes`."""
+    if size >= _LARGE and _diagonalise_large(matrix, axes, size):
+        return
     for i in range(size):
         for j in range(size):
             axes[i, j] = i == j
@@ -111,7 +136,7 @@ def diagonalise(matrix: Floats, axes: Floats, size: int) -> None:
                 rotate_rows(axes, size, i, j, 0.0, 1.0)
 
 
-@kernel
+@kernel(reorder_sums=True)
 def into_axes(matrix: Floats, axes: Floats, size: int) -> None:
     """Replace `matrix` by `axes @ matrix @ axes.T`."""
     half = np.empty((size, size))
@@ -129,17 +154,19 @@ def into_axes(matrix: Floats, axes: Floats, size: int) -> None:
             matrix[i, j] = matrix[j, i] = total
 
 
-@kernel
+@kernel(reorder_sums=True)
 def out_of_axes(matrix: Floats, axes: Floats, size: int) -> None:
     """Replace a `matrix` that is diagonal in `axes` by `axes.T @ matrix @ axes`."""
-    variances = np.empty(size)
-    for i in range(size):
-        variances[i] = matrix[i, i]
+    root = np.empty((size, size))
+    for m in range(size):
+        spread = math.sqrt(matrix[m, m])
+        for i in range(size):
+            root[i, m] = spread * axes[m, i]
     for i in range(size):
         for j in range(i + 1):
             total = 0.0
             for m in range(size):
-                total += axes[m, i] * variances[m] * axes[m, j]
+                total += root[i, m] * root[j, m]
             matrix[i, j] = matrix[j, i] = total
 
 

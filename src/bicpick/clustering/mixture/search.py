@@ -116,11 +116,11 @@ def _check_size(counts: list[int], codes: list[str], n_columns: int) -> None:
 
 
 def _further_counts(grid: Grid, n_distinct: int) -> list[int]:
-    """Half as many counts again, if the leader has the largest so far."""
+    """A third as many counts again, if the leader has the largest so far."""
     top, leader = max(grid.solutions), grid.leader()
     if leader is None or leader[0] < top:
         return []
-    further = range(top + 1, min(top + top // 2 + 3, _LAST_TOP, n_distinct) + 1)
+    further = range(top + 1, min(top + max(5, top // 3), _LAST_TOP, n_distinct) + 1)
     fits_in_memory = _n_entries(range(further.stop), grid.codes, grid.rows.shape[1]) <= _MOST_ENTRIES
     return list(further) if fits_in_memory else []
 

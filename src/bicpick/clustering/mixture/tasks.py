@@ -17,6 +17,7 @@ from bicpick.clustering.mixture.m_steps import M_STEPS
 from bicpick.clustering.mixture.moves import births, merges, splits
 
 WORTHWHILE = 0.3  # A smaller gain in log-likelihood is the same optimum again, and no news for its neighbours.
+_MOST_MERGES = 3
 _PATIENCE = 6.0
 _SEARCH_CYCLES = 40
 _REFIT_CYCLES = 300
@@ -104,7 +105,10 @@ class _Bench:
             return
         held = self.best[code].log_likelihood if code in self.best else -math.inf
         if tolerance is None:
-            pace, bar = Pace(self.task.tolerance, _PATIENCE, _SEARCH_CYCLES), held + self.task.tolerance
+            pace, bar = (
+                Pace(self.task.tolerance, _PATIENCE, _SEARCH_CYCLES),
+                held + min(self.task.tolerance, WORTHWHILE),
+            )
         else:
             pace, bar = Pace(tolerance, math.inf, _REFIT_CYCLES), held
         rules = self.setting.rules(code, self.task.n_clusters)
@@ -132,7 +136,7 @@ class _Bench:
         for code in task.codes:
             starts = shared.copy() if code in task.searched else []
             if code in task.more:
-                starts += merges(task.more[code], setting.scales, task.breadth)
+                starts += merges(task.more[code], setting.scales, min(task.breadth, _MOST_MERGES))
             if code in task.fewer:
                 # A constrained covariance says little of where a cluster's own rows spread.
                 sums = summarise(self.rows, task.fewer[code], False, setting.log_noise_density, self.stop)[0]
