@@ -13,7 +13,8 @@ from benchmarks.workloads import linear
 from bicpick import BicpickError, select_regression
 from tests.regression.naive import codes, message
 
-NAMES = ["F.Undergrad", "price ($)", "1/0", "exit()", "a`b", "C", "log", "class", "x + z", "x:z", "وزن", "_column0_", "2020", "1", ".", "", "Intercept"]  # fmt: skip
+NAMES = ["F.Undergrad", "price ($)", "1/0", "exit()", "a`b", "C", "log", "class", "x + z", "x:z"]
+NAMES += ["وزن", "_column0_", "2020", "1", ".", "", "Intercept"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -83,6 +84,14 @@ def test_any_two_levels_are_a_binomial_response(simulated):
     )
 
 
+def test_rows_without_trials_are_left_out(simulated):
+    simulated.loc[:2, ["s", "m"]] = 0
+    expected = select_regression("s ~ x", simulated[3:], "binomial", trials="m").posterior
+    for formula, trials in (("s ~ x", "m"), ("cbind(s, m - s) ~ x", None)):
+        result = select_regression(formula, simulated, "binomial", trials=trials)
+        assert result.posterior == pytest.approx(expected) and "3 rows" in message(result, "zero_weights")
+
+
 def test_kinds_of_table(penguins):
     expected = select_regression("body_mass_g ~ .", penguins).posterior
     shuffled = penguins.sample(frac=1, random_state=0).set_axis(["same"] * len(penguins))
@@ -140,6 +149,8 @@ def test_no_terms_at_all(simulated, family, average):
         ("y ~ log(x)", {}, r"'log\(x\)' is infinite or undefined"),
         ("y ~ name", {}, "'name' has 60 levels in 60 rows"),
         ("y ~ day", {}, "'day' holds dates"),
+        ("y ~ lists", {}, "'lists' holds lists"),
+        ("y ~ I(x * 1e200)", {}, "change their units"),
         ("y ~ huge", {}, "'huge' .*infinite"),
         ("y ~ stray", {}, "'stray' holds numbers but has 'oops'"),
         ("y ~ (.)^9", {}, "limits"),
@@ -169,6 +180,7 @@ def test_refusals_name_the_cause(simulated, formula, options, words):
         name=[f"n{row}" for row in range(60)],
         day=pd.Timestamp("2020-01-01"),
         huge=np.inf,
+        lists=[[row] for row in range(60)],
         empty=np.nan,
         seven=7,
         stray=[*range(59), "oops"],

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bicpick.blocks import random_stream
+from bicpick.errors import BicpickError
 from bicpick.notes import Note, listed, quoted
 from bicpick.regression.encoding import Encoding
 from bicpick.regression.least_squares import ALIASED, fit_subsets
@@ -40,6 +41,13 @@ def scaled_columns(factor: Floats, intercept: bool) -> tuple[Floats, Floats]:
     scales = column_scales(np.hypot.reduce(factor[int(intercept) :]), np.hypot.reduce(factor))
     scales[: int(intercept)] = abs(factor[0, 0])
     return np.ascontiguousarray((factor / scales).T), scales
+
+
+def check_units(factor: Floats, labels: Sequence[str]) -> None:
+    """Past these sizes the variance of a coefficient can leave the range of a float."""
+    for label, length in zip(labels, np.hypot.reduce(factor), strict=True):
+        if not (length == 0 or 1e-70 < abs(length) < 1e70):
+            raise BicpickError(f"The values of '{label}' are too large or too small to work with; change their units.")
 
 
 def lay_out(encoding: Encoding, factor: Floats, forced: Sequence[int]) -> Layout:

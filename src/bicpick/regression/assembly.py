@@ -177,9 +177,9 @@ class Assembly:
     def _fit_notes(self, model: RegressionModel, is_exact: bool) -> Iterator[Note]:
         if is_exact or (model.dispersion == math.inf and self.recipe.family.measure == "density"):
             message = (
-                f"'{self.recipe.response}' is an exact function of {quoted(model.terms) or 'the offset'}. The likelihood "
-                "is then unbounded, and the scores of such models reflect only a numerical floor. Remove any predictor "
-                "that was derived from the response."
+                f"'{self.recipe.response}' is an exact function of {quoted(model.terms) or 'the offset'}. The "
+                "likelihood is then unbounded, and the scores of such models reflect only a numerical floor. Remove "
+                "any predictor that was derived from the response."
             )
             yield Note("exact_fit", message, doubt=True)
         elif model.dispersion == math.inf:
@@ -212,7 +212,7 @@ class Assembly:
             message = (
                 f"Separation: in {'the best model' if fits[0].model.separated else 'some models'}, some responses are "
                 f"predicted perfectly and the estimate of {quoted(runaway)} is infinite. Such models are scored at the "
-                "limit of their likelihood, for which BIC is only rough. Infinite estimates are kept out of the averages."
+                "limit of their likelihood, for which BIC is only rough. Averages leave infinite estimates out."
             )
             yield Note("separation", message, doubt=True)
 
@@ -222,13 +222,13 @@ def _search_notes(found: Found) -> Iterator[Note]:
         yield Note("not_proven", f"This is the best model found, not a proven best: {found.unproven}.", doubt=True)
     if (chains := found.sampling) is None:
         return
-    check = f"{chains.n_draws:,} draws, R-hat {chains.r_hat:.3f}, inclusion standard errors up to {chains.standard_error:.3f}"
+    check = f"{chains.n_draws:,} draws, R-hat {chains.r_hat:.3f}, standard errors up to {chains.standard_error:.3f}"
     if chains.converged:
         yield Note("sampled", f"There are too many models to weigh each, so probabilities come from MCMC ({check}).")
     else:
         message = (
             f"The MCMC behind the probabilities and averages did not converge ({check}); do not report them. "
-            f"Raise the time limit, limit the size, or use {_TO_EBIC}."
+            "Raise the time limit, or make the set of likely models smaller with max_terms or the extended BIC."
         )
         yield Note("not_converged", message, doubt=True)
     if found.log_total is None:

@@ -163,8 +163,8 @@ def _unusable(values: pd.Series) -> str | None:
         return "empty"
     if is_number_column(values):
         return None
-    if encode.is_date(values):
-        return "dates or times: convert them to numbers to use them"
+    if contents := encode.unfit_contents(values):
+        return f"{contents}, which need converting to plain numbers or text"
     n_levels = values.nunique()
     if n_levels > min(max(n_present / 2, 2), encode.MOST_LEVELS):
         return f"text with {counted(n_levels, 'level')} in {counted(n_present, 'row')}, like an identifier"

@@ -74,9 +74,14 @@ def _is_boolean(values: pd.Series) -> bool:
     return pd.api.types.infer_dtype(values) == "boolean"
 
 
-def is_date(values: pd.Series) -> bool:
+def unfit_contents(values: pd.Series) -> str | None:
+    """What a column that is not numbers holds, if that cannot be the levels of a factor either."""
     kind = pd.api.types.infer_dtype(values)
-    return kind.startswith(("date", "time")) or kind == "period"
+    if kind.startswith(("date", "time")) or kind == "period":
+        return "dates or times"
+    if kind == "complex":
+        return "complex numbers"
+    return "lists or the like" if kind.startswith("mixed") and not all(map(pd.api.types.is_hashable, values)) else None
 
 
 def levels_of(values: pd.Series) -> list[Any]:
@@ -130,8 +135,8 @@ def learn(expression: Expression, frame: pd.DataFrame, *, every_level: bool) -> 
     if isinstance(values, np.ndarray | pd.Categorical) and values.ndim == 1:
         values = pd.Series(values)
     if isinstance(values, pd.Series) and not is_number_column(values):
-        if is_date(values):
-            raise BicpickError(f"'{expression.label}' holds dates or times; convert it to a number, such as days.")
+        if contents := unfit_contents(values):
+            raise BicpickError(f"'{expression.label}' holds {contents}; convert it to plain numbers or text.")
         values = _Factor(values)
     if not isinstance(values, _Factor):
         numbers = as_numbers(values, expression.label, frame.index)

@@ -23,7 +23,15 @@ from bicpick.notes import Note, quoted
 
 MOST_TERMS = 20_000
 MOST_ORDER = 10
-FUNCTIONS = {**TRANSFORMS, "sqrt": np.sqrt, "log1p": np.log1p, "sin": np.sin, "cos": np.cos, "TRUE": True}
+FUNCTIONS = {
+    **TRANSFORMS,
+    "sqrt": np.sqrt,
+    "log1p": np.log1p,
+    "sin": np.sin,
+    "cos": np.cos,
+    "TRUE": True,
+    "FALSE": False,
+}
 
 _PIECE = re.compile(
     r"""Q\((?P<quote>["'])(?P<called>.*?)(?P=quote)\)|"[^"]*"|'[^']*'|`(?P<ticked>[^`]*)`"""

@@ -213,7 +213,7 @@ class RegressionComparison(Comparison):
             )
         if (chains := self.sampling) is not None:
             sentences.append(
-                f"The averages were estimated from {chains.n_draws:,} draws of {chains.n_chains} Markov chains (largest "
+                f"The averages came from {chains.n_draws:,} draws of {chains.n_chains} Markov chains (largest "
                 f"split R-hat {chains.r_hat:.3f}, largest standard error of an inclusion probability "
                 f"{chains.standard_error:.3f}){'' if chains.converged else ', which did not converge'}."
             )

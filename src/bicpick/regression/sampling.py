@@ -25,7 +25,7 @@ from bicpick.regression.space import Floats, Integers, Masks, Space
 from bicpick.regression.summary import triangular
 
 N_CHAINS = 4
-MOST_R_HAT, MOST_ERROR = 1.05, 0.02
+MOST_R_HAT, MOST_ERROR, LEAST_DRAWS = 1.05, 0.02, 400
 _N_BATCHES, _N_PARTNERS, _MOST_DRAWS = 4, 3, 24_000
 _DRAWS_PER_STRETCH, _MOST_STEPS = 100, 250
 _STREAM = 1
@@ -42,7 +42,7 @@ class Sampling:
 
     @property
     def converged(self) -> bool:
-        return self.r_hat <= MOST_R_HAT and self.standard_error <= MOST_ERROR
+        return self.n_draws >= LEAST_DRAWS and self.r_hat <= MOST_R_HAT and self.standard_error <= MOST_ERROR
 
 
 class Sampled(NamedTuple):
@@ -114,7 +114,7 @@ class _Walker:
     true_log_weight: Callable[[Masks], float] | None
 
     def run(self, first_start: Masks, precision: float, deadline: float) -> tuple[list[list[_Stretch]], Sampling]:
-        """Chains from scattered starts, without their first fifth. They grow until the errors are within `precision`."""
+        """Chains from scattered starts, less their first fifth, run until the errors are within `precision`."""
         space, random = self.space, random_stream(self.problem.seed, _STREAM)
         nothing = np.zeros(space.n_terms, dtype=bool)
         scattered = (space.random_model(random, 2 * first_start.sum() + 5, nothing) for _ in range(N_CHAINS - 2))
@@ -158,13 +158,13 @@ class _Walker:
         if self.true_log_weight is None or number == 0:
             return walk_from(start, n_draws, n_steps)[0][1:]
         draws = np.empty((n_draws, len(start)), dtype=bool)
-        for draw in draws:
+        for place in range(n_draws):
             # Short walks keep the chain moving where long ones are mostly rejected.
             (_, end), (before, after) = walk_from(start, 1, n_steps // random.choice([1, 1, 1, 8]))
             surprise = self.true_log_weight(end) - self.true_log_weight(start) - (after - before)
-            draw[:] = start = end if -random.exponential() < surprise else start
-            if self.problem.workers.stop[0]:
-                break
+            draws[place] = start = end if -random.exponential() < surprise else start
+            if self.problem.workers.stop[0] or now() > deadline:
+                return draws[: place + 1]
         return draws
 
 

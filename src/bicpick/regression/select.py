@@ -11,7 +11,7 @@ from bicpick.checks import whole_number
 from bicpick.errors import BicpickError
 from bicpick.frames import as_frame
 from bicpick.regression import choices
-from bicpick.regression.aliasing import lay_out
+from bicpick.regression.aliasing import check_units, lay_out
 from bicpick.regression.assembly import Assembly
 from bicpick.regression.design import build_design
 from bicpick.regression.families import GAUSSIAN, family_named
@@ -71,6 +71,7 @@ def select_regression(
     forced = choices.forced_terms(encoding, force)
     with Workers(jobs) as workers:
         summary = summarise(design, workers)
+        check_units(summary.unshifted(), [*encoding.column_labels, design.recipe.response])
         layout = lay_out(encoding, summary.unshifted(), forced)
         ranking = choices.regression_criterion(criterion, ebic_gamma, len(layout.free), len(forced))
         size_prior, log_odds, prior_in_words = choices.prior_weights(prior, encoding, layout)

@@ -55,7 +55,7 @@ class Census(NamedTuple):
     inclusion: Floats | None
 
 
-def log_choose(n: int, sizes: Integers) -> Floats:
+def log_choose(n: int, sizes: Integers | int) -> Floats:
     return gammaln(n + 1) - gammaln(sizes + 1) - gammaln(n - sizes + 1)
 
 
