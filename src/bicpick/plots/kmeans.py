@@ -17,7 +17,10 @@ _NEAR_COUNTS = 4
 def draw_overview(figure: Figure, result: ClusterComparison) -> None:
     figure.set_size_inches(11, 5.4)
     figure.suptitle(literal(result.answer(), 120), x=0.01, ha="left", fontweight="bold")
-    axes = figure.subplot_mosaic([["curve", "rows"], ["close", "rows"]], width_ratios=[1, 1.1])
+    # Fixed margins, wide enough for any tick label: measuring them takes longer than a small search.
+    figure.set_layout_engine(None)
+    margins = {"left": 0.095, "right": 0.985, "bottom": 0.095, "top": 0.88, "wspace": 0.22, "hspace": 0.55}
+    axes = figure.subplot_mosaic([["curve", "rows"], ["close", "rows"]], width_ratios=[1, 1.1], gridspec_kw=margins)
     _draw_curve(axes["curve"], result)
     _draw_close_up(axes["close"], result)
     draw_clustered_rows(axes["rows"], result)
@@ -30,7 +33,7 @@ def _draw_curve(axes: Axes, result: ClusterComparison) -> None:
     axes.plot(result.n_clusters, result.rows[0].score, "o", color=WINNER, markersize=8)
     axes.set(title="Every count, in its best family (lower is better)", xlabel="number of clusters")
     axes.set_ylabel(result.ranked_by.label)
-    axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 9))
+    axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 8))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
@@ -63,7 +66,7 @@ def _draw_close_up(axes: Axes, result: ClusterComparison) -> None:
             weight=weight,
         )
     axes.set_xticks(range(len(counts)), [str(count) for count in counts])
-    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.yaxis.set_major_formatter("{x:.6g}")
     axes.set(xlim=(-0.6, len(counts) - 0.4), ylim=(0, 4 * max(*heights, DECISIVE)))
     axes.set(xlabel="number of clusters", ylabel="above the best")
     legends = {"probability": " (bold: probability; shaded: not ruled out)", "weight": " (bold: weight)", None: ""}

@@ -109,9 +109,12 @@ class Climber:
         """The trial in the family that fits these moments best; under `rule`, or reassigning the rows."""
         if not (best := self.best_family(weighted, sizes)):
             return None
-        spread = fitted_spread(best[1], weighted, self.rounding, sizes)
+        return self._in_family(best[1], weighted, sizes, df, rule)
+
+    def _in_family(self, code: str, weighted: Moments, sizes: Floats, df: float, rule: Rule | None) -> Trial:
+        spread = fitted_spread(code, weighted, self.rounding, sizes)
         densities = Densities(sizes / sizes.sum(), weighted.means, spread, self.rounding, df)
-        return Trial(densities if rule is None else rule, best[1], None if df == math.inf else densities)
+        return Trial(densities if rule is None else rule, code, None if df == math.inf else densities)
 
     def best_family(self, weighted: Moments, sizes: Floats) -> tuple[float, str, float] | None:
         """Its cost, its code and its log-likelihood."""
@@ -136,7 +139,7 @@ class Climber:
                 gain = math.inf if previous is None or candidate is None else previous.cost - candidate.cost
                 if candidate is not None and gain > 0:
                     best[place] = candidate
-                following = self._next(trial, summary, reassign) if gain > least_gain else None
+                following = self._next(trial, summary, candidate, reassign) if gain > least_gain else None
                 if following is None:
                     del active[place]
                 else:
@@ -161,8 +164,10 @@ class Climber:
         cost = self.cost(trial.code + TAILS, len(sizes), log_likelihood)
         return Candidate(replace(trial, tails=tails), summary, log_likelihood, cost)
 
-    def _next(self, trial: Trial, summary: Summary, reassign: bool) -> Trial | None:
+    def _next(self, trial: Trial, summary: Summary, scored: Candidate | None, reassign: bool) -> Trial | None:
         sizes, rule = summary.moments.sizes, None if reassign else trial.rule
+        if trial.tails is None and reassign and scored is not None:
+            return self._in_family(scored.code, summary.moments, sizes, math.inf, None)
         if trial.tails is None:
             return self.start(summary.moments.take(sizes > 0), sizes[sizes > 0]) if reassign else None
         # A pattern search on the degrees of freedom rides along: a shorter stride once the middle is best.

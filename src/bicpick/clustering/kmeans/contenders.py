@@ -72,13 +72,11 @@ class Contest:
             [entry.rule for entry in leaders[:2]] + [candidate.trial.rule for candidate in also[:1]],
             [rule for (count, _), (rule, _) in partitions.items() if count == fine_count],
         )
-        return sorted(
-            (found for count, found in refinement.found.items() if count in counts), key=lambda found: found.cost
-        )
+        return refinement.results()
 
     def suggests_tails(self, codes: Sequence[str], found: Sequence[Candidate]) -> bool:
         """Whether the best refined partitions show heavy tails, which partitions cut wrongly can hide."""
-        return any(_shows_tails(*with_tails(self._on_sample(codes), best.trial.rule)) for best in found[:2])
+        return any(_shows_tails(*with_tails(self._on_sample(codes), best.trial.rule)) for best in found[:1])
 
     def adopt(
         self, found: Sequence[Candidate], light: Sequence[str], heavy: Sequence[str], counts: Sequence[int]
@@ -130,7 +128,7 @@ class Contest:
     def _flat_cut_notes(self, winner: Entry) -> list[Note]:
         labels = winner.rule.assign(self.sample)
         moments = moments_of(self.sample, labels, len(winner))
-        if moments.sizes.min() == 0 or not has_flat_cut(self.sample, labels, moments, self.rounding):
+        if moments.sizes.min() == 0 or not has_flat_cut(self.sample, labels, moments, self.rounding, clearly=True):
             return []
         message = (
             "Two of the clusters have hardly a gap between them: one even stretch of rows describes them better. "

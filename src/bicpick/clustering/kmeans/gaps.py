@@ -15,7 +15,7 @@ _FLATNESS = 6  # The power in the flat-topped density exp(-|x / a|^power).
 _LEAST_ROWS = 30
 
 
-def has_flat_cut(rows: Floats, labels: Labels, moments: Moments, rounding: Floats) -> bool:
+def has_flat_cut(rows: Floats, labels: Labels, moments: Moments, rounding: Floats, *, clearly: bool = False) -> bool:
     """Along the line between the two likest clusters, one flat-topped density beats their two Gaussians."""
     if len(moments) < 2:
         return False
@@ -33,7 +33,7 @@ def has_flat_cut(rows: Floats, labels: Labels, moments: Moments, rounding: Float
     distances = np.abs(along - along.mean()) + math.sqrt(blur)
     width = distances.max() * (_FLATNESS * np.mean((distances / distances.max()) ** _FLATNESS)) ** (1 / _FLATNESS)
     together = -n_rows * (1 / _FLATNESS + math.log(2 * width * math.gamma(1 + 1 / _FLATNESS)))
-    return bool(together > apart)
+    return bool(together > apart + clearly * (2 + 0.04 * n_rows))
 
 
 def is_even_box(rows: Floats, rounding: Floats) -> bool:

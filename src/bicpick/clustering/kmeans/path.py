@@ -27,6 +27,7 @@ _APPROACH_STEPS = 8
 _POLISH_STEPS = 300
 _RESTART_WORK = 3e7  # Rows x columns x clusters that random restarts may spend on a stretch.
 _MOST_RESTARTS = 3
+_THREADED_CELLS = 20_000  # Below this the kernels are too short to repay handing over the GIL.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,9 @@ def walk(
             return best
 
         # The costliest first, so that the threads end together.
-        found = list(workers.map(walk_stretch, _stretches(counts)[::-1]))
+        stretches = _stretches(counts)[::-1]
+        is_large = tiles.values.size >= _THREADED_CELLS
+        found = list(workers.map(walk_stretch, stretches) if is_large else map(walk_stretch, stretches))
     return dict(sorted((count, stop) for best in found for count, stop in best.items()))
 
 

@@ -50,9 +50,10 @@ class Refinement:
         self._sample, self._counts, self._has_tails = sample, counts, tails
         self._climber = Climber(self._run_pass, codes, rounding, price)
         self._work = 0.0
-        self.found: dict[int, Candidate] = {}
+        self._found: dict[int, Candidate] = {}
+        self._climbed: dict[tuple[float, ...], Candidate | None] = {}
         self._swept: list[Candidate] = []
-        self._flat: list[Candidate] = []  # Stepping stones only: they cut where there is no gap.
+        self._flat: list[Candidate] = []  # These cut where there is no gap.
 
     def search(self, contenders: Sequence[Rule], finer: Sequence[Rule]) -> None:
         """Start from the `contenders` as they are, and from the `finer` partitions merged back."""
@@ -73,6 +74,16 @@ class Refinement:
                 self._merge_back(leader.summary.weighted)
             self._descend()
 
+    def results(self) -> list[Candidate]:
+        """The best of each allowed count, best first. A cut with no gap may be a rival, but never the winner."""
+        if (leader := self._leader()) is None:
+            return []
+        met = [*self._found.values(), *(flat for flat in self._flat if flat.cost > leader.cost)]
+        best: dict[int, Candidate] = {}
+        for candidate in sorted(met, key=lambda candidate: candidate.cost):
+            best.setdefault(len(candidate), candidate)
+        return [candidate for count, candidate in best.items() if count in self._counts]
+
     def _descend(self) -> None:
         while (leader := self._leader()) is not None and leader not in self._swept:
             self._swept.append(leader)
@@ -85,7 +96,7 @@ class Refinement:
             self._try(union)
 
     def _leader(self) -> Candidate | None:
-        allowed = (candidate for count, candidate in self.found.items() if count in self._counts)
+        allowed = (candidate for count, candidate in self._found.items() if count in self._counts)
         return min(allowed, key=lambda candidate: candidate.cost, default=None)
 
     def _sweep(self, start: Candidate, move: Callable[[Candidate], Candidate | None]) -> None:
@@ -149,18 +160,24 @@ class Refinement:
             return None
         if df is None:
             df = FIRST_DF if self._has_tails else math.inf
+        key = (df, *np.sort(moments.sizes), *np.sort(moments.means[:, 0]))
+        if key not in self._climbed:  # Sweeps retrace each other's steps.
+            self._climbed[key] = self._climb(moments, df)
+        return self._climbed[key]
+
+    def _climb(self, moments: Moments, df: float) -> Candidate | None:
         trial = self._climber.start(moments, moments.sizes, df)
         least_gain = 0.05 + 2e-4 * len(self._sample)
         (candidate,) = self._climber.climb([trial], reassign=True, most_passes=_MOST_PASSES, least_gain=least_gain)
         if candidate is None:
             return None
-        known = self.found.get(len(candidate))
+        known = self._found.get(len(candidate))
         if known is None or candidate.cost < known.cost - 1e-6:
             labels = candidate.trial.rule.assign(self._sample)
             if has_flat_cut(self._sample, labels, candidate.summary.weighted, self._climber.rounding):
                 self._flat.append(candidate)
             else:
-                self.found[len(candidate)] = candidate
+                self._found[len(candidate)] = candidate
         return candidate
 
     def _run_pass(self, trials: Sequence[Trial]) -> list[Summary]:
