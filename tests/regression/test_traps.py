@@ -224,6 +224,15 @@ def test_overdispersed_counts_cast_doubt_on_the_poisson_family(simulated):
     assert "overdispersion" not in codes(select_regression("cnt ~ x + z", simulated, "poisson"))
 
 
+def test_other_rows_with_as_many_successes_do_not_compare(simulated):
+    outcomes = np.arange(30) % 2
+    first, second = simulated[:30].assign(b=outcomes), simulated[30:].assign(b=outcomes[::-1])
+    with pytest.raises(BicpickError):
+        bicpick.compare(
+            {str(rows.index[0]): select_regression("b ~ x", rows, "binomial")["x"] for rows in (first, second)}
+        )
+
+
 def test_fits_compare_with_other_libraries(simulated):
     ours, theirs = select_regression("y ~ x + z", simulated)["x"], smf.ols("y ~ x", simulated).fit()
     assert [fit.bic for fit in bicpick.compare({"ours": ours, "theirs": theirs})] == pytest.approx([235.2655] * 2)

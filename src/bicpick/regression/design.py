@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from bicpick.regression.formula import Expression, Formula, column, parse, with_
 
 MOST_COLUMNS = 20_000
 MOST_FACTOR_CELLS = 30_000_000
+_MOST_WITNESSES = 3  # Predictors kept with a result, by which `compare` tells reordered rows from other rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,11 @@ class Design:
     @property
     def observations(self) -> Observations:
         rows, recipe = self.rows, self.recipe
-        return Observations(rows.response, recipe.family.measure, rows.frequencies, name=recipe.response)
+        plain = (part for part, values in self.values.items() if part.code is None and values.ndim == 2)
+        witnesses = {part.label: self.values[part][0].copy() for part in islice(plain, _MOST_WITNESSES)}
+        return Observations(
+            rows.response, recipe.family.measure, rows.frequencies, name=recipe.response, predictors=witnesses
+        )
 
     @property
     def may_saturate(self) -> bool:

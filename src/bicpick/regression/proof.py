@@ -5,6 +5,7 @@ search is the same with any number of threads.
 """
 
 import threading
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +83,7 @@ def _prove_by_likelihood(ledger: Ledger, most_nodes: float, deadline: float) -> 
     """No model fits better than one that contains it. Wald statistics only decide the order of the work."""
     problem, space, rules = ledger.problem, ledger.problem.space, ledger.problem.space.rules
     best = float(ledger.score(ledger.best(1))[0])
+    problem = replace(problem, fitter=problem.fitter.starting_from(space.columns(ledger.best(1)[0])))
     # A term in a linear dependence may add no rank, and so may cost nothing.
     is_sound = problem.fit(np.ones((1, space.n_terms), dtype=bool))[0].rank[0] == rules.starts[-1]
     widths = space.widths if is_sound else space.widths * (rules.bits == 0) * rules.bits.any()
@@ -97,7 +99,7 @@ def _prove_by_likelihood(ledger: Ledger, most_nodes: float, deadline: float) -> 
     total, n_failed = 0, 0
     while waiting and total < most_nodes and now() < deadline:
         seconds = problem.fitter.seconds_per_fit(float(waiting[-1].most @ space.widths))
-        count = int(np.clip(0.5 / seconds, 2, 8 * _PIECES_PER_ROUND))
+        count = int(np.clip(0.5 / seconds, 4, 8 * _PIECES_PER_ROUND))
         nodes, waiting = sorted(waiting[-count:], key=lambda node: node.most.tobytes()), waiting[:-count]
         leasts, masks, inherited = (np.array(values) for values in zip(*nodes, strict=True))
         is_open = can_win(leasts, masks.sum(axis=1), inherited)

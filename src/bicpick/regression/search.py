@@ -10,6 +10,7 @@ from bicpick.progress import stage
 from bicpick.regression.averages import Averages, Ensemble
 from bicpick.regression.clock import now
 from bicpick.regression.enumeration import enumerate_models, expected_seconds
+from bicpick.regression.fitters import LinearFitter
 from bicpick.regression.local import local_search, widen_list
 from bicpick.regression.problem import Ledger, Problem
 from bicpick.regression.proof import MOST_PROOF_COLUMNS, Proof, prove
@@ -19,6 +20,7 @@ from bicpick.regression.space import Floats, Masks
 ENUMERATION, BRANCH_AND_BOUND, LOCAL_SEARCH = "enumeration", "branch and bound", "local search"
 N_LISTED = 50
 _PATIENCE_BEFORE_PROOF, _PATIENCE = 3, 45
+_SLOW_FIT = 0.002  # Seconds. With slower GLM fits, restarts cost more than they save the proof.
 _LEAST_SECONDS = 2.0  # Whatever the time limit, this much goes to enumeration or to sampling.
 
 
@@ -59,9 +61,11 @@ def search(problem: Problem, n_rows: int, average: bool, time_limit: float) -> F
     proof = Proof(False, 0)
     with stage("Searching"):
         if obstacle is None:
-            local_search(ledger, _PATIENCE_BEFORE_PROOF, start + time_limit)
+            per_fit = problem.fitter.seconds_per_fit(n_columns)
+            is_quick = per_fit < _SLOW_FIT or isinstance(problem.fitter, LinearFitter)
+            local_search(ledger, _PATIENCE_BEFORE_PROOF if is_quick else 0, start + time_limit / 2)
             # Bounds that prune badly can cost more than enumeration. A tenth of the time is kept for local search.
-            most_nodes = (seconds + 1) / problem.fitter.seconds_per_fit(n_columns) if can_enumerate else math.inf
+            most_nodes = (seconds + 1) / per_fit if can_enumerate else math.inf
             proof = prove(ledger, most_nodes, start + 0.9 * time_limit)
         if not proof.is_complete and not can_enumerate:
             local_search(ledger, _PATIENCE, start + time_limit)
