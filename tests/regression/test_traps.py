@@ -226,11 +226,9 @@ def test_overdispersed_counts_cast_doubt_on_the_poisson_family(simulated):
 
 def test_other_rows_with_as_many_successes_do_not_compare(simulated):
     outcomes = np.arange(30) % 2
-    first, second = simulated[:30].assign(b=outcomes), simulated[30:].assign(b=outcomes[::-1])
+    halves = {"first": simulated[:30].assign(b=outcomes), "second": simulated[30:].assign(b=np.sort(outcomes))}
     with pytest.raises(BicpickError):
-        bicpick.compare(
-            {str(rows.index[0]): select_regression("b ~ x", rows, "binomial")["x"] for rows in (first, second)}
-        )
+        bicpick.compare({name: select_regression("b ~ x", rows, "binomial")["x"] for name, rows in halves.items()})
 
 
 def test_fits_compare_with_other_libraries(simulated):
