@@ -62,7 +62,16 @@ def test_shared_axes_are_the_best_that_an_optimiser_finds(source):
         return weights @ np.log(np.einsum("im,cij,jm->cm", axes, scatters, axes)).sum(axis=1)
 
     ours = weights @ np.linalg.slogdet(unpacked(maximise(*M_STEPS["VVE"], start, start, 1000))[2])[1]
-    assert ours == pytest.approx(minimize(misfit, np.zeros(6), method="Powell", tol=1e-12).fun, abs=1e-7)
+    assert ours == pytest.approx(
+        minimize(
+            misfit,
+            np.zeros(6),
+            method="Nelder-Mead",
+            tol=1e-9,
+            options={"maxfev": 5000, "initial_simplex": 0.1 * np.eye(7, 6)},
+        ).fun,
+        abs=1e-7,
+    )
 
 
 @pytest.mark.parametrize("code", CODES)

@@ -91,6 +91,19 @@ def test_fewer_distinct_rows_than_clusters():
     assert "few_distinct_rows" in codes(result)
 
 
+def test_clusters_narrower_than_the_recording_step_are_not_lost_in_silence():
+    random = np.random.default_rng(0)
+    narrow = random.normal(scale=0.35, size=(600, 2)) + 10 * random.integers(4, size=(600, 1))
+    assert "narrow_clusters" in codes(select_mixture(narrow.round(), **QUICK))
+    assert "narrow_clusters" not in codes(select_mixture(random.normal(size=(600, 2)).round(), **QUICK))
+
+
+def test_a_total_in_single_precision_is_flagged():
+    parts = np.random.default_rng(0).normal(size=(200, 3))
+    result = select_mixture(np.column_stack([parts, (parts[:, 0] + parts[:, 2]).astype(np.float32)]), [1, 2])
+    assert any(note.message.startswith("'x1', 'x3' and 'x4' determine") for note in result.notes)
+
+
 def test_a_dozen_rows_do_not_become_a_dozen_clusters():
     assert select_mixture(np.random.default_rng(0).normal(size=(12, 2))).n_clusters <= 3
 

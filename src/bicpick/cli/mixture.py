@@ -46,9 +46,11 @@ def mixture(
 
 def _write_labels(run: Run, model: "MixtureModel", path: Path) -> None:
     """Skipped rows keep their place, with empty cells."""
+    import numpy as np
+
     from bicpick.clustering.data import SKIPPED
     from bicpick.clustering.mixture.model import NOISE
 
     spellings = {NOISE: "noise", SKIPPED: None}
-    clusters = [spellings.get(label, str(label)) for label in model.labels.tolist()]
+    clusters = np.array([spellings.get(label, str(label)) for label in model.labels.tolist()], dtype=object)
     run.table.write_with(path, {"cluster": clusters, "uncertainty": model.uncertainty})

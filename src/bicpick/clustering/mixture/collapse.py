@@ -29,7 +29,7 @@ def variance_floor(columns: Columns, covariance: Floats) -> Floats:
     """The matrix that every covariance must exceed, given the `covariance` of all rows.
 
     In a direction where all the data are about as thin as the line, as along a 0/1 column or a
-    rounded total, being thin is no collapse. There the line drops to half of their variance.
+    rounded total, being thin is no collapse. There the line drops to three quarters of their variance.
     """
     noise = np.maximum(_FINEST_SHARE * columns.scales, 4 * np.spacing(np.abs(columns.offsets)))
     least = np.maximum(math.sqrt(_STEP_SHARE) * columns.steps, noise)
@@ -37,7 +37,7 @@ def variance_floor(columns: Columns, covariance: Floats) -> Floats:
     stepped = np.ix_(*2 * [np.flatnonzero(least > 1e-5 * columns.scales)])
     units = np.outer(least, least)[stepped]
     variances, axes = np.linalg.eigh(covariance[stepped] / units)
-    floor[stepped] = (axes * np.clip(variances / 2, 0, 1)) @ axes.T * units
+    floor[stepped] = (axes * np.clip(0.75 * variances, 0, 1)) @ axes.T * units
     return floor
 
 

@@ -1,7 +1,7 @@
 """The one EM loop, and the race between starts."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,10 @@ from bicpick.clustering.mixture.m_steps import COLUMN_AXES, maximise
 from bicpick.jit import kernel
 
 _CALLEES = (collapse, e_step, m_steps, matrices)
-_FIRST_INNER_STEPS = 5
-_INNER_STEPS = 1  # One inner step per pass reaches the same optima, and sooner.
+# One inner step of an M-step per pass reaches the same optima, and sooner. Numba would compile the
+# M-steps once for each plain integer constant.
+_FIRST_INNER_STEPS: Any = np.int64(5)
+_INNER_STEPS: Any = np.int64(1)
 
 
 class Rules(NamedTuple):
@@ -49,7 +51,7 @@ def step(rows: Floats, components: Floats, rules: Rules, stop: NDArray[np.int64]
     if math.isnan(log_likelihood):
         return components, log_likelihood, log_certainty
     found = moments(sums, components, len(rows))
-    return maximise(rules.frame, rules.shared, found, components, np.int64(_INNER_STEPS)), log_likelihood, log_certainty
+    return maximise(rules.frame, rules.shared, found, components, _INNER_STEPS), log_likelihood, log_certainty
 
 
 @kernel
@@ -79,7 +81,7 @@ def _climb(
     rows: Floats, start: Floats, rules: Rules, pace: Pace, bar: float, stop: NDArray[np.int64]
 ) -> tuple[Floats, float, float, float]:
     """EM from one start, in cycles of two steps and a leap that is kept only if it gains."""
-    current = maximise(rules.frame, rules.shared, start, start, np.int64(_FIRST_INNER_STEPS))
+    current = maximise(rules.frame, rules.shared, start, start, _FIRST_INNER_STEPS)
     second, height, certainty = step(rows, current, rules, stop)
     longest, gain = 3.0, math.inf
     for _ in range(pace.most_cycles):

@@ -7,6 +7,7 @@ number of workers nor their order can change the answer.
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,8 @@ Map = Callable[[Callable[[Task], Any], Iterable[Task]], Iterable[Any]]
 
 _SAMPLE_ROWS = 1_000
 _GROWTH = 8
+_LARGEST_SAMPLE = 200_000
 _SMALL_WORK = 4e6  # Rows x clusters x (columns + 4), over the grid. Below it, there is time for more starts.
-_LEADING_FAMILIES = 2
 _MOST_SPLITS = 15
 _MOST_LEADER_ROUNDS = 12
 _MOST_MENDING_ROUNDS = 4
@@ -54,6 +55,8 @@ class Grid:
         self.rows, self.setting, self.codes, self.scores = rows, setting, codes, scores
         self.seed, self.workers, self.spread = seed, workers, spread or workers.map
         self.solutions: dict[int, dict[str, Solution]] = {}
+        self.sample = rows  # The rows that the starts ran on.
+        self.starts: dict[int, list[Floats]] = {}
         self._n_rounds = 0
 
     def extend(self, counts: list[int]) -> None:
@@ -90,7 +93,7 @@ class Grid:
         random = random_stream(self.seed, 0)
         first = self.rows if n_obs <= 2 * size else self.rows[np.sort(random.choice(n_obs, size, replace=False))]
         yield _frozen(first[np.lexsort(first.T)])
-        while (size := size * _GROWTH) < n_obs / 3:
+        while (size := size * _GROWTH) < min(n_obs / 3, _LARGEST_SAMPLE):
             yield _frozen(self.rows[np.sort(random.choice(n_obs, size, replace=False))])
         if len(first) < n_obs:
             yield self.rows
@@ -105,6 +108,7 @@ class Grid:
         n_random = int(np.clip(_SMALL_WORK / work * 2, 0, 12))
         noise = self.setting.log_noise_density != NO_NOISE
         starts = first_starts(rows, explored, self.setting.scales, n_random, noise, self.seed, self.workers)
+        self.sample, self.starts = rows, self.starts | starts
         found: dict[int, dict[str, Solution]] = {count: {} for count in explored}
         orders = {count: {"searched": self.codes, "starts": starts[count]} for count in explored}
         news = self._round("Fitting mixtures", rows, found, orders, breadth)
@@ -118,21 +122,26 @@ class Grid:
         self._round(f"Refitting on {len(rows):,} rows", rows, found, orders)
 
     def _dig(self, rows: Floats, found: dict[int, dict[str, Solution]]) -> None:
-        """Splits, births and merges around the leader, for what a smaller sample was too small to show."""
-        tried: set[Cell] = set()
+        """Splits, births and merges around the leader, until they no longer improve it.
+
+        On many rows this finds what a sample was too small to show. On few it can afford to be thorough.
+        """
+        n_families, n_quiet_rounds = (4, 3) if len(rows) <= 2 * _SAMPLE_ROWS else (2, 1)
+        ranked, quiet = self._ranked(found, len(rows)), 0
         for _ in range(_MOST_LEADER_ROUNDS):
-            ranked = self._ranked(found, len(rows))
-            codes = list(dict.fromkeys(code for _, code in ranked))[:_LEADING_FAMILIES]
-            near = [cell for cell in ranked if abs(cell[0] - ranked[0][0]) <= 1 and cell[1] in codes]
-            sources = {cell for cell in near if cell[1] == codes[0] or cell[0] == ranked[0][0]} - tried
+            if not ranked or quiet == n_quiet_rounds:
+                return
+            leader = count, code = ranked[0]
+            codes = list(dict.fromkeys(other for _, other in ranked))[:n_families]
+            neighbours = codes if n_quiet_rounds > 1 else [code]
+            sources = {(count, other) for other in codes} | set(product((count - 1, count + 1), neighbours))
             orders = self._neighbour_orders(found, sources, len(rows))
-            orders = {count: order for count, order in orders.items() if abs(count - ranked[0][0]) <= 1}
+            orders = {target: order for target, order in orders.items() if abs(target - count) <= 1}
             description = f"Searching near the best on {len(rows):,} rows"
-            every_split = min(3 * ranked[0][0] // 2 + 1, _MOST_SPLITS) if ranked else 0
+            every_split = min(3 * count // 2 + 1, _MOST_SPLITS)
             news = self._round(description, rows, found, orders, every_split, 0.03 + _loose(len(rows)) / 10)
-            tried = (tried | sources) - news
-            if ranked[:1] == self._ranked(found, len(rows))[:1] and not news.intersection(ranked[:1]):
-                break
+            ranked = self._ranked(found, len(rows))
+            quiet = quiet + 1 if ranked[0] == leader and leader not in news else 0
 
     def _mend(self) -> None:
         """Start again from their neighbours in cells that have no fit, or a worse one than a cluster fewer has."""

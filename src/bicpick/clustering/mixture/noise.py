@@ -24,7 +24,7 @@ class Box:
 
     def holds(self, rows: Floats) -> NDArray[np.bool_]:
         places, slack = rows @ self.axes, 1e-6 * (self.high - self.low)
-        return ((places >= self.low - slack) & (places <= self.high + slack)).all(axis=1)
+        return np.all((places >= self.low - slack) & (places <= self.high + slack), axis=1)
 
     def sample(self, n_rows: int, random: np.random.Generator) -> Floats:
         return random.uniform(self.low, self.high, (n_rows, len(self.low))) @ self.axes.T * self.scales**2

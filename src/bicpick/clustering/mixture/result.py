@@ -86,21 +86,12 @@ class MixtureComparison(ClusterComparison):
             yield Note("icl_disagrees", message + reason, doubt=True)
 
     def _collapse_notes(self) -> Iterator[Note]:
-        collapsed = [fit for fit in self if fit.status == COLLAPSED]
-        if not collapsed:
-            return
-        message = (
-            f"In {len(collapsed):,} of {counted(len(self), 'candidate')} a component collapsed onto tied values, "
-            "a line or a few rows from every start; they take no part."
-        )
-        rival = (self.n_clusters + 1, self.best.details["family"])
-        is_cornered = any((fit.details["n_clusters"], fit.details["family"]) == rival for fit in collapsed)
-        if is_cornered:
-            message += (
-                f" That includes the winner's family with {rival[0]} clusters, so clusters about as narrow as "
-                "the recording step would go unseen. k-means allows for rounding; compare its answer."
+        if n_collapsed := sum(fit.status == COLLAPSED for fit in self):
+            yield Note(
+                "degenerate_fits",
+                f"In {n_collapsed:,} of {counted(len(self), 'candidate')} a component collapsed onto tied values, "
+                "a line or a few rows from every start; they take no part.",
             )
-        yield Note("degenerate_fits", message, doubt=is_cornered)
 
     def answer(self) -> str:
         if self._noise_box is None:
@@ -116,7 +107,7 @@ class MixtureComparison(ClusterComparison):
 
     def method(self) -> str:
         noise = (
-            " Each had a further component, uniform over the smallest of two boxes around the data, for noise."
+            " Each had a further component, uniform over the smaller of two boxes around the data, for noise."
             if self._noise_box
             else ""
         )

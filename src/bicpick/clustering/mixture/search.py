@@ -12,6 +12,7 @@ from bicpick.clustering.counts import Counts, checked_counts
 from bicpick.clustering.data import ClusterData, prepare
 from bicpick.clustering.families import FAMILIES, candidate_name, checked_codes
 from bicpick.clustering.mixture.collapse import variance_floor
+from bicpick.clustering.mixture.doubts import collinearity_notes, search_notes
 from bicpick.clustering.mixture.e_step import NO_NOISE
 from bicpick.clustering.mixture.grid import Cell, Grid
 from bicpick.clustering.mixture.m_steps import M_STEPS
@@ -23,14 +24,12 @@ from bicpick.clustering.screening import n_distinct_rows
 from bicpick.criteria import BIC, Criterion, bic, criterion_named
 from bicpick.errors import BicpickError
 from bicpick.fit import Fit
-from bicpick.notes import Note, counted
 from bicpick.observations import Observations
 
 MOST_CLUSTERS = 200
 MOST_COLUMNS = 300
 _MOST_ENTRIES = 2e8  # Covariance entries over the whole grid: 1.6 GB.
 _FIRST_TOP, _LAST_TOP = 9, 100
-_UNSETTLED = 1e-2
 
 
 def select_mixture(
@@ -79,16 +78,19 @@ def select_mixture(
         grid.extend(counts)
         while n_clusters is None and (more := _further_counts(grid, n_distinct)):
             grid.extend(more)
+        notes = list(collinearity_notes(prepared.columns.names, covariance, prepared.n_obs))
+        if leader := grid.leader():
+            notes += search_notes(grid, leader, n_distinct)
 
-    result = MixtureComparison(
+    return MixtureComparison(
         _fits(grid.solutions, codes, prepared, box),
         data=prepared,
         criterion=ranked_by,
         seed=seed,
         most_possible=n_distinct,
         noise_box=box,
-    )
-    return result.with_notes(after=_search_notes(grid, n_distinct)).warned()
+        notes=notes,
+    ).warned()
 
 
 def _checked_families(families: Iterable[str] | str | None, n_columns: int) -> list[str]:
@@ -163,21 +165,3 @@ def _fits(
                     observations=observations,
                     model=solution and MixtureModel(code, solution.components, data, box),
                 )
-
-
-def _search_notes(grid: Grid, n_distinct: int) -> Iterator[Note]:
-    if n_distinct <= max(grid.solutions) and n_distinct < len(grid.rows):
-        yield Note(
-            "few_distinct_rows",
-            f"The data have only {counted(n_distinct, 'distinct row')}. A component on one of them has no "
-            "variance and an unbounded likelihood, so such fits take no part.",
-            doubt=True,
-        )
-    leader = grid.leader()
-    if leader is not None and (gain := grid.solutions[leader[0]][leader[1]].gain) > _UNSETTLED:
-        yield Note(
-            "not_converged",
-            f"EM was still gaining {gain:.2g} in log-likelihood per cycle when the best fit was stopped; "
-            "its components overlap too much for their parameters to be well determined.",
-            doubt=True,
-        )
