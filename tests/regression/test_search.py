@@ -139,7 +139,7 @@ def test_mcmc_agrees_with_enumeration(seed, family, no_enumeration):
     no_enumeration()
     sampled = select(data, terms, family, prior="beta-binomial")
     assert sampled.sampling.converged and sampled.proven_best and not sampled.exhaustive
-    assert "sampled" in codes(sampled)
+    assert "sampled" in codes(sampled) and sum(sampled.posterior.values()) <= 1 + 1e-9
     assert sampled.inclusion == pytest.approx(exact.inclusion, abs=0.03)
     assert sampled.rows[0].posterior == pytest.approx(exact.rows[0].posterior, rel=0.05)
     assert [fit.bic for fit in sampled][:20] == pytest.approx([fit.bic for fit in exact][:20])
@@ -202,3 +202,4 @@ def test_chains_that_disagree_are_reported(no_enumeration):
     data["y"] = 50 * data.iloc[:, :4].sum(axis=1) + random.normal(size=80)
     result = select_regression("y ~ .", data, prior=1e-9, seed=1)
     assert not result.sampling.converged and "not_converged" in codes(result)
+    assert set(result.posterior.values()) == {None}

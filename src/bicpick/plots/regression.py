@@ -77,6 +77,8 @@ def _inclusion(axes: Axes, result: RegressionComparison, terms: list[str]) -> No
     _name_lines(axes, terms)
     cut = f" (top {len(terms)} of {len(posterior):,})" if len(terms) < len(posterior) else ""
     axes.set(xlim=(0, 1.25), xticks=[0, 0.5, 1], xlabel=f"inclusion {result.ranked_by.weights}", title=f"Terms{cut}")
+    if result.sampling is not None:
+        axes.set_xlabel(f"{axes.get_xlabel()} (MCMC{'' if result.sampling.converged else ', not converged'})")
     axes.spines["bottom"].set_bounds(0, 1)
     _legend(axes, [Patch(color=WINNER, label="in the best model"), marks])
 

@@ -214,6 +214,8 @@ class Assembly:
                 f"predicted perfectly and the estimate of {quoted(runaway)} is infinite. Such models are scored at the "
                 "limit of their likelihood, for which BIC is only rough. Averages leave infinite estimates out."
             )
+            if fits[0].model.separated and self.is_capped and self._limit():
+                message += " Among this many candidates separation can arise by chance; try a lower max_terms."
             yield Note("separation", message, doubt=True)
 
 
@@ -223,6 +225,7 @@ def _search_notes(found: Found) -> Iterator[Note]:
     if (chains := found.sampling) is None:
         return
     check = f"{chains.n_draws:,} draws, R-hat {chains.r_hat:.3f}, standard errors up to {chains.standard_error:.3f}"
+    check += "; the chains missed models that are known to be better" if chains.missed_weight else ""
     if chains.converged:
         yield Note("sampled", f"There are too many models to weigh each, so probabilities come from MCMC ({check}).")
     else:
@@ -231,6 +234,6 @@ def _search_notes(found: Found) -> Iterator[Note]:
             "Raise the time limit, or make the set of likely models smaller with max_terms or the extended BIC."
         )
         yield Note("not_converged", message, doubt=True)
-    if found.log_total is None:
+    if chains.converged and found.log_total is None:
         message = "The weight is spread over too many models to estimate that of any one; see the inclusion of terms."
         yield Note("diffuse_posterior", message)

@@ -33,16 +33,21 @@ _STREAM = 1
 
 @dataclass(frozen=True)
 class Sampling:
-    """How far to trust the chains: the largest split R-hat and Monte Carlo error of any inclusion probability."""
+    """How far to trust the chains: the largest split R-hat and Monte Carlo error of any inclusion probability.
+
+    `missed_weight` says that the models known from the search outweigh all that the chains believe there is.
+    """
 
     n_chains: int
     n_draws: int
     r_hat: float
     standard_error: float
+    missed_weight: bool = False
 
     @property
     def converged(self) -> bool:
-        return self.n_draws >= LEAST_DRAWS and self.r_hat <= MOST_R_HAT and self.standard_error <= MOST_ERROR
+        is_precise = self.r_hat <= MOST_R_HAT and self.standard_error <= MOST_ERROR
+        return is_precise and self.n_draws >= LEAST_DRAWS and not self.missed_weight
 
 
 class Sampled(NamedTuple):
@@ -86,6 +91,18 @@ def sample_posterior(ledger: Ledger, deadline: float) -> Sampled:
     ledger.record(masks, scores)
     log_weights = dict(zip(keys, space.log_prior(masks) - scores / 2, strict=True))
     return Sampled(averages, ensemble, _log_total(chains, log_weights), len(masks), sampling)
+
+
+def checked_against(ledger: Ledger, sampled: Sampled) -> Sampled:
+    """The total weight is at least that of all known models. Chains that fall well short of it missed a region."""
+    if sampled.log_total is None:
+        return sampled
+    masks, scores = ledger.everything()
+    log_known = float(np.logaddexp.reduce(ledger.problem.space.log_prior(masks) - scores / 2))
+    sampling = replace(sampled.sampling, missed_weight=log_known > sampled.log_total + math.log(1.25))
+    return sampled._replace(
+        sampling=sampling, log_total=max(sampled.log_total, log_known) if sampling.converged else None
+    )
 
 
 def sample_prior(problem: Problem, deadline: float) -> Floats:
@@ -222,4 +239,4 @@ def _log_total(chains: list[list[_Stretch]], log_weights: dict[bytes, float]) ->
             return None
         log_marked = np.logaddexp.reduce([log_weights[key] for key in marked])
         estimates.append(log_marked - math.log(n_recaptured / len(recapturing)))
-    return max(float(np.mean(estimates)), float(np.logaddexp.reduce(list(log_weights.values()))))
+    return float(np.mean(estimates))

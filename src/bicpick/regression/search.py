@@ -14,7 +14,7 @@ from bicpick.regression.fitters import LinearFitter
 from bicpick.regression.local import local_search, widen_list
 from bicpick.regression.problem import Ledger, Problem
 from bicpick.regression.proof import MOST_PROOF_COLUMNS, Proof, prove
-from bicpick.regression.sampling import Sampling, sample_posterior, sample_prior
+from bicpick.regression.sampling import Sampling, checked_against, sample_posterior, sample_prior
 from bicpick.regression.space import Floats, Masks
 
 ENUMERATION, BRANCH_AND_BOUND, LOCAL_SEARCH = "enumeration", "branch and bound", "local search"
@@ -101,6 +101,7 @@ def _by_enumeration(ledger: Ledger, average: bool) -> Found:
 def _with_sampling(ledger: Ledger, method: str, unproven: str | None, seconds: float) -> Found:
     sampled = sample_posterior(ledger, now() + seconds)
     widen_list(ledger, N_LISTED // 2, now() + seconds / 5)
+    sampled = checked_against(ledger, sampled)
     prior_inclusion = ledger.problem.space.census.inclusion
     return replace(
         _found(ledger, _listed(ledger), method, sampled.n_models, unproven),
