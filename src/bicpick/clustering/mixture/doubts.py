@@ -67,7 +67,7 @@ def _count_of_narrow_clusters(grid: Grid, leader: Cell) -> int | None:
 
     best, found = score(leader, grid.solutions[leader[0]][leader[1]].components) - DECISIVE, None
     for count, starts in grid.starts.items():
-        for start in starts if count > leader[0] else ():
+        for start in starts if leader[0] < count <= n_obs / 3 else ():
             is_solid = unpacked(start)[0].min() * n_obs >= _SOLID_ROWS
             for code in ("EEI", "VVI")[: 1 + is_solid]:
                 components = maximise(*M_STEPS[code], start, start, 1)
