@@ -17,13 +17,22 @@ F = TypeVar("F", bound=Callable[..., Any])
 @overload
 def kernel(function: F, /) -> F: ...
 @overload
-def kernel(*, reorder_sums: bool = ..., inline: bool = ..., calls: Sequence[ModuleType] = ...) -> Callable[[F], F]: ...
 def kernel(
-    function: Any = None, /, *, reorder_sums: bool = False, inline: bool = False, calls: Sequence[ModuleType] = ()
+    *, reorder_sums: bool = ..., inline: bool = ..., paste: bool = ..., calls: Sequence[ModuleType] = ...
+) -> Callable[[F], F]: ...
+def kernel(
+    function: Any = None,
+    /,
+    *,
+    reorder_sums: bool = False,
+    inline: bool = False,
+    paste: bool = False,
+    calls: Sequence[ModuleType] = (),
 ) -> Any:
     """Compile lazily, release the GIL, and cache on disk wherever there is a writable place.
 
     `reorder_sums` lets sums vectorise and fuse with products; NaN and infinity keep their meaning.
+    `paste` copies the body into each caller uncompiled, since every level of calls compiles all below it again.
     The cache does not see edits in other files, so a kernel's compiled callees stay in its file,
     or else `calls` lists every module that holds one, however indirectly it is called.
     """
@@ -36,6 +45,7 @@ def kernel(
             "error_model": "numpy",
             "fastmath": {"reassoc", "contract", "nsz"} if reorder_sums else False,
             "forceinline": inline,
+            "inline": "always" if paste else "never",
         }
         try:
             return numba.njit(cache=True, **options)(plain)
