@@ -41,7 +41,7 @@ def variance_floor(columns: Columns, covariance: Floats) -> Floats:
     return floor
 
 
-@kernel(inline=True, calls=(matrices,))
+@kernel(paste=True, calls=(matrices,))
 def _typical_covariance(components: Floats) -> Floats:
     """The mean shape at the geometric mean volume, which one wide component cannot inflate."""
     d = components.shape[1] - 1

@@ -42,7 +42,7 @@ class Pace(NamedTuple):
     most_cycles: int
 
 
-@kernel(calls=_CALLEES)
+@kernel(paste=True, calls=_CALLEES)
 def step(rows: Floats, components: Floats, rules: Rules, stop: NDArray[np.int64]) -> tuple[Floats, float, float]:
     """The next mixture, with the log-likelihood and the log-certainty of this one."""
     sums, log_likelihood, log_certainty = summarise(
@@ -76,7 +76,7 @@ def extrapolate(first: Floats, second: Floats, third: Floats, scales: Floats, lo
     return ahead, stride
 
 
-@kernel(inline=True, calls=_CALLEES)
+@kernel(paste=True, calls=_CALLEES)
 def _climb(
     rows: Floats, start: Floats, rules: Rules, pace: Pace, bar: float, stop: NDArray[np.int64]
 ) -> tuple[Floats, float, float, float]:

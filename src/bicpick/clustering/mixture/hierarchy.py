@@ -31,7 +31,7 @@ def partitions(points: Floats, counts: list[int], stop: NDArray[np.int64]) -> di
     return found
 
 
-@kernel(inline=True)
+@kernel(paste=True)
 def _join(means: Floats, scatters: Floats, sizes: Floats, a: int, b: int, joined: Floats) -> None:
     share = sizes[a] * sizes[b] / (sizes[a] + sizes[b])
     for i in range(len(joined)):

@@ -98,7 +98,7 @@ def _drop_cross_products(components: Floats) -> None:
                 components[c, i, j] = components[c, j, i] = 0.0
 
 
-@kernel(inline=True, calls=(matrices,))
+@kernel(paste=True, calls=(matrices,))
 def _share_shape(components: Floats, previous: Floats, diagonal: bool, most_steps: int) -> None:
     """Proportional covariances: the best shape for the volumes and the best volumes for the shape, in turn."""
     n_clusters, d = len(components), components.shape[1] - 1
@@ -139,7 +139,7 @@ def _share_shape(components: Floats, previous: Floats, diagonal: bool, most_step
         _set_covariance(components, c, shape, volumes[c])
 
 
-@kernel(inline=True, calls=(matrices,))
+@kernel(paste=True, calls=(matrices,))
 def _share_volume(components: Floats, diagonal: bool) -> None:
     n_clusters, d = len(components), components.shape[1] - 1
     volumes, factor = np.empty(n_clusters), np.empty((d, d))

@@ -87,7 +87,7 @@ def half_angle(along: float, across: float) -> tuple[float, float]:
     return cos, tangent * cos
 
 
-@kernel(inline=True)
+@kernel(paste=True)
 def _diagonalise_large(matrix: Floats, axes: Floats, size: int) -> bool:
     """`diagonalise` by LAPACK. Returns False, having done nothing, for a matrix that does not suit it."""
     copy, least, most = np.empty((size, size)), math.inf, 0.0
