@@ -100,8 +100,11 @@ class Refinement:
         return min(allowed, key=lambda candidate: candidate.cost, default=None)
 
     def _sweep(self, start: Candidate, move: Callable[[Candidate], Candidate | None]) -> None:
-        current, least, n_failed = start, start.cost, 0
+        current, least, n_failed, visited = start, start.cost, 0, {start}
         while n_failed < _PATIENCE and self._work < _MOST_WORK and (following := move(current)) is not None:
+            if following in visited:  # A split can lose a cluster on its climb, and so lead back.
+                return
+            visited.add(following)
             leaves_flat_cut = len(following) < len(current) and current in self._flat
             n_failed = 0 if following.cost < least - 0.1 or leaves_flat_cut else n_failed + 1
             current, least = following, min(least, following.cost)
