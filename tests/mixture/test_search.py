@@ -104,6 +104,11 @@ def test_a_total_in_single_precision_is_flagged():
     assert any(note.message.startswith("'x1', 'x3' and 'x4' determine") for note in result.notes)
 
 
+def test_heavy_tails_are_flagged_as_one_group():
+    assert "shared_centres" in codes(select_mixture(np.random.default_rng(0).standard_t(3, size=2000)))
+    assert "shared_centres" not in codes(searched("datasets/faithful"))
+
+
 def test_a_dozen_rows_do_not_become_a_dozen_clusters():
     assert select_mixture(np.random.default_rng(0).normal(size=(12, 2))).n_clusters <= 3
 

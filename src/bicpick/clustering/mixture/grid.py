@@ -5,6 +5,7 @@ number of workers nor their order can change the answer.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
@@ -144,25 +145,28 @@ class Grid:
             quiet = quiet + 1 if ranked[0] == leader and leader not in news else 0
 
     def _mend(self) -> None:
-        """Start again from their neighbours in cells that have no fit, or a worse one than a cluster fewer has."""
+        """Start again in cells that have no fit, or a worse one than a cluster fewer has."""
         n_obs, tried = len(self.rows), set()
-        slack = max(WORTHWHILE, _loose(n_obs))
-        for _ in range(_MOST_MENDING_ROUNDS):
-            orders: dict[int, dict[str, Any]] = {}
+        slack, is_small = max(WORTHWHILE, _loose(n_obs)), n_obs <= _SAMPLE_ROWS
+        for attempt in range(_MOST_MENDING_ROUNDS):
+            orders: dict[int, dict[str, Any]] = defaultdict(lambda: {"fewer": {}, "more": {}, "searched": []})
             for count, held in self.solutions.items():
                 below, above = self.solutions.get(count - 1, {}), self.solutions.get(count + 1, {})
                 for code in self._feasible(count):
+                    is_gap = is_small and code not in held
+                    if is_gap and attempt == 0:  # A sound run may have lost to one that collapsed later.
+                        orders[count]["searched"].append(code)
+                        orders[count]["starts"] = self.starts[count]
                     height = held[code].log_likelihood if code in held else -math.inf
-                    if code in below and below[code] not in tried and height + slack < below[code].log_likelihood:
+                    is_behind = code in below and height + slack < below[code].log_likelihood
+                    if is_behind and (is_gap or below[code] not in tried):
                         tried.add(below[code])
-                        order = orders.setdefault(count, {"fewer": {}, "more": {}})
-                        order["fewer"][code] = below[code].components
+                        orders[count]["fewer"][code] = below[code].components
                         if code in above:
-                            order["more"][code] = above[code].components
+                            orders[count]["more"][code] = above[code].components
             # Where it is cheap, runs go on long enough to show whether they will collapse.
-            is_small = n_obs <= _SAMPLE_ROWS
-            tolerance = _loose(n_obs) / 10 if is_small else None
-            self._round("Mending gaps", self.rows, self.solutions, orders, 6 if is_small else 2, tolerance)
+            breadth, tolerance = (9, _loose(n_obs) / 10) if is_small else (2, None)
+            self._round("Mending gaps", self.rows, self.solutions, orders, breadth, tolerance)
 
     def _settle(self) -> None:
         """Converge each cell as far as its distance from the lead makes it matter."""

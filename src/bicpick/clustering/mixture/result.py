@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 COLLAPSED = "degenerate: a component collapsed from every start"
 _SMALL_CLUSTER = 5
+_SAME_CENTRE = 0.3  # In standard deviations of the wider component.
 
 
 def _icl(fit: Fit) -> float:
@@ -61,6 +62,7 @@ class MixtureComparison(ClusterComparison):
         yield from super()._ranking_notes()
         yield from self._disagreement_notes()
         yield from self._collapse_notes()
+        yield from self._concentric_notes()
         expected = self.best.model.weights * self.n_obs
         if self.n_clusters > 1 and expected.min() < _SMALL_CLUSTER - 0.5:
             remedy = "" if self._noise_box else " If they are outliers, let a noise component take them."
@@ -91,6 +93,20 @@ class MixtureComparison(ClusterComparison):
                 "degenerate_fits",
                 f"In {n_collapsed:,} of {counted(len(self), 'candidate')} a component collapsed onto tied values, "
                 "a line or a few rows from every start; they take no part.",
+            )
+
+    def _concentric_notes(self) -> Iterator[Note]:
+        means, covariances = self.best.model.means, self.best.model.covariances
+        gaps = means[None] - means[:, None]
+        whitened = np.linalg.solve(np.linalg.cholesky(covariances), gaps.transpose(0, 2, 1))
+        is_close = np.square(whitened).sum(axis=1) < _SAME_CENTRE**2
+        if pairs := [f"{a} and {b}" for a, b in np.argwhere(np.triu(is_close | is_close.T, 1))]:
+            yield Note(
+                "shared_centres",
+                f"Clusters {listed(pairs, most=3, last='as well as')} have about the same centre. Such a pair is "
+                "often one peaked or heavy-tailed group, so there may be fewer groups than Gaussians; "
+                "k-means allows for heavy tails.",
+                doubt=True,
             )
 
     def answer(self) -> str:

@@ -1,4 +1,4 @@
-"""First guesses, which every family of a count shares: hierarchies, k-means and random partitions."""
+"""First guesses, which every family of a count shares: hierarchies, k-means, slices and random partitions."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,10 @@ def first_starts(
         for count, centres in centres_by_count(view, counts[-1], seed, workers).items():
             if count in found:
                 keep(count, rows, _nearest(view, centres))
+    ranks = np.argsort(np.argsort(sphered[:, 0], kind="stable"))
     for count in (count for count in counts if 1 < count <= len(rows)):
+        # Equal slices along the longest axis: unlike the other starts, they isolate no small group.
+        keep(count, rows, ranks * count // len(rows))
         random = random_stream(seed, 2, count)
         for restart in range(n_random):
             view = standard if restart % 2 else sphered
