@@ -200,3 +200,36 @@ def test_refusals(d):
     }.items():
         with refused(match):
             call()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [lm.Ridge(), lm.RidgeCV(), lm.Lasso(0.1), lm.ElasticNet(0.1), lm.LassoLars(0.1), GaussianMixture(), PCA(1)],
+    ids=str,
+)
+def test_other_standardised_columns_are_refused(d, model):
+    own, other = (StandardScaler().fit_transform(d[names]) for names in (["x", "y"], ["z", "f0"]))
+    assert scored(model, own, d.y).ok
+    with refused("not fitted to these data"):
+        score(model, other, d.y)
+
+
+@pytest.mark.parametrize(
+    ("model", "response"),
+    [
+        (lm.LogisticRegression(), "b"),
+        (lm.LogisticRegression(C=0.1), "cat"),
+        (lm.LogisticRegression(solver="liblinear", l1_ratio=1), "b"),
+        (lm.PoissonRegressor(), "cnt"),
+        (lm.GammaRegressor(), "pos"),
+    ],
+    ids=str,
+)
+def test_penalised_slopes_are_checked_against_the_columns(d, model, response):
+    own, other = (StandardScaler().fit_transform(d[[name]]) for name in "xz")
+    assert "not_maximum" not in codes(scored(model, own, d[response]))
+    assert "not_maximum" in codes(score(model, other, d[response]))
+
+
+def test_a_ridge_solver_that_stops_short_is_flagged_and_not_refused(d):
+    assert "not_maximum" in codes(scored(lm.Ridge(solver="lsqr"), d[["x", "z"]] * [1, 1e6], d.y))

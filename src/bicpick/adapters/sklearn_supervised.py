@@ -1,7 +1,7 @@
 """scikit-learn's linear and generalised linear models."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -31,6 +31,32 @@ from bicpick.fit import Fit
 from bicpick.notes import Note, quoted
 
 WEIGHTS_HINT = "if it had a sample_weight, pass that as weights= or frequencies="
+
+
+class Penalty(NamedTuple):
+    """`ridge / 2` times the squared slopes plus `lasso` times their sizes, against half the summed deviance."""
+
+    ridge: float
+    lasso: float = 0.0
+
+    def shortfall(
+        self, model: Any, slopes: Array, design: Array, response: Response, residuals: Array, variances: Array
+    ) -> float:
+        """The most that moving one non-zero slope would add to the penalised log-likelihood, at dispersion 1."""
+        weights = response.weights * response.frequencies
+        columns, slopes = design[:, slopes != 0], slopes[slopes != 0]
+        if _has_free_intercept(model):
+            columns = columns - np.average(columns, axis=0, weights=weights)
+        pull = (weights * residuals) @ columns - self.ridge * slopes - self.lasso * np.sign(slopes)
+        bend = np.maximum((weights * variances) @ columns**2 + self.ridge, 1e-300)
+        # A lasso's pull turns round at zero.
+        room = np.where((self.lasso > 0) & (pull * slopes < 0), np.abs(slopes), np.inf)
+        step = np.minimum(np.abs(pull) / bend, room)
+        return float((step * (np.abs(pull) - bend * step / 2)).max(initial=0))
+
+
+def _has_free_intercept(model: Any) -> bool:
+    return model.fit_intercept and getattr(model, "solver", "") != "liblinear"
 
 
 def _rows(model: Any, training: Training, design: Array, values: Array) -> tuple[Array, Response, list[Note]]:
@@ -101,9 +127,10 @@ def _chosen(model: Any, setting: str, default: float) -> float:
 
 def ridge(model: Any, training: Training) -> Fit:
     design, response, notes, means = _numeric_rows(model, training)
+    alpha = _chosen(model, "alpha", 0)
+    _require_solution(model, Penalty(alpha), design, response, notes, means)
     if getattr(model, "positive", False):
         design = design[:, np.ravel(model.coef_) != 0]
-    alpha = _chosen(model, "alpha", 0)
     return _shrunken_fit(model, design, response, notes, means, ridge_penalty=alpha, is_penalised=alpha > 0)
 
 
@@ -111,13 +138,35 @@ def lasso(model: Any, training: Training) -> Fit:
     """The lasso (Zou, Hastie and Tibshirani 2007), and the elastic net: a ridge on the columns that it keeps."""
     design, response, notes, means = _numeric_rows(model, training)
     alpha = _chosen(model, "alpha", 0)
-    penalty = alpha * (1 - _chosen(model, "l1_ratio", 1)) * response.total(response.weights)
+    strength, share = alpha * response.total(response.weights), _chosen(model, "l1_ratio", 1)
+    penalty = Penalty(strength * (1 - share), strength * share)
+    _require_solution(model, penalty, design, response, notes, means)
     active = design[:, np.ravel(model.coef_) != 0]
-    fit = _shrunken_fit(model, active, response, notes, means, ridge_penalty=penalty, is_penalised=alpha > 0)
+    fit = _shrunken_fit(model, active, response, notes, means, ridge_penalty=penalty.ridge, is_penalised=alpha > 0)
     if getattr(model, "criterion", None) != "bic":
         return fit
     reason = "it counts neither the intercept nor the error variance, and takes the variance from the full model"
     return beside_library(fit, "scikit-learn's criterion_", lambda: model.criterion_.min(), [reason])
+
+
+def _require_solution(
+    model: Any, penalty: Penalty, design: Array, response: Response, notes: list[Note], means: Array
+) -> None:
+    """Standardised columns all have the same means, so the residuals' balance alone does not tell them apart."""
+    _require_balanced_residuals(model, response, means)
+    values, weights = response.values, response.weights * response.frequencies
+    total = weights @ (values - model.fit_intercept * np.average(values, weights=weights)) ** 2
+    shortfall = penalty.shortfall(model, np.ravel(model.coef_), design, response, values - means, np.ones_like(means))
+    if not shortfall > max(1e-3, 10 * getattr(model, "tol", 0)) * total > 0 or NOT_CONVERGED in notes:
+        return
+    if getattr(model, "solver_", "svd") in ("svd", "cholesky"):
+        raise other_data(f"its coefficients are not their penalised solution ({WEIGHTS_HINT})")
+    # Ridge's iterative solvers can stop far short on unscaled columns, and do not say so.
+    message = (
+        f"The coefficients are not the penalised solution for these data. Pass the training data ({WEIGHTS_HINT}), "
+        "or standardise the predictors and refit with a smaller tol."
+    )
+    notes.append(Note("not_maximum", message, doubt=True))
 
 
 def _shrunken_fit(
@@ -130,7 +179,6 @@ def _shrunken_fit(
     ridge_penalty: float,
     is_penalised: bool,
 ) -> Fit:
-    _require_balanced_residuals(model, response, means)
     intercept = int(model.fit_intercept)
     if ridge_penalty > 0:
         slopes = {"effective slopes": ridge_degrees_of_freedom(design, response, ridge_penalty, model.fit_intercept)}
@@ -146,10 +194,8 @@ def _shrunken_fit(
 def poisson(model: Any, training: Training) -> Fit:
     design, response, notes, linear_predictor = _numeric_rows(model, training)
     means, full = np.exp(linear_predictor), with_intercept(design, model.fit_intercept)
+    notes += _alpha_notes(model, design, response, response.values - means, means)
     log_likelihood = likelihoods.poisson(response, means)
-    notes += _alpha_notes(
-        model, _shortfall(_unpenalised(full, model, model.alpha > 0), response, response.values - means, means)
-    )
     return itemised_fit(log_likelihood, coefficient_counts(full), response.n_obs, response.observations("mass"), notes)
 
 
@@ -160,16 +206,19 @@ def gamma(model: Any, training: Training) -> Fit:
     means, full = np.exp(linear_predictor), with_intercept(design, model.fit_intercept)
     excess = response.values / means - 1
     dispersion = max(response.total(response.weights * excess**2) / response.n_obs, 1e-12)
-    notes += _alpha_notes(
-        model,
-        _shortfall(_unpenalised(full, model, model.alpha > 0), response, excess, np.ones_like(excess)) / dispersion,
-    )
+    notes += _alpha_notes(model, design, response, excess, np.ones_like(excess), dispersion)
     counts = {**coefficient_counts(full), "dispersion": 1}
     observations = response.observations("density")
     return itemised_fit(likelihoods.gamma(response, means), counts, response.n_obs, observations, notes)
 
 
-def _alpha_notes(model: Any, shortfall: float) -> list[Note]:
+def _alpha_notes(
+    model: Any, design: Array, response: Response, residuals: Array, variances: Array, dispersion: float = 1
+) -> list[Note]:
+    free = _unpenalised(with_intercept(design, model.fit_intercept), model, model.alpha > 0)
+    penalty = Penalty(model.alpha * response.total(response.weights))
+    in_slopes = penalty.shortfall(model, model.coef_, design, response, residuals, variances)
+    shortfall = max(_shortfall(free, response, residuals, variances), in_slopes) / dispersion
     if model.alpha > 0:
         refit = f"scikit-learn penalises by default; refit with {type(model).__name__}(alpha=0)."
         return [penalised("Every coefficient is counted.", refit, doubt=True), *_shortfall_notes(shortfall)]
@@ -178,8 +227,7 @@ def _alpha_notes(model: Any, shortfall: float) -> list[Note]:
 
 def _unpenalised(full: Array, model: Any, is_penalised: bool) -> Array:
     """The columns along which the fit should be at its maximum: under a penalty, the intercept at most."""
-    has_free_intercept = model.fit_intercept and getattr(model, "solver", "") != "liblinear"
-    return full[:, : int(has_free_intercept)] if is_penalised else full
+    return full[:, : int(_has_free_intercept(model))] if is_penalised else full
 
 
 def _shortfall(design: Array, response: Response, residuals: Array, variances: Array) -> float:
@@ -215,6 +263,13 @@ def logistic(model: Any, training: Training) -> Fit:
     shortfall = max(
         _shortfall(free, response, (codes == j) - p, p * (1 - p)) for j, p in enumerate(np.exp(log_chances).T)
     )
+    if is_penalised:
+        penalty = _logistic_penalty(model)
+        for j, slopes in enumerate(coefficients, len(model.classes_) - len(coefficients)):
+            p = np.exp(log_chances[:, j])
+            shortfall = max(
+                shortfall, penalty.shortfall(model, slopes, design, response, (codes == j) - p, p * (1 - p))
+            )
     notes += separation_notes(free, np.exp(per_row)) or _shortfall_notes(shortfall)
     if is_penalised:
         # One class's slope on each column is redundant, unless a lasso has already set it to zero.
@@ -224,6 +279,12 @@ def logistic(model: Any, training: Training) -> Fit:
         notes.append(penalised("Every non-zero coefficient is counted.", refit, doubt=True))
     observations = response.observations("mass", are_labels=True)
     return itemised_fit(response.total(response.weights * per_row), counts, response.n_obs, observations, notes)
+
+
+def _logistic_penalty(model: Any) -> Penalty:
+    ratio = np.ravel(getattr(model, "l1_ratio_", getattr(model, "l1_ratio", 0)))[0]
+    share = {"l1": 1, "l2": 0}.get(getattr(model, "penalty", ""), ratio or 0)
+    return Penalty((1 - share) / _chosen(model, "C", 1), share / _chosen(model, "C", 1))
 
 
 def _class_codes(model: Any, labels: Any) -> Array:

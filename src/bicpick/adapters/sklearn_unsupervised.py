@@ -29,6 +29,9 @@ def gaussian_mixture(model: Any, training: Training) -> Fit:
     _require_same_mean(model.weights_.astype(model.means_.dtype) @ model.means_, data)
     (n_obs, n_columns), n_clusters = data.shape, len(model.weights_)
     log_likelihood = float(model.score_samples(training.features(model)).sum(dtype=np.float64))
+    # EM had settled at lower_bound_ a row. Means alone do not tell one standardised table from another.
+    if model.converged_ and log_likelihood / n_obs < model.lower_bound_ - max(10 * model.tol, 0.01):
+        raise other_data("their likelihood is below the one at which its EM ended")
     per_matrix = n_columns * (n_columns + 1) // 2
     covariances = {
         "full": n_clusters * per_matrix,
@@ -105,6 +108,11 @@ def principal_components(model: Any, training: Training) -> Fit:
     """Probabilistic PCA at its maximum (Tipping and Bishop 1999)."""
     data = training.matrix(model)
     _require_same_mean(model.mean_, data)
+    # The randomised solver only approximates its variances.
+    precision = 0.25 if getattr(model, "_fit_svd_solver", "randomized") == "randomized" else 1e-2
+    along_first = (data @ model.components_[:1].T).var(axis=0, ddof=1)
+    if not np.allclose(along_first, model.explained_variance_[:1], rtol=precision, atol=0):
+        raise other_data("X has another variance along the first component")
     n_obs, n_columns = data.shape
     # The last component adds nothing: the noise variance already covers one direction.
     n_factors = min(int(model.n_components_), n_columns - 1)
