@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from bicpick.blocks import block_slices
@@ -11,6 +12,7 @@ _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|index|key|rownames?|row|no|nr|serial)($|[\W_])|^unnamed|^$)|[a-z](Id|ID)$"
 )
 _STEP_SAMPLE = 20_000
+_NEIGHBOURS = 5
 
 
 def is_identifier(name: str, values: NDArray[np.float64]) -> bool:
@@ -48,6 +50,11 @@ def recording_step(values: NDArray[np.float64]) -> float:
         levels, counts = levels[common], counts[common]
     gaps = np.diff(levels)
     nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
+    # The distance to a value that stands apart, such as -999 for a gap or 0 for none, is no step.
+    if len(gaps) >= _NEIGHBOURS and np.sort(counts)[-2:].sum() < 0.9 * counts.sum():
+        spacing = np.median(sliding_window_view(gaps, _NEIGHBOURS), axis=1)
+        around = (np.arange(len(levels)) - _NEIGHBOURS // 2).clip(0, len(spacing) - 1)
+        nearest = np.minimum(nearest, 4 * spacing[around])
     return float(np.quantile(nearest, 0.5, weights=counts - 1, method="inverted_cdf"))
 
 

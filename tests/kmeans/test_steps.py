@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from bicpick import select_kmeans
+from bicpick.clustering.screening import recording_step
+
+pytestmark = pytest.mark.filterwarnings("ignore::bicpick.BicpickWarning")
+
+
+@pytest.mark.parametrize(("code", "times"), [(-999, 10), (9999, 2), (-50, 400)])
+def test_a_repeated_value_that_stands_apart_is_no_recording_step(code, times):
+    random = np.random.default_rng(0)
+    groups = random.normal(size=(300, 2)) + np.repeat([[0, 0], [9, 0], [0, 9]], 100, axis=0)
+    rows = np.vstack([groups, np.column_stack([np.full(times, code), random.normal(size=times)])])
+    assert recording_step(rows[:, 0]) < 1.5
+    assert sorted(select_kmeans(rows).best.model.sizes) == sorted([times, 100, 100, 100])
+
+
+def test_real_steps_are_kept():
+    random = np.random.default_rng(0)
+    assert recording_step(np.append(random.normal(size=200).round(1), [-999] * 300)) < 1.5
+    assert recording_step(np.log1p(random.poisson(1.0, 500))) == pytest.approx(np.log(1.5))
+    assert recording_step(np.append(random.integers(2, size=300), [0.4, 0.41, 0.42, 0.43, 0.44])) >= 0.4
