@@ -21,3 +21,13 @@ def test_real_steps_are_kept():
     assert recording_step(np.append(random.normal(size=200).round(1), [-999] * 300)) < 1.5
     assert recording_step(np.log1p(random.poisson(1.0, 500))) == pytest.approx(np.log(1.5))
     assert recording_step(np.append(random.integers(2, size=300), [0.4, 0.41, 0.42, 0.43, 0.44])) >= 0.4
+
+
+@pytest.mark.parametrize("heap", [0, 2.5, -999])
+def test_a_heap_on_one_value_is_named(heap):
+    rows = np.random.default_rng(0).normal(2.5, size=(300, 2))
+    assert "heaped_values" not in {note.code for note in select_kmeans(rows.round(1), 1).notes}
+    rows[:90, 1] = heap
+    notes = {note.code: note for note in select_kmeans(rows, range(1, 4)).notes}
+    assert notes["heaped_values"].doubt
+    assert notes["heaped_values"].message.startswith(f"'x2' is {heap} in 30% of the rows.")

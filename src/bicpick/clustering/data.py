@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bicpick.clustering.screening import dependent_columns, is_identifier, recording_step
+from bicpick.clustering.screening import dependent_columns, heaped_share, is_identifier, recording_step
 from bicpick.errors import BicpickError
 from bicpick.frames import (
     as_frame,
@@ -131,6 +131,7 @@ def prepare(data: Any, columns: Iterable[str] | str | None = None) -> ClusterDat
     described = Columns(tuple(usable), offsets, scales, steps, tuple(frame.columns))
     notes = [Note("columns_dropped", f"Left out {_by_reason(left_out)}.")] if left_out else []
     notes += [*incomplete_rows_note(missing, complete, frame.index), *_code_notes(described, values)]
+    notes += _heap_notes(described, values)
     values.flags.writeable = False
     return ClusterData(described, values, complete, tuple(notes))
 
@@ -225,3 +226,17 @@ def _code_notes(columns: Columns, values: NDArray[np.float64]) -> list[Note]:
         "can decide the clusters; choose the columns without it unless it is a measurement."
     )
     return [Note("few_values", message, doubt=True)]
+
+
+def _heap_notes(columns: Columns, values: NDArray[np.float64]) -> list[Note]:
+    heaps = [
+        f"'{columns.names[j]}' is {round(heap[0] + columns.offsets[j], 9 - int(np.log10(columns.scales[j]))):z.9g} "
+        f"in {heap[1]:.0%} of the rows"
+        for j in np.flatnonzero(columns.steps)
+        if (heap := heaped_share(values[:, j]))
+    ]
+    message = (
+        f"{listed(heaps, most=4)}. A heap on one value, such as a limit, a filled gap or a code for missing, can "
+        "make clusters of its own; check that it is a measurement."
+    )
+    return [Note("heaped_values", message, doubt=True)] if heaps else []

@@ -58,6 +58,16 @@ def recording_step(values: NDArray[np.float64]) -> float:
     return float(np.quantile(nearest, 0.5, weights=counts - 1, method="inverted_cdf"))
 
 
+def heaped_share(values: NDArray[np.float64]) -> tuple[float, float] | None:
+    """A value that is far commoner than those beside it, among many, and the share of the rows that hold it."""
+    levels, counts = np.unique(values[:: len(values) // _STEP_SAMPLE + 1], return_counts=True)
+    top = int(counts.argmax())
+    beside = np.concatenate([counts[max(top - 2, 0) : top], counts[top + 1 : top + 3]])
+    if len(levels) < 20 or counts[top] < max(10, counts.sum() / 20, 5 * beside.max()):
+        return None
+    return float(levels[top]), float(counts[top] / counts.sum())
+
+
 def dependent_columns(centred: NDArray[np.float64], offsets: NDArray[np.float64]) -> dict[int, list[int]]:
     """Columns that are exact linear functions of earlier ones, each with those that it is made from."""
     n_obs, n_columns = centred.shape
