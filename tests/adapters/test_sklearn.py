@@ -13,7 +13,7 @@ from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler, TargetEncoder
-from statsmodels.formula.api import ols
+from statsmodels.formula.api import ols, poisson
 
 from bicpick import compare, score
 from tests.adapters.expect import assert_fit, codes, message, refused
@@ -233,3 +233,11 @@ def test_penalised_slopes_are_checked_against_the_columns(d, model, response):
 
 def test_a_ridge_solver_that_stops_short_is_flagged_and_not_refused(d):
     assert "not_maximum" in codes(scored(lm.Ridge(solver="lsqr"), d[["x", "z"]] * [1, 1e6], d.y))
+
+
+def test_poisson_rates_weighted_by_exposure_are_counts(d):
+    rates = d.cnt / d.m
+    model = lm.PoissonRegressor(alpha=0, tol=1e-10).fit(d[["x"]], rates, sample_weight=d.m)
+    ranking = compare([score(model, d, rates, weights=d.m), poisson("cnt ~ x", d, exposure=d.m).fit(disp=0)])
+    assert ranking.rows[1].delta < 1e-6
+    assert codes(ranking) == {"near_tie"}

@@ -6,7 +6,7 @@ dispersion, it is set to its maximum-likelihood value unless the caller fixes it
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -158,6 +158,14 @@ def over_dispersion(log_likelihood: Callable[[float], float], guess: float) -> f
         options={"xatol": 1e-8},
     )
     return -float(best.fun)
+
+
+def rates_as_counts(response: Response, means: Array) -> tuple[Response, Array]:
+    """Rates that are weighted by their exposure, as counts with their means. Any other response as it is."""
+    counts = response.values * response.weights
+    if is_whole(response.values) or not is_whole(counts):
+        return response, means
+    return replace(response, values=np.round(counts), weights=np.ones_like(counts)), means * response.weights
 
 
 def poisson(response: Response, means: Array) -> float:

@@ -195,6 +195,7 @@ def poisson(model: Any, training: Training) -> Fit:
     design, response, notes, linear_predictor = _numeric_rows(model, training)
     means, full = np.exp(linear_predictor), with_intercept(design, model.fit_intercept)
     notes += _alpha_notes(model, design, response, response.values - means, means)
+    response, means = likelihoods.rates_as_counts(response, means)
     log_likelihood = likelihoods.poisson(response, means)
     return itemised_fit(log_likelihood, coefficient_counts(full), response.n_obs, response.observations("mass"), notes)
 

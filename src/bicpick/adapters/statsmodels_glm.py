@@ -133,11 +133,9 @@ def _refuse_quasi(result: Any, family: str, refit: str) -> None:
 
 def _poisson(result: Any, family: str, response: Response, means: Array) -> Scored:
     _refuse_quasi(result, family, "statsmodels' NegativeBinomial")
-    counts, reason = response.values * response.weights, ""
-    if not is_whole(response.values) and is_whole(counts):  # Rates, weighted by their exposure.
-        means, reason = means * response.weights, "it scores the rates, not the counts"
-        response = replace(response, values=np.round(counts), weights=np.ones_like(counts))
-    return Scored(likelihoods.poisson(response, means), response, "mass", {}, [], reason)
+    counts, means = likelihoods.rates_as_counts(response, means)
+    reason = "" if counts is response else "it scores the rates, not the counts"
+    return Scored(likelihoods.poisson(counts, means), counts, "mass", {}, [], reason)
 
 
 def _negative_binomial(result: Any, family: str, response: Response, means: Array) -> Scored:
