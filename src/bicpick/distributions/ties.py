@@ -55,12 +55,16 @@ def _audit_edges(
     suspects = [name for name in edged if rival and scores[name] < scores[rival] + DECISIVE]
     if rival is None or not suspects:
         return [], []
-    step = grid_step(rows) or np.diff(rows.exact)[[0, -1]].min()
-    fair = rescored([rival, *suspects], step)
+    step = grid_step(rows)
+    fair = rescored([rival, *suspects], step or np.diff(rows.exact)[[0, -1]].min())
     leads = {name: fair[rival] - fair[name] for name in suspects}
     inflated = [name for name in suspects if leads[name] < scores[rival] - scores[name] - NEAR_TIE]
     flattered, notes = [name for name in inflated if leads[name] < 0], []
-    advice = f"Set step to {step:g}, or whatever the values were rounded to, for a fair ranking."
+    advice = (
+        f"Set step to {step:g}, or whatever the values were rounded to, for a fair ranking."
+        if step
+        else "If the tied value is a limit that stands for all beyond it, mark those rows as censored."
+    )
     if flattered:
         message = f"Left out {quoted(flattered)}, which only scores well by ending on a tied value. {advice}"
         notes.append(Note("tied_edge", message))
