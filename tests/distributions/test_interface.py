@@ -182,3 +182,9 @@ def test_ranges_that_share_their_ends_are_sharp_and_drawn_spread_out():
     assert result.best.bic == select_distribution(**options, kind="continuous").best.bic
     bars = draw(result).axes[0].patches
     assert (bars[0].get_height(), bars[-1].get_height()) == pytest.approx((0.1, 0.3 / 4))
+
+
+@pytest.mark.parametrize("dtype", ["category", "bool", "timedelta64[s]"])
+def test_a_column_of_another_type_is_refused_by_its_type(dtype):
+    with pytest.raises(BicpickError, match="is of type.*astype"):
+        select_distribution(pd.Series([0, 4, 2, 7]).astype(dtype))

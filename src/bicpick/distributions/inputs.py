@@ -132,6 +132,9 @@ def _numbers(column: pd.Series, *, finite: bool = True) -> Floats:
         return np.full(len(column), np.nan)
     if not is_number_column(column):
         present = column.dropna()
+        if not pd.api.types.is_string_dtype(column.dtype):
+            advice = "Convert it to numbers, as with astype(float), or dt.total_seconds() for durations."
+            raise BicpickError(f"Column '{column.name}' must hold numbers, but is of type {column.dtype}. {advice}")
         text = present[pd.to_numeric(present.astype(str), errors="coerce").isna()]
         example = str((text if len(text) else present).iloc[0])
         advice = "Convert it to numbers."
