@@ -31,3 +31,15 @@ def test_a_heap_on_one_value_is_named(heap):
     notes = {note.code: note for note in select_kmeans(rows, range(1, 4)).notes}
     assert notes["heaped_values"].doubt
     assert notes["heaped_values"].message.startswith(f"'x2' is {heap} in 30% of the rows.")
+
+
+def test_copied_rows_are_doubted_and_coarse_ones_are_not():
+    def is_doubted(rows):
+        return any(note.code == "repeated_rows" and note.doubt for note in select_kmeans(rows, 1).notes)
+
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(100, 3))
+    assert is_doubted(np.repeat(rows.round(1), 4, axis=0))
+    assert is_doubted(random.choice(rows, 1000))
+    assert not is_doubted(random.normal(size=(5000, 2)).round())
+    assert not is_doubted(random.integers(5, size=(2000, 3)))

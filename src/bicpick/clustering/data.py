@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bicpick.clustering.screening import dependent_columns, heaped_share, is_identifier, recording_step
+from bicpick.clustering.screening import copies_per_row, dependent_columns, heaped_share, is_identifier, recording_step
 from bicpick.errors import BicpickError
 from bicpick.frames import (
     as_frame,
@@ -131,7 +131,7 @@ def prepare(data: Any, columns: Iterable[str] | str | None = None) -> ClusterDat
     described = Columns(tuple(usable), offsets, scales, steps, tuple(frame.columns))
     notes = [Note("columns_dropped", f"Left out {_by_reason(left_out)}.")] if left_out else []
     notes += [*incomplete_rows_note(missing, complete, frame.index), *_code_notes(described, values)]
-    notes += _heap_notes(described, values)
+    notes += [*_heap_notes(described, values), *_copy_notes(described, values)]
     values.flags.writeable = False
     return ClusterData(described, values, complete, tuple(notes))
 
@@ -240,3 +240,13 @@ def _heap_notes(columns: Columns, values: NDArray[np.float64]) -> list[Note]:
         "make clusters of its own; check that it is a measurement."
     )
     return [Note("heaped_values", message, doubt=True)] if heaps else []
+
+
+def _copy_notes(columns: Columns, values: NDArray[np.float64]) -> list[Note]:
+    if not columns.steps.all() or (copies := copies_per_row(values)) is None:
+        return []
+    message = (
+        f"Nearly every row is repeated, about {copies:.0f} times. Each copy counts as a new observation, which "
+        "overstates the evidence and can add clusters. If a join or resampling made them, drop the duplicates."
+    )
+    return [Note("repeated_rows", message, doubt=True)]

@@ -68,6 +68,15 @@ def heaped_share(values: NDArray[np.float64]) -> tuple[float, float] | None:
     return float(levels[top]), float(counts[top] / counts.sum())
 
 
+def copies_per_row(values: NDArray[np.float64]) -> float | None:
+    """How often rows occur on average, if nearly all repeat and the columns are too fine for that to be chance."""
+    distinct, counts = np.unique(values[:_STEP_SAMPLE], axis=0, return_counts=True)
+    if len(distinct) < 20 or np.mean(counts == 1) > 0.1:
+        return None
+    log_cells = sum(np.log(len(np.unique(column))) for column in distinct.T)
+    return float(counts.mean()) if log_cells > np.log(5 * len(distinct)) else None
+
+
 def dependent_columns(centred: NDArray[np.float64], offsets: NDArray[np.float64]) -> dict[int, list[int]]:
     """Columns that are exact linear functions of earlier ones, each with those that it is made from."""
     n_obs, n_columns = centred.shape
