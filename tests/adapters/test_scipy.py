@@ -60,3 +60,9 @@ def test_refusals(d):
         score(stats.norm.fit(d.y), d.y)
     with refused("pass the values"):
         score(stats.norm())
+
+
+def test_binomial_trials_are_taken_as_known_with_a_warning():
+    successes = np.random.default_rng(0).binomial(10, 0.3, 200)
+    with pytest.warns(UserWarning, match="Taken as fixed: n=10"):
+        assert score(stats.binom(10, successes.mean() / 10), successes).parameter_counts == {"p": 1}

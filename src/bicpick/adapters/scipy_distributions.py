@@ -53,7 +53,9 @@ def _scored(family: Any, parameters: dict[str, float], response: Response, notes
         gain = max(guarded(log_likelihood)(point + share * unit) for share in _SHARES) - value
         # An estimate cannot be bettered by moving it, and is seldom a round number.
         is_round = float(f"{setting:.5g}") == setting
-        if (is_discrete and name == "loc" and setting == 0) or (is_round and gain > 1e-9):
+        # A whole-number shape, such as the binomial's trials, cannot be moved a little. Most are set by design.
+        is_pinned = is_discrete and (setting == 0 if name == "loc" else np.isnan(log_likelihood(point + 1e-9 * unit)))
+        if is_pinned or (is_round and gain > 1e-9):
             fixed[name] = setting
         elif gain > 0.05:
             short.append(name)
