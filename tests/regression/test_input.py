@@ -190,3 +190,19 @@ def test_refusals_name_the_cause(simulated, formula, options, words):
     )
     with pytest.raises(BicpickError, match=words):
         select_regression(formula, data, **options)
+
+
+@pytest.mark.parametrize("term", ["I(z - z.mean())", "I(z / max(z))", "z.rank()", "I(z > np.median(z))", "z.cumsum()"])
+def test_a_transform_of_all_rows_predicts_no_others(simulated, term):
+    result = select_regression(f"y ~ x + {term}", simulated, force=term)
+    assert result.predict(simulated).mean() == pytest.approx(simulated["y"].mean())
+    with pytest.raises(BicpickError, match="depends on all the rows"):
+        result.predict(simulated[:20])
+
+
+@pytest.mark.parametrize(
+    "term", ["center(z)", "poly(z, 3)", "bs(z, df=5)", "cr(z, df=4)", "C(g, contr.sum)", "I(z > 0)"]
+)
+def test_other_transforms_predict_any_rows(simulated, term):
+    result = select_regression(f"y ~ x + {term}", simulated, force=term)
+    assert result.predict(simulated[:3]) == pytest.approx(result.predict(simulated)[:3])

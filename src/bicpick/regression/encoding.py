@@ -2,9 +2,11 @@
 
 import copy
 import math
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
@@ -97,17 +99,39 @@ def level_label(level: object) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """An expression with all that it learnt from the data. A factor's `coding` is columns by levels."""
+    """An expression with all that it learnt from the data. A factor's `coding` is columns by levels.
+
+    `checksum` is that of its values, where these depend on the other rows and so hold for the same data only.
+    """
 
     expression: Expression
     suffixes: tuple[str, ...]
     state: dict[str, Any] = field(default_factory=dict)
     levels: tuple[Any, ...] = ()
     coding: Floats | None = None
+    checksum: int | None = None
 
     def read(self, frame: pd.DataFrame) -> NDArray[Any]:
         """Level numbers for a factor, and otherwise columns by rows."""
-        return self._convert(evaluate(self.expression, frame, copy.deepcopy(self.state)), frame.index)
+        values = self._convert(evaluate(self.expression, frame, copy.deepcopy(self.state)), frame.index)
+        if self.checksum is not None and self.checksum != zlib.crc32(values.tobytes()):
+            raise BicpickError(
+                f"'{self.expression.label}' depends on all the rows together, so it would mean something else for "
+                "other rows. Use center(...) or scale(...), which remember the data, or work the column out beforehand."
+            )
+        return values
+
+    def guarded(self, frame: pd.DataFrame, values: NDArray[Any]) -> "Variable":
+        """With a checksum if some rows get other `values` on their own, as they do from `x - x.mean()`."""
+        if self.expression.code is None:
+            return self
+        frame, line = frame[self.expression.names], np.atleast_2d(values)[0]
+        pieces = [[line.argmin()], [line.argmax()], np.arange(min(len(frame) // 2, 1_000))]
+        with suppress(BicpickError):
+            rounding = 1e-9 * np.ptp(values)
+            if all(np.allclose(self.read(frame.iloc[rows]), values[..., rows], 1e-12, rounding) for rows in pieces):
+                return self
+        return replace(self, checksum=zlib.crc32(values.tobytes()))
 
     def _convert(self, values: Any, rows: pd.Index) -> NDArray[Any]:
         label = self.expression.label
@@ -141,7 +165,7 @@ def learn(expression: Expression, frame: pd.DataFrame, *, every_level: bool) -> 
     if not isinstance(values, _Factor):
         numbers = as_numbers(values, expression.label, frame.index)
         suffixes = ("",) if len(numbers) == 1 else tuple(f"[{place + 1}]" for place in range(len(numbers)))
-        return Variable(expression, suffixes, state), numbers
+        return Variable(expression, suffixes, state).guarded(frame, numbers), numbers
     levels = levels_of(pd.Series(values.data).dropna())
     if values.levels is not None:
         levels = [level for level in values.levels if level in levels]
@@ -152,7 +176,8 @@ def learn(expression: Expression, frame: pd.DataFrame, *, every_level: bool) -> 
         )
     suffixes, coding = _contrasts(values.contrasts, levels, expression.label, every_level)
     variable = Variable(expression, suffixes, state, tuple(levels), coding)
-    return variable, variable._convert(values, frame.index)
+    codes = variable._convert(values, frame.index)
+    return variable.guarded(frame, codes), codes
 
 
 def _contrasts(given: Any, levels: list[Any], label: str, every_level: bool) -> tuple[tuple[str, ...], Floats]:
