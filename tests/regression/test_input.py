@@ -206,3 +206,9 @@ def test_a_transform_of_all_rows_predicts_no_others(simulated, term):
 def test_other_transforms_predict_any_rows(simulated, term):
     result = select_regression(f"y ~ x + {term}", simulated, force=term)
     assert result.predict(simulated[:3]) == pytest.approx(result.predict(simulated)[:3])
+
+
+def test_a_change_score_may_be_adjusted_for_its_baseline(simulated):
+    fit = select_regression("I(y - z) ~ z + x", simulated)["z + x"]
+    assert fit.log_likelihood == pytest.approx(smf.ols("I(y - z) ~ z + x", simulated).fit().llf)
+    assert "m" in select_regression("cbind(s, m - s) ~ m + x", simulated, "binomial").inclusion

@@ -109,7 +109,7 @@ def parse(text: str, columns: Sequence[str], reserved: Collection[str] = ()) -> 
             intercept = True
         elif len(codes) == 1 and codes[0].startswith("offset("):
             offsets.append(_expression(codes[0].removeprefix("offset(")[:-1], names))
-        elif taken.intersection(codes):
+        elif len(taken) == 1 and taken.intersection(codes):  # I(after - before) may depend on `before`.
             raise BicpickError(f"The response is on both sides of '{text}'; remove it from the predictors.")
         else:
             terms.append(tuple(_expression(code, names) for code in codes))
