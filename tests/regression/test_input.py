@@ -144,6 +144,8 @@ def test_no_terms_at_all(simulated, family, average):
         ("y ~ (x", {}, "Cannot read the formula"),
         ("y ~ x + (1 | g)", {}, "formula"),
         ("y ~ y + x", {}, "both sides"),
+        ("y ~ x + x^2", {}, r"write I\(x\^2\)"),
+        ("y ~ log(pos) * (x + z**3)", {}, r"write I\(z\^3\)"),
         ("y - z ~ x", {}, "wrap arithmetic"),
         ("y + z ~ x", {}, "one column"),
         ("y ~ log(x)", {}, r"'log\(x\)' is infinite or undefined"),
@@ -212,3 +214,8 @@ def test_a_change_score_may_be_adjusted_for_its_baseline(simulated):
     fit = select_regression("I(y - z) ~ z + x", simulated)["z + x"]
     assert fit.log_likelihood == pytest.approx(smf.ols("I(y - z) ~ z + x", simulated).fit().llf)
     assert "m" in select_regression("cbind(s, m - s) ~ m + x", simulated, "binomial").inclusion
+
+
+def test_powers_inside_calls_and_of_sums_are_allowed(simulated):
+    result = select_regression("y ~ (x + z)^2 + log(abs(x) + z^2) + {x**3} + I((1 + x^2) / 2)", simulated)
+    assert len(result.inclusion) == 6

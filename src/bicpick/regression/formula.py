@@ -99,6 +99,7 @@ def parse(text: str, columns: Sequence[str], reserved: Collection[str] = ()) -> 
     left, tilde, right = masked.partition("~")
     if not (tilde and left.strip() and right.strip()):
         raise BicpickError(f"The formula '{text}' needs a response, '~' and predictors, as in 'y ~ .' or 'y ~ a + b'.")
+    _refuse_bare_power(right, names)
     taken = set(_PLACEHOLDER.findall(left))
     in_offsets = (code for term in _terms(right, [], text) for code in term if code.startswith("offset("))
     aside = taken.union(*map(_PLACEHOLDER.findall, in_offsets))
@@ -173,6 +174,17 @@ def _terms(side: str, others: list[str], text: str) -> list[list[str]]:
     if not isinstance(parsed, formulaic.SimpleFormula):
         raise BicpickError(f"The formula '{text}' has several parts; use one '~' and no '|'.")
     return [[factor.expr for factor in term.factors] for term in parsed]
+
+
+def _refuse_bare_power(side: str, names: dict[str, str]) -> None:
+    """Outside a call, x^2 is x crossed with itself, which is x. Nobody who writes it means that."""
+    for power in re.finditer(r"(_column\d+_)\s*\*\*\s*(\d+)", side):
+        before, n_closed = side[: power.start()], 1
+        while n_closed:
+            before, n_closed = re.subn(r"\([^()]*\)|\{[^{}]*\}", "", before)
+        if not re.search(r"\w\s*\(|\{", before):
+            written = f"{names[power[1]]}^{power[2]}"
+            raise BicpickError(f"In a formula '{written}' is only '{names[power[1]]}'; for a power write I({written}).")
 
 
 def _refuse_explosion(side: str, n_others: int) -> None:
