@@ -39,6 +39,7 @@ _PIECE = re.compile(
 )
 _NUMBER = re.compile(r"\.|(\d+\.?\d*|\.\d+)([eE]\d*)?")
 _PLACEHOLDER = re.compile(r"_column\d+_")
+_FUNCTION_ADVICE = "Use I, C, log, sqrt, scale, poly, bs or NumPy's np.name, or work the column out beforehand."
 _TICKS = "Put a name with spaces or signs in backticks: `price ($)`."
 
 
@@ -158,7 +159,8 @@ def _mask(text: str, placeholders: dict[str, str]) -> str:
         if is_code or _NUMBER.fullmatch(word) or "=" in use or (use and is_function):
             return ("C" if word in ("factor", "as.factor") else word) + use
         if use and not any(other.startswith(word) for other in placeholders):
-            raise BicpickError(f"Unknown function '{word}' in the formula. NumPy's are there as np.{word}(...).")
+            advice = f"Write np.{word}(...)." if hasattr(np, word) else _FUNCTION_ADVICE
+            raise BicpickError(f"Unknown function '{word}' in the formula. {advice}")
         return placeholder(word) + use
 
     return _PIECE.sub(replace, text)
