@@ -220,3 +220,11 @@ def test_a_change_score_may_be_adjusted_for_its_baseline(simulated):
 def test_powers_inside_calls_and_of_sums_are_allowed(simulated):
     result = select_regression("y ~ (x + z)^2 + log(abs(x) + z^2) + {x**3} + I((1 + x^2) / 2)", simulated)
     assert len(result.inclusion) == 6
+
+
+def test_the_dot_remarks_on_row_numbers_and_identifiers(simulated):
+    rows = np.arange(60)
+    data = simulated[["y", "x"]].assign(n=rows + 1, patient_id=rows // 3, year=rows % 30 + 1960, acid=rows % 7)
+    result = select_regression("y ~ .", data)
+    assert "of 'n' and 'patient_id' as" in message(result, "identifier_kept") and len(result.inclusion) == 5
+    assert "identifier_kept" not in codes(select_regression("y ~ . + n - patient_id", data))

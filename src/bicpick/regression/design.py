@@ -1,5 +1,6 @@
 """The rows that every model is fitted to: chosen once, checked, and ready to be encoded block by block."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bicpick.errors import BicpickError
-from bicpick.frames import incomplete_rows_note, is_number_column, refuse_stray_words, require_columns
+from bicpick.frames import float_values, incomplete_rows_note, is_number_column, refuse_stray_words, require_columns
 from bicpick.notes import Note, counted, listed, quoted
 from bicpick.observations import Observations
 from bicpick.regression import encoding as encode
@@ -20,6 +21,7 @@ from bicpick.regression.formula import Expression, Formula, column, parse, with_
 
 MOST_COLUMNS = 20_000
 MOST_FACTOR_CELLS = 30_000_000
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|rownames?)$|^unnamed)|[a-z](Id|ID)$")
 _MOST_WITNESSES = 3  # Predictors kept with a result, by which `compare` tells reordered rows from other rows.
 
 
@@ -99,6 +101,7 @@ def build_design(text: str, frame: pd.DataFrame, family: Family, extras: Mapping
             refuse_stray_words(frame[name])
     lines, frame = frame.index, frame.reset_index(drop=True)
     formula, column_notes = _without_unusable_columns(formula, frame)
+    column_notes += _identifier_notes(formula, frame)
     terms, margin_notes = with_margins(formula.terms)
     parts = list(dict.fromkeys(part for term in terms for part in term))
     frame, numbers, row_notes = _usable_rows(frame[list(dict.fromkeys([*formula.columns, *reserved]))], sides, lines)
@@ -175,6 +178,24 @@ def _unusable(values: pd.Series) -> str | None:
     if n_levels > min(max(n_present / 2, 2), encode.MOST_LEVELS):
         return f"text with {counted(n_levels, 'level')} in {counted(n_present, 'row')}, like an identifier"
     return None
+
+
+def _identifier_notes(formula: Formula, frame: pd.DataFrame) -> list[Note]:
+    """Numbers that `.` brought in stay, because they may be time, but an identifier can win in a sorted file."""
+
+    def is_suspect(name: str) -> bool:
+        if name in formula.written or not is_number_column(frame[name]):
+            return False
+        head = float_values(frame[name].iloc[:1_000])
+        counts_rows = len(head) >= 8 and head[0] in (0, 1) and (np.diff(head) == 1).all()
+        return bool(counts_rows or (_IDENTIFIER_NAME.search(name) and not (head != np.floor(head)).any()))
+
+    suspects = list(filter(is_suspect, formula.columns))
+    message = (
+        f"Took the values of {quoted(suspects)} as measurements, but they may be row numbers or identifiers. "
+        "If so, subtract them in the formula, as in 'y ~ . - id'."
+    )
+    return [Note("identifier_kept", message)] if suspects else []
 
 
 def _usable_rows(
