@@ -228,3 +228,9 @@ def test_the_dot_remarks_on_row_numbers_and_identifiers(simulated):
     result = select_regression("y ~ .", data)
     assert "of 'n' and 'patient_id' as" in message(result, "identifier_kept") and len(result.inclusion) == 5
     assert "identifier_kept" not in codes(select_regression("y ~ . + n - patient_id", data))
+
+
+def test_a_table_of_proportions_may_have_a_level_for_each_row():
+    table = pd.DataFrame({"dose": list("abcd"), "dead": [5, 12, 30, 41], "alive": [45, 38, 20, 9]})
+    result = select_regression("cbind(dead, alive) ~ dose", table, "binomial")
+    assert result.best.name == "dose" and result.predict(table) == pytest.approx(table["dead"] / 50)

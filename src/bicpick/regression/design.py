@@ -118,7 +118,10 @@ def build_design(text: str, frame: pd.DataFrame, family: Family, extras: Mapping
     label = " + ".join(part.label for part in formula.response)
     check_response(family, response, trials, label, frame.index)
 
-    learnt = {part: encode.learn(part, frame, every_level=not formula.intercept) for part in parts}
+    is_grouped = any(cases is not None and np.median(cases) > 1 for cases in (trials, numbers.get("frequencies")))
+    learnt = {
+        part: encode.learn(part, frame, every_level=not formula.intercept, is_grouped=is_grouped) for part in parts
+    }
     encoding = Encoding(tuple(terms), {part: variable for part, (variable, _) in learnt.items()}, formula.intercept)
     _check_size(int(encoding.starts[-1]), len(frame))
 

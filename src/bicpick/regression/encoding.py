@@ -152,8 +152,13 @@ class Variable:
         return values[:, rows] if self.coding is None else self.coding[:, values[rows]]
 
 
-def learn(expression: Expression, frame: pd.DataFrame, *, every_level: bool) -> tuple[Variable, NDArray[Any]]:
-    """A variable and its values. `every_level` gives the first level a column too, for want of an intercept."""
+def learn(
+    expression: Expression, frame: pd.DataFrame, *, every_level: bool, is_grouped: bool = False
+) -> tuple[Variable, NDArray[Any]]:
+    """A variable and its values. `every_level` gives the first level a column too, for want of an intercept.
+
+    Where a row stands for many cases, `is_grouped`, a level for each row is a table rather than an identifier.
+    """
     state: dict[str, Any] = {}
     values = evaluate(expression, frame, state)
     if isinstance(values, np.ndarray | pd.Categorical) and values.ndim == 1:
@@ -169,7 +174,7 @@ def learn(expression: Expression, frame: pd.DataFrame, *, every_level: bool) -> 
     levels = levels_of(pd.Series(values.data).dropna())
     if values.levels is not None:
         levels = [level for level in values.levels if level in levels]
-    if len(levels) > MOST_LEVELS or len(levels) == len(frame) > 2:
+    if len(levels) > MOST_LEVELS or (len(levels) == len(frame) > 2 and not is_grouped):
         raise BicpickError(
             f"'{expression.label}' has {counted(len(levels), 'level')} in {counted(len(frame), 'row')}, like an "
             f"identifier; a factor needs repeated levels, {MOST_LEVELS:,} at most. Leave it out or group its levels."
