@@ -229,3 +229,15 @@ def test_a_perfect_fit_takes_no_part(d):
     ranking = compare({"leak": smf.ols("y ~ I(3 * y)", d).fit(), "line": smf.ols("y ~ x", d).fit()})
     assert ranking.best.name == "line"
     assert ranking.row("leak").status.startswith("degenerate")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_solver_that_reports_success_below_the_maximum_is_doubted(d):
+    for fit in (
+        lambda data: smf.logit("b ~ small", data).fit(method="bfgs", disp=0),
+        lambda data: smf.poisson("cnt ~ small", data).fit(method="bfgs", disp=0),
+        lambda data: smf.glm("cnt ~ I(small**3)", data, family=F.Poisson()).fit(),
+    ):
+        sound, short = score(fit(d.assign(small=d.x))), fit(d.assign(small=d.x / 1e8))
+        assert short.llf < sound.log_likelihood - 0.1
+        assert "not_maximum" in codes(score(short)) - codes(sound)

@@ -26,11 +26,13 @@ def rank(design: Array) -> int:
 
 def least_squares(design: Array, values: Array, weights: Array) -> Array:
     """The fitted values."""
-    if not design.size:
-        return np.zeros_like(values)
+    return design @ best_coefficients(design, values, weights) if design.size else np.zeros_like(values)
+
+
+def best_coefficients(design: Array, values: Array, weights: Array) -> Array:
     roots = np.sqrt(weights)
     columns, lengths = _unit_columns(design * roots[:, None])
-    return design @ (np.linalg.lstsq(columns, values * roots, rcond=_tolerance(design))[0] / lengths)
+    return np.linalg.lstsq(columns, values * roots, rcond=_tolerance(design))[0] / lengths
 
 
 def with_intercept(design: Array, has_intercept: bool) -> Array:

@@ -15,6 +15,7 @@ from bicpick.adapters.statsmodels_results import (
     is_selected,
     mean_counts,
     response_of,
+    shortfall_notes,
 )
 from bicpick.errors import BicpickError
 from bicpick.fit import Fit
@@ -50,7 +51,7 @@ def _classes(result: Any, response: Response, counts: dict[str, float]) -> Fit:
     model = result.model
     per_row = np.asarray(model.loglikeobs(np.asarray(result.params))).reshape(response.n_obs, -1).sum(axis=1)
     design = design_of(model) if np.ndim(result.params) == 2 else free_design(result, response)
-    notes = [*separation_notes(design, np.exp(per_row)), *fitting_notes(result)]
+    notes = [*(separation_notes(design, np.exp(per_row)) or shortfall_notes(result)), *fitting_notes(result)]
     fit = itemised_fit(per_row.sum(), counts, response.n_obs, response.observations("mass", are_labels=True), notes)
     return beside_statsmodels(fit, result)
 
@@ -75,7 +76,8 @@ def zero_inflated(result: Any) -> Fit:
 def _count_fit(result: Any, response: Response, items: dict[str, float]) -> Fit:
     require_counts(response.values, "count")
     log_likelihood = result.model.loglikeobs(np.asarray(result.params)).sum()
-    fit = itemised_fit(log_likelihood, items, response.n_obs, response.observations("mass"), fitting_notes(result))
+    notes = [*shortfall_notes(result), *fitting_notes(result)]
+    fit = itemised_fit(log_likelihood, items, response.n_obs, response.observations("mass"), notes)
     return beside_statsmodels(fit, result, ["it miscounts the parameters of this design"])
 
 
@@ -84,5 +86,6 @@ def beta(result: Any) -> Fit:
     response = response_of(model, model.endog)
     items = {**mean_counts(result, response), "precision": rank(np.asarray(model.exog_precision, dtype=np.float64))}
     log_likelihood = model.loglike(np.asarray(result.params))
-    fit = itemised_fit(log_likelihood, items, response.n_obs, response.observations("density"), fitting_notes(result))
+    notes = [*shortfall_notes(result), *fitting_notes(result)]
+    fit = itemised_fit(log_likelihood, items, response.n_obs, response.observations("density"), notes)
     return beside_statsmodels(fit, result)

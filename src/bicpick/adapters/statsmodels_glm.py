@@ -18,6 +18,7 @@ from bicpick.adapters.statsmodels_results import (
     is_selected,
     mean_counts,
     response_of,
+    shortfall_notes,
 )
 from bicpick.errors import BicpickError
 from bicpick.fit import Fit
@@ -59,6 +60,8 @@ def generalised_linear(result: Any) -> Fit:
         raise BicpickError(f"bicpick does not know the GLM family {family}; build a bicpick.Fit from its likelihood.")
     scored = FAMILIES[family](result, family, response, means)
     notes = [*scored.notes, *fitting_notes(result, response)]
+    if math.isfinite(scored.log_likelihood) and not is_selected(result):
+        notes += shortfall_notes(result, scale=result.scale)
     if scored.measure == "mass" and scored.response.is_weighted:
         notes.append(PSEUDO)
     counts = {**mean_counts(result, response), **scored.dispersion_count}

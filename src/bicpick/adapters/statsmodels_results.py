@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bicpick.adapters.design import coefficient_counts, rank
-from bicpick.adapters.fits import NOT_CONVERGED, beside_library, penalised, rows_without_weight
+from bicpick.adapters.design import best_coefficients, coefficient_counts, rank
+from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, beside_library, penalised, rows_without_weight
 from bicpick.adapters.likelihoods import Array, Response
+from bicpick.evidence.newton import guarded
 from bicpick.fit import Fit
 from bicpick.notes import Note
 
@@ -55,6 +56,30 @@ def fitting_notes(result: Any, response: Response | None = None) -> list[Note]:
     if not has_converged(getattr(result, "results_constrained", result)):
         notes.append(NOT_CONVERGED)
     return notes
+
+
+def shortfall_notes(result: Any, **settings: float) -> list[Note]:
+    """A doubt if a step along the rows' scores raises the likelihood: solvers report success on a badly scaled one."""
+    if is_selected(result) or hasattr(result, "constraints") or not has_converged(result):
+        return []
+    model, estimates = result.model, np.ravel(result.params, order="F").astype(np.float64)
+    with np.errstate(all="ignore"):
+        scores = np.asarray(model.score_obs(estimates, **settings), dtype=np.float64)
+    if not scores.size or not np.isfinite(scores).all():
+        return []
+    # The step of Berndt, Hall, Hall and Hausman. A row's score includes its frequency.
+    frequencies = np.maximum(getattr(model, "freq_weights", np.ones(len(scores))), 1)
+    step = best_coefficients(scores, frequencies, 1 / frequencies)
+    if scores.sum(axis=0) @ step < 10 * NEGLIGIBLE:
+        return []
+    log_likelihood = guarded(lambda point: model.loglike(point, **settings))
+    gain = max(log_likelihood(estimates + step * 2.0**-halvings) for halvings in range(-1, 8))
+    gain -= log_likelihood(estimates)
+    message = (
+        f"The solver reported success, but stopped at least {gain:.2g} in log-likelihood below the maximum. "
+        "Centre and scale the predictors, and refit."
+    )
+    return [Note("not_maximum", message, doubt=True)] if 10 * NEGLIGIBLE < gain < np.inf else []
 
 
 def has_converged(result: Any) -> bool:
