@@ -11,7 +11,7 @@ from scipy.special import betaln, softmax
 
 from benchmarks.workloads import linear, logistic, wide
 from bicpick import select_regression
-from bicpick.regression import search
+from bicpick.regression import sampling, search
 from bicpick.regression.averages import MOST_PREDICTING, Ensemble
 from tests.regression import naive
 from tests.regression.naive import FAMILIES, codes, select, tangled
@@ -203,3 +203,17 @@ def test_chains_that_disagree_are_reported(no_enumeration):
     result = select_regression("y ~ .", data, prior=1e-9, seed=1)
     assert not result.sampling.converged and "not_converged" in codes(result)
     assert set(result.posterior.values()) == {None}
+
+
+def test_sampling_looks_at_the_clock_within_a_stretch(monkeypatch):
+    walk, n_draws = sampling.walk, []
+
+    def counting(*arguments):
+        n_draws.append(len(arguments[5]))
+        return walk(*arguments)
+
+    monkeypatch.setattr(sampling, "walk", counting)
+    monkeypatch.setattr(sampling, "_SECONDS_PER_WALK", 0.0)
+    monkeypatch.setattr(sampling, "now", lambda: np.inf if n_draws else 0.0)
+    result = select_regression("y ~ .", linear(n_predictors=30))
+    assert sum(n_draws) < 100 and not result.sampling.converged

@@ -28,6 +28,7 @@ N_CHAINS = 4
 MOST_R_HAT, MOST_ERROR, LEAST_DRAWS = 1.05, 0.02, 400
 _N_BATCHES, _N_PARTNERS, _MOST_DRAWS = 4, 3, 24_000
 _DRAWS_PER_STRETCH, _MOST_STEPS = 100, 250
+_SECONDS_PER_WALK, _SECONDS_PER_CELL = 0.2, 1e-10  # Among large models a stretch is cut up, to look at the clock.
 _STREAM = 1
 
 
@@ -173,7 +174,13 @@ class _Walker:
 
         # The first stretch is never kept. Uncorrected, it leaves the regions that the expansion describes badly.
         if self.true_log_weight is None or number == 0:
-            return walk_from(start, n_draws, n_steps)[0][1:]
+            seconds, parts = n_steps * _SECONDS_PER_CELL * self.picture.columns.shape[1], []
+            while n_draws and not (parts and (self.problem.workers.stop[0] or now() > deadline)):
+                n_columns = self.space.rules.starts[0] + start @ self.space.widths + 1
+                count = int(np.clip(_SECONDS_PER_WALK / (seconds * n_columns**2), 1, n_draws))
+                parts.append(walk_from(start, count, n_steps)[0][1:])
+                start, n_draws = parts[-1][-1], n_draws - count
+            return np.concatenate(parts)
         draws = np.empty((n_draws, len(start)), dtype=bool)
         for place in range(n_draws):
             # Short walks keep the chain moving where long ones are mostly rejected.
