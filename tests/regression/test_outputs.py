@@ -2,6 +2,7 @@
 
 import pytest
 from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
 
 from bicpick import BicpickError, plots, select_regression
 from bicpick.plots.regression import FIGURES, SIGNS
@@ -65,3 +66,9 @@ def test_every_figure_draws(simulated, formula, average, tmp_path):
     for kind in FIGURES:
         result.plot(tmp_path / "figure.svg", kind=kind)
         assert "</svg>" in (tmp_path / "figure.svg").read_text()
+
+
+def test_a_forced_term_is_not_shown_as_evidence(simulated):
+    figure = Figure()
+    FIGURES["inclusion"](figure, select_regression("y ~ x + z", simulated, force="z"))
+    assert [text.get_text() for text in figure.axes[0].texts] == ["always", ">0.999"]

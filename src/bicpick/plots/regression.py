@@ -72,8 +72,9 @@ def _inclusion(axes: Axes, result: RegressionComparison, terms: list[str]) -> No
     colours = [WINNER if term in result.best.model.terms else MAIN for term in terms]
     axes.barh(places, chances, color=colours, height=0.65)
     marks = axes.scatter([prior[term] for term in terms], places, marker="|", color=INK, s=90, zorder=3, label="prior")
-    for place, chance in zip(places, chances, strict=True):
-        axes.text(1.25, place, probability(chance), ha="right", va="center", fontsize=9)
+    for place, term in enumerate(terms):
+        text = "always" if prior[term] == 1 else probability(posterior[term])
+        axes.text(1.25, place, text, ha="right", va="center", fontsize=9)
     _name_lines(axes, terms)
     cut = f" (top {len(terms)} of {len(posterior):,})" if len(terms) < len(posterior) else ""
     axes.set(xlim=(0, 1.25), xticks=[0, 0.5, 1], xlabel=f"inclusion {result.ranked_by.weights}", title=f"Terms{cut}")
