@@ -22,3 +22,7 @@ def test_a_gross_outlier_does_not_send_the_search_in_circles(seed, monkeypatch):
     monkeypatch.setattr(refine, "best_split", rationed)
     result = select_kmeans(np.vstack([three_groups(seed), [1e3, 1e3]]))
     assert sorted(result.best.model.sizes) == [1, 100, 100, 100]
+
+
+def test_groups_of_unlike_sizes_are_not_called_equal_in_size():
+    assert select_kmeans(three_groups(0)[70:], 3, "EII").answer().endswith("(EII: round, of equal spread).")
