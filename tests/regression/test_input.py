@@ -234,3 +234,10 @@ def test_a_table_of_proportions_may_have_a_level_for_each_row():
     table = pd.DataFrame({"dose": list("abcd"), "dead": [5, 12, 30, 41], "alive": [45, 38, 20, 9]})
     result = select_regression("cbind(dead, alive) ~ dose", table, "binomial")
     assert result.best.name == "dose" and result.predict(table) == pytest.approx(table["dead"] / 50)
+
+
+@pytest.mark.parametrize("term", ["I(high + (z > 0))", "I((high + (z > 0)) / 2)", "scale(high + (z > 0))"])
+def test_a_sum_of_truths_is_a_count(simulated, term):
+    data = simulated.assign(high=simulated["x"] > 0, count=(simulated[["x", "z"]] > 0).sum(axis=1))
+    fit = select_regression(f"y ~ {term}", data, force=term).best
+    assert fit.log_likelihood == pytest.approx(smf.ols("y ~ count", data).fit().llf)

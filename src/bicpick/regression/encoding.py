@@ -1,5 +1,6 @@
 """From terms and a table to columns of numbers, the same way for the data and for new rows."""
 
+import ast
 import copy
 import math
 import zlib
@@ -35,18 +36,32 @@ class _Factor(NamedTuple):
     levels: Any = None
 
 
+class _CountingSums(ast.NodeTransformer):
+    """NumPy makes True + True true. In a formula, as in R and plain Python, it is 2."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.Add | ast.Sub):
+            node.left = ast.Call(ast.Name("_summand"), [node.left], [])
+        return self.generic_visit(node)
+
+
+def _summand(values: Any) -> Any:
+    return values * 1 if pd.api.types.is_bool_dtype(values) else values
+
+
 def evaluate(expression: Expression, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
     """The expression's values. Transforms such as `poly` keep what they learn in `state`."""
     if expression.code is None:
         return frame[expression.names[0]]
-    scope = {**FUNCTIONS, "C": _Factor, "cbind": lambda *parts: np.column_stack(parts)}
+    scope = {**FUNCTIONS, "C": _Factor, "_summand": _summand, "cbind": lambda *parts: np.column_stack(parts)}
     for placeholder, name in expression.columns:
         # Floats, because whole numbers overflow silently.
         is_number = is_number_column(frame[name])
         scope[placeholder] = pd.Series(float_values(frame[name]), frame.index) if is_number else frame[name]
     try:
         with np.errstate(all="ignore"):
-            values = stateful_eval(expression.code, scope, None, state, None)
+            code = ast.unparse(_CountingSums().visit(ast.parse(expression.code, mode="eval")))
+            values = stateful_eval(code, scope, None, state, None)
     except Exception as error:  # A formula is the user's code, and can fail in any way.
         raise BicpickError(f"Cannot work out '{expression.label}': {error}. Mend the formula.") from error
     return getattr(values, "__wrapped__", values)
