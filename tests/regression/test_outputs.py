@@ -72,3 +72,10 @@ def test_a_forced_term_is_not_shown_as_evidence(simulated):
     figure = Figure()
     FIGURES["inclusion"](figure, select_regression("y ~ x + z", simulated, force="z"))
     assert [text.get_text() for text in figure.axes[0].texts] == ["always", ">0.999"]
+
+
+@pytest.mark.parametrize(
+    ("criterion", "words"), [("bic", "runner-up, which adds z"), ("aic", "is the model that adds z")]
+)
+def test_the_runner_up_is_told_in_a_sentence(simulated, criterion, words):
+    assert words in select_regression("y ~ x + z", simulated, criterion=criterion).certainty()

@@ -172,7 +172,8 @@ class RegressionComparison(Comparison):
 
     def _in_words(self, fit: Fit) -> str:
         changes = zip(("adds", "drops"), self._changes(fit), strict=True)
-        return "which " + " and ".join(f"{verb} {listed(terms)}" for verb, terms in changes if terms)
+        subject = "which " if self.ranked_by.weights == "probability" else "the model that "
+        return subject + " and ".join(f"{verb} {listed(terms)}" for verb, terms in changes if terms)
 
     def _as_changes(self, fit: Fit) -> str:
         changes = [f"{sign} {term}" for sign, terms in zip("+-", self._changes(fit), strict=True) for term in terms]
