@@ -206,14 +206,14 @@ def test_chains_that_disagree_are_reported(no_enumeration):
 
 
 def test_sampling_looks_at_the_clock_within_a_stretch(monkeypatch):
-    walk, n_draws = sampling.walk, []
+    walk, n_steps = sampling.walk, []
 
     def counting(*arguments):
-        n_draws.append(len(arguments[5]))
+        n_steps.append(arguments[5].size)
         return walk(*arguments)
 
     monkeypatch.setattr(sampling, "walk", counting)
     monkeypatch.setattr(sampling, "_SECONDS_PER_WALK", 0.0)
-    monkeypatch.setattr(sampling, "now", lambda: np.inf if n_draws else 0.0)
+    monkeypatch.setattr(sampling, "now", lambda: np.inf if n_steps else 0.0)
     result = select_regression("y ~ .", linear(n_predictors=30))
-    assert sum(n_draws) < 100 and not result.sampling.converged
+    assert sum(n_steps) < 1_000 and not result.sampling.converged

@@ -155,12 +155,9 @@ class _Walker:
                     return kept, sampling
 
     def _draws(self, start: Masks, chain: int, number: int, deadline: float) -> Masks:
-        random, n_steps = (
-            random_stream(self.problem.seed, _STREAM, chain, number),
-            min(self.space.n_terms + 20, _MOST_STEPS),
-        )
-        n_draws = 2 if now() > deadline else _DRAWS_PER_STRETCH
-
+        random = random_stream(self.problem.seed, _STREAM, chain, number)
+        n_steps = min(self.space.n_terms + 20, _MOST_STEPS)
+        n_draws, n_steps = (2, 8) if now() > deadline else (_DRAWS_PER_STRETCH, n_steps)
         ladder = np.cumsum(self.attention)
 
         def walk_from(mask: Masks, count: int, steps: int) -> tuple[Masks, Floats]:
