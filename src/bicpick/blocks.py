@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, reduce
 from typing import Any, Self, TypeVar
 
@@ -104,3 +105,13 @@ class _SerialBlas:
 
 
 _SERIAL_BLAS = _SerialBlas()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """For code that runs on another library's threads, such as Dask's."""
+    _SERIAL_BLAS.acquire()
+    try:
+        yield
+    finally:
+        _SERIAL_BLAS.release()

@@ -17,6 +17,11 @@ from bicpick.notes import Note, counted, listed, quoted, shortened
 LINE = "line of the file"  # The name of an index that says where each row of a file stands.
 
 
+def is_partitioned(data: Any) -> bool:
+    """Whether it is a Dask collection, found without importing Dask."""
+    return type(data).__module__.partition(".")[0] in ("dask", "dask_expr")
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     """An array, a dict of columns, or a pandas, Polars or Arrow table or column. Copies where it must.
 
@@ -24,6 +29,8 @@ def as_frame(data: Any) -> pd.DataFrame:
     """
     if isinstance(data, str | PathLike):
         raise BicpickError(f"Expected a table or an array, not the text '{data}'. Read the file first.")
+    if is_partitioned(data):
+        raise BicpickError("This step needs the rows in memory; call .compute() on the columns that it uses.")
     if isinstance(data, pd.Series):
         frame = data.to_frame("x1" if data.name is None else data.name)
     elif isinstance(data, pd.DataFrame):
