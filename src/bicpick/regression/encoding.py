@@ -141,7 +141,7 @@ class Variable:
         if self.expression.code is None:
             return self
         frame, line = frame[self.expression.names], np.atleast_2d(values)[0]
-        pieces = [[line.argmin()], [line.argmax()], np.arange(min(len(frame) // 2, 1_000))]
+        pieces = [np.array([line.argmin()]), np.array([line.argmax()]), np.arange(min(len(frame) // 2, 1_000))]
         with suppress(BicpickError):
             rounding = 1e-9 * np.ptp(values)
             if all(np.allclose(self.read(frame.iloc[rows]), values[..., rows], 1e-12, rounding) for rows in pieces):
