@@ -171,12 +171,13 @@ class _Walker:
 
         # The first stretch is never kept. Uncorrected, it leaves the regions that the expansion describes badly.
         if self.true_log_weight is None or number == 0:
-            seconds, parts = n_steps * _SECONDS_PER_CELL * self.picture.columns.shape[1], []
-            while n_draws and not (parts and (self.problem.workers.stop[0] or now() > deadline)):
-                n_columns = self.space.rules.starts[0] + start @ self.space.widths + 1
-                count = int(np.clip(_SECONDS_PER_WALK / (seconds * n_columns**2), 1, n_draws))
-                parts.append(walk_from(start, count, n_steps)[0][1:])
-                start, n_draws = parts[-1][-1], n_draws - count
+            n_columns = self.space.rules.starts[0] + self.space.rules.most_columns + 1
+            seconds = n_steps * _SECONDS_PER_CELL * self.picture.columns.shape[1] * n_columns**2
+            parts: list[Masks] = []
+            for piece in block_slices(n_draws, int(_SECONDS_PER_WALK / seconds) + 1):
+                parts.append(walk_from(parts[-1][-1] if parts else start, piece.stop - piece.start, n_steps)[0][1:])
+                if self.problem.workers.stop[0] or now() > deadline:
+                    break
             return np.concatenate(parts)
         draws = np.empty((n_draws, len(start)), dtype=bool)
         for place in range(n_draws):
