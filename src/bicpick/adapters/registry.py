@@ -180,7 +180,8 @@ def _from_sklearn(model: Any, training: Training) -> Fit:
 def _from_pipeline(pipeline: Any, training: Training) -> Fit:
     """Steps that see only X merely make predictors, and cost no parameters."""
     last, steps = pipeline[-1], pipeline[:-1]
-    if _library(last) == "sklearn" and type(last).__name__ in UNSUPERVISED and len(steps):
+    is_own_clusterer = hasattr(last, "comparison_") and hasattr(last, "labels_")
+    if (is_own_clusterer or (_library(last) == "sklearn" and type(last).__name__ in UNSUPERVISED)) and len(steps):
         raise BicpickError(
             f"The Pipeline's {type(last).__name__} models the transformed columns, not your data. Score that step "
             "alone: bicpick.score(pipeline[-1], pipeline[:-1].transform(X))."
