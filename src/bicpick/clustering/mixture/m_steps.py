@@ -29,6 +29,8 @@ SPHERE, COLUMN_AXES, WHOLE_MATRIX, OWN_AXES, SHARED_AXES = range(5)
 NOTHING, EVERYTHING, SHAPE, VOLUME = range(4)
 
 _MEAN_ROWS = 3  # With fewer rows per cluster, a shared covariance collapses onto the closest pairs.
+_TILTED_MEAN_ROWS = 5  # A free tilt can also look for a direction in which a few rows happen to line up.
+_OWN_SPREAD_ROWS = 3  # Among many rows, some pair is close by chance.
 _SETTLED = 1e-6  # The relative change at which an inner iteration ends.
 
 
@@ -43,15 +45,15 @@ class MStep(NamedTuple):
     def rows_per_cluster(self, n_columns: int) -> int:
         """The fewest rows that determine what a cluster does not share."""
         if self.frame == WHOLE_MATRIX and self.shared in (NOTHING, VOLUME):
-            return n_columns + 1
-        return 1 if self.shared == EVERYTHING else 2
+            return max(n_columns + 1, _OWN_SPREAD_ROWS)
+        return 1 if self.shared == EVERYTHING else _OWN_SPREAD_ROWS
 
     def rows_needed(self, n_clusters: int, n_columns: int) -> int:
         own = n_columns + 1 if self.frame == OWN_AXES else self.rows_per_cluster(n_columns)
         if n_clusters == 1:
             return 2 if self.diagonal else n_columns + 1
-        shared = 0 if self.diagonal else n_columns
-        return max(n_clusters * own, n_clusters * _MEAN_ROWS + shared)
+        in_all = n_clusters * _MEAN_ROWS if self.diagonal else n_clusters * _TILTED_MEAN_ROWS + n_columns
+        return max(n_clusters * own, in_all)
 
 
 M_STEPS = {

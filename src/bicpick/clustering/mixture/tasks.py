@@ -35,7 +35,8 @@ class Setting:
         m_step = M_STEPS[code]
         can_collapse = n_clusters > 1 or self.log_noise_density != NO_NOISE
         floor = self.floor if can_collapse else np.zeros_like(self.floor)
-        return Rules(*m_step, m_step.rows_per_cluster(len(self.scales)), self.log_noise_density, self.scales, floor)
+        least_rows = m_step.rows_per_cluster(len(self.scales)) if can_collapse else 1
+        return Rules(*m_step, least_rows, self.log_noise_density, self.scales, floor)
 
 
 @dataclass(frozen=True, eq=False)
