@@ -1,8 +1,8 @@
 """From a user's table to the matrix that is clustered, saying what was left out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,15 @@ from bicpick.frames import (
     float_values,
     incomplete_rows_note,
     is_number_column,
+    is_partitioned,
     refuse_stray_words,
     require_columns,
 )
 from bicpick.notes import Note, counted, listed, quoted
+from bicpick.observations import Observations
+
+S = TypeVar("S")
+PerRow = Callable[[NDArray[np.float64]], NDArray[Any]]
 
 MOST_COLUMNS = 2_000
 SKIPPED = -1
@@ -39,6 +44,15 @@ class Columns:
     def rounding(self) -> NDArray[np.float64]:
         """The variance of a value spread evenly over its recording step."""
         return np.square(self.steps) / 12
+
+    def apply(self, function: PerRow, new_rows: Any) -> Any:
+        """`function` of what `read` gives; lazily for a Dask table."""
+        if not is_partitioned(new_rows):
+            return function(self.read(new_rows))
+        from bicpick.partitioned.cluster_data import lazily
+        from bicpick.partitioned.partitions import Partitions
+
+        return lazily(Partitions.of(new_rows), self, function)
 
     def read(self, new_rows: Any) -> NDArray[np.float64]:
         """New rows less the offsets, NaN where missing: a table by name, an array by position."""
@@ -80,8 +94,25 @@ class ClusterData:
     def n_columns(self) -> int:
         return len(self.columns.names)
 
-    def in_input_order(self, per_row: NDArray[Any], fill: float = SKIPPED) -> NDArray[Any]:
-        """One entry per input row, with `fill` where the row was skipped."""
+    @property
+    def n_rows(self) -> int:
+        return len(self.complete)
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether `values` holds only some of the rows, as for a large Dask table."""
+        return len(self.values) != self.n_obs
+
+    def total(self, summarise: Callable[[NDArray[np.float64]], S], merge: Callable[[S, S], S]) -> S:
+        """A mergeable summary of all the complete rows."""
+        return summarise(self.values)
+
+    def observations(self, measure: str) -> Observations:
+        return Observations(self.values + self.columns.offsets, measure)
+
+    def per_row(self, function: PerRow, fill: float = SKIPPED) -> Any:
+        """`function` of each input row, with `fill` where the row was skipped."""
+        per_row = function(self.values)
         if self.complete.all():
             return per_row
         spread = np.full((len(self.complete), *per_row.shape[1:]), fill, dtype=per_row.dtype)
@@ -89,14 +120,22 @@ class ClusterData:
         return spread
 
     def summary(self) -> str:
-        rows = counted(len(self.complete), "row")
-        rows = rows if self.complete.all() else f"{self.n_obs:,} of {rows}"
+        rows = counted(self.n_rows, "row")
+        rows = rows if self.n_obs == self.n_rows else f"{self.n_obs:,} of {rows}"
         return f"Used {rows} and {counted(self.n_columns, 'column')}: {listed(self.columns.names, most=12)}."
 
 
-def prepare(data: Any, columns: Iterable[str] | str | None = None) -> ClusterData:
+def prepare(data: Any, columns: Iterable[str] | str | None = None, seed: int = 0) -> ClusterData:
     """Keep the named `columns`, or every one that is a measurement, and the rows complete in them."""
-    frame = as_frame(data)
+    if is_partitioned(data):
+        from bicpick.partitioned.cluster_data import prepare_partitions
+
+        return prepare_partitions(data, columns, seed)
+    return prepare_frame(as_frame(data), columns)
+
+
+def prepare_frame(frame: pd.DataFrame, columns: Iterable[str] | str | None, share: float = 1) -> ClusterData:
+    """`share` is the part of all rows that `frame` holds."""
     if len(frame) < 2:
         raise BicpickError(f"The data have {counted(len(frame), 'row')}; clustering needs at least 2.")
     names = _numeric_names(frame, columns)
@@ -104,7 +143,7 @@ def prepare(data: Any, columns: Iterable[str] | str | None = None) -> ClusterDat
     usable = {}
     for name in names:
         column = float_values(frame[name])
-        if reason := _unfit_reason(name, column, was_named=columns is not None):
+        if reason := _unfit_reason(name, column, share, was_named=columns is not None):
             left_out[name] = reason
         else:
             usable[name] = column
@@ -155,7 +194,7 @@ def _numeric_names(frame: pd.DataFrame, columns: Iterable[str] | str | None) -> 
     return numeric
 
 
-def _unfit_reason(name: str, column: NDArray[np.float64], *, was_named: bool) -> str | None:
+def _unfit_reason(name: str, column: NDArray[np.float64], share: float, *, was_named: bool) -> str | None:
     gaps = np.isnan(column)
     present = column[~gaps] if gaps.any() else column
     if not present.size:
@@ -166,7 +205,7 @@ def _unfit_reason(name: str, column: NDArray[np.float64], *, was_named: bool) ->
         return "constant"
     if not 1 / _WIDEST_SPREAD < spread < _WIDEST_SPREAD:
         raise BicpickError(f"Column '{name}' runs from {low:g} to {high:g}, too extreme to square; change its units.")
-    return "an identifier" if not was_named and is_identifier(name, present) else None
+    return "an identifier" if not was_named and is_identifier(name, present, share) else None
 
 
 def _complete_rows(usable: dict[str, NDArray[np.float64]], missing: dict[str, int]) -> NDArray[np.bool_]:

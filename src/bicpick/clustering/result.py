@@ -112,6 +112,12 @@ class ClusterComparison(Comparison):
                 yield Note(note.code, note.message.partition(" The data")[0] + " They agree on the number of clusters.")
             else:
                 yield note
+        if self.data.is_sampled:
+            yield Note(
+                "sampled_search",
+                f"The search ran on {len(self.data.values):,} rows drawn from all partitions, and the best candidates "
+                f"were then scored on all {self.n_obs:,}. Any that were only screened say so, and get no weight.",
+            )
         counts = self.counts
         at_top = self.n_clusters == counts[-1] < self._most_possible
         if len(counts) > 1 and (at_top or self.n_clusters == counts[0] > 1):
@@ -152,7 +158,7 @@ class ClusterComparison(Comparison):
         n_excluded = sum(not row.ok for row in self.rows)
         footer = f"Tried {described_counts(self.counts)}; each count's best family is shown."
         if n_excluded:
-            footer += f" {n_excluded:,} of {counted(len(self), 'candidate')} could not be scored."
+            footer += f" {n_excluded:,} of {counted(len(self), 'candidate')} were not scored."
         return [Table("", columns, footer), self._centres_table(2 * most)]
 
     def _centres_table(self, most: int) -> Table:

@@ -15,8 +15,11 @@ _STEP_SAMPLE = 20_000
 _NEIGHBOURS = 5
 
 
-def is_identifier(name: str, values: NDArray[np.float64]) -> bool:
-    """Whole numbers that never repeat, and are named, spaced or packed as no measurement would be."""
+def is_identifier(name: str, values: NDArray[np.float64], share: float = 1) -> bool:
+    """Whole numbers that never repeat, and are named, spaced or packed as no measurement would be.
+
+    `share` is the part of all rows that `values` are, if they are a sample.
+    """
     head = values[:64]
     if len(values) < 5 or np.any(head != np.round(head)) or np.any(values != np.round(values)):
         return False
@@ -24,7 +27,7 @@ def is_identifier(name: str, values: NDArray[np.float64]) -> bool:
     if gaps.min() == 0:
         return False
     evenly_spaced = len(values) >= 8 and gaps.min() == gaps.max()
-    too_packed_for_chance = len(values) >= 30 and np.median(gaps) == 1
+    too_packed_for_chance = len(values) >= 30 and np.median(gaps) <= 1 / share
     return bool(evenly_spaced or too_packed_for_chance or _IDENTIFIER_NAME.search(name))
 
 

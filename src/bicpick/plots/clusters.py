@@ -31,8 +31,9 @@ class Plane:
 def shown_rows(result: ClusterComparison) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """At most `MOST_POINTS` rows in the data's units, with their clusters."""
     data = result.data
-    rows = random_stream(0).choice(data.n_obs, min(data.n_obs, MOST_POINTS), replace=False)
-    return data.values[rows] + data.columns.offsets, result.best.model.labels[data.complete][rows]
+    rows = random_stream(0).choice(len(data.values), min(len(data.values), MOST_POINTS), replace=False)
+    points = data.values[rows] + data.columns.offsets
+    return points, result.best.model.predict(points)
 
 
 def best_plane(result: ClusterComparison, points: NDArray[np.float64]) -> Plane:

@@ -93,7 +93,7 @@ def _draw_fit(axes: Axes, result: MixtureComparison) -> None:
     for centre, covariance, colour in zip(centres, model.covariances, cluster_colours(centres), strict=True):
         root = np.linalg.cholesky(plane.axes.T @ covariance @ plane.axes)
         axes.plot(*(centre[:, None] + root @ circle), color=colour, linewidth=1.4)
-    noise = "; grey: noise" if (model.labels[result.data.complete] < 0).any() else ""
+    noise = "; grey: noise" if model.noise_size else ""
     axes.set_title(f"{axes.get_title(loc='left')}; ellipses hold {_COVERAGE:.0%}{noise}")
 
 

@@ -1,7 +1,8 @@
 """`KMeansModel`: one partition, for labels, centres and prediction."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,9 @@ from numpy.typing import NDArray
 from bicpick.clustering.data import SKIPPED, ClusterData
 from bicpick.clustering.kmeans.board import Entry
 from bicpick.clustering.kmeans.moments import Floats, Moments, moments_of
-from bicpick.clustering.kmeans.rules import Densities
+from bicpick.clustering.kmeans.rules import Densities, Rule
 from bicpick.clustering.kmeans.shapes import TAILS, fitted_spread, parameter_counts
 from bicpick.fit import Fit
-from bicpick.observations import Observations
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class KMeansModel:
     @cached_property
     def labels(self) -> NDArray[np.int64]:
         """One per input row; -1 where the row was skipped."""
-        return self._data.in_input_order(self._numbers[self._entry.rule.assign(self._data.values)])
+        return self._data.per_row(partial(_labels, self._entry.rule, self._numbers))
 
     @property
     def sizes(self) -> NDArray[np.int64]:
@@ -85,22 +85,18 @@ class KMeansModel:
 
     def predict(self, new_rows: Any) -> NDArray[np.int64]:
         """The cluster of each new row, by the rule that labelled the data; -1 where a value is missing."""
-        values = self._data.columns.read(new_rows)
-        complete = ~np.isnan(values).any(axis=1)
-        labels = np.full(len(values), SKIPPED, dtype=np.int64)
-        labels[complete] = self._numbers[self._entry.rule.assign(values[complete])]
-        return labels
+        return self._data.columns.apply(partial(_labels, self._entry.rule, self._numbers), new_rows)
 
     def as_mixture(self) -> Fit:
         """These parameters scored as a mixture, which unlike a partition compares with other densities."""
         data = self._data
         counts = parameter_counts(self.family, self.n_clusters, data.n_columns)
         return Fit(
-            replace(self._densities, rounding=np.zeros(data.n_columns)).mixture_log_likelihood(data.values),
+            data.total(replace(self._densities, rounding=np.zeros(data.n_columns)).mixture_log_likelihood, add),
             sum(counts.values()),
             data.n_obs,
             parameter_counts=counts,
-            observations=Observations(data.values + data.columns.offsets),
+            observations=data.observations("density"),
             model=self,
         )
 
@@ -109,7 +105,7 @@ class KMeansModel:
 
     @cached_property
     def _moments(self) -> Moments:
-        return moments_of(self._data.values, self._entry.rule.assign(self._data.values), self.n_clusters)
+        return self._data.total(partial(_moments_under, self._entry.rule), Moments.merged)
 
     @cached_property
     def _densities(self) -> Densities:
@@ -128,3 +124,16 @@ class KMeansModel:
     @property
     def _numbers(self) -> NDArray[np.int64]:
         return np.argsort(self._order)
+
+
+def _labels(rule: Rule, numbers: NDArray[np.int64], values: Floats) -> NDArray[np.int64]:
+    if not np.isnan(values.sum()):
+        return numbers[rule.assign(values)]
+    complete = ~np.isnan(values).any(axis=1)
+    labels = np.full(len(values), SKIPPED, dtype=np.int64)
+    labels[complete] = numbers[rule.assign(values[complete])]
+    return labels
+
+
+def _moments_under(rule: Rule, values: Floats) -> Moments:
+    return moments_of(values, rule.assign(values), len(rule))

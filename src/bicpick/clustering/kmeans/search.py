@@ -84,8 +84,8 @@ class Search:
             more = range(counts[-1] + 1, min(2 * counts[-1], ceiling) + 1)
             counts += more
             self._walk(more)
-        if self.is_textbook:
-            self._polish(self._curve()[0], "standardized")
+        if self.is_textbook and self._curve()[0]:
+            self._polish([(self._curve()[0], "standardized")])
         self.views.clear()
         return counts, [*self._range_notes(max(counts[-1], 0 if asked else wanted)), *notes]
 
@@ -104,7 +104,9 @@ class Search:
     def _curve(self) -> list[int]:
         """The counts from best to worst."""
         if self.is_textbook:
-            scores = {len(e): e.inertias[1] + len(e) * self.board.price for _, e in self.board.cells()}
+            scores = {
+                len(e): e.inertias[1] + len(e) * self.board.price for _, e in self.board.cells() if e.inertias[1] >= 0
+            }
             return sorted(scores, key=scores.__getitem__) or [0]
         return [len(standing.entry) for standing in self.board.leaders()] or [0]
 
@@ -124,6 +126,7 @@ class Search:
                 entries = [
                     Entry(rule, source, code, "", inertias)
                     for (_, source), (rule, inertias) in board.partitions.items()
+                    if not math.isnan(inertias[0])
                 ]
                 contest.add_tails_everywhere(code + TAILS, entries)
             has_tails = self.chooses_tails and contest.add_tails(light)
@@ -138,24 +141,23 @@ class Search:
     def _polish_leaders(self) -> None:
         """The path stops short of convergence. Finish the partitions for which that could matter."""
         done: set[tuple[int, str]] = set()
-        margin = DECISIVE + 2e-4 * self.data.values.size
+        margin = DECISIVE + 2e-4 * self.data.n_obs * self.data.n_columns
         while leaders := self.board.leaders()[:3]:
             close = {(len(entry), entry.source) for cost, entry in leaders if cost < leaders[0].cost + margin}
             if not (due := sorted(key for key in close - done if key[1] in self.views)):
                 return
-            for count, source in due:
-                self._polish(count, source)
+            self._polish(due)
             done.update(due)
 
-    def _polish(self, count: int, source: str) -> None:
-        rule, _ = self.board.partitions.get((count, source), (None, None))
-        if isinstance(rule, NearestSite):
-            partition = polished(self.views[source], rule.sites, self.workers.stop)
+    def _polish(self, keys: Sequence[tuple[int, str]]) -> None:
+        for count, source in keys:
+            tiles, (rule, _) = self.views[source], self.board.partitions[count, source]
+            assert isinstance(rule, NearestSite)
+            partition = polished(tiles, rule.sites, self.workers.stop)
             if len(partition) == count:
-                outcomes, inertia = self._appraise(partition.moments.scaled(1 / rule.metric))
-                self.board.add_all(
-                    NearestSite(rule.metric, partition.sites), source, outcomes, (inertia, partition.moments.inertia)
-                )
+                outcomes, inertia = self._appraise(partition.moments.scaled(1 / tiles.metric))
+                rule = NearestSite(tiles.metric, partition.sites)
+                self.board.add_all(rule, source, outcomes, (inertia, partition.moments.inertia))
 
     def _sample(self) -> Floats:
         values, n_clusters = self.data.values, max(self._curve()[0], 1)

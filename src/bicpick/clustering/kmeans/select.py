@@ -8,7 +8,7 @@ from typing import Any
 from bicpick.blocks import Workers
 from bicpick.checks import whole_number
 from bicpick.clustering.counts import Counts, checked_counts
-from bicpick.clustering.data import prepare
+from bicpick.clustering.data import ClusterData, prepare
 from bicpick.clustering.families import FAMILIES, candidate_name, checked_codes
 from bicpick.clustering.kmeans.model import KMeansModel
 from bicpick.clustering.kmeans.result import KMeansComparison
@@ -18,7 +18,6 @@ from bicpick.clustering.kmeans.textbook import STANDARDIZED
 from bicpick.criteria import criterion_named
 from bicpick.errors import BicpickError
 from bicpick.fit import OK, Fit
-from bicpick.observations import Observations
 
 
 def select_kmeans(
@@ -56,10 +55,10 @@ def select_kmeans(
         raise BicpickError("sigma belongs to the textbook criterion; add criterion='standardized', or leave it out.")
     if ranked_by is STANDARDIZED and named not in (None, ["EII"]):
         raise BicpickError("The standardized criterion knows only round clusters; leave the families out.")
-    prepared = prepare(data, columns)
+    prepared = prepare(data, columns, seed)
     asked = None if n_clusters is None else checked_counts(n_clusters, prepared.n_obs)
     with Workers(jobs) as workers:
-        search = Search.of(prepared, named, ranked_by, sigma, seed, workers)
+        search = _kind_of_search(prepared).of(prepared, named, ranked_by, sigma, seed, workers)
         counts, notes = search.run(asked, refine)
     fits = fits_of(search, counts)
     return KMeansComparison(
@@ -67,10 +66,18 @@ def select_kmeans(
     ).warned()
 
 
+def _kind_of_search(data: ClusterData) -> type[Search]:
+    if not data.is_sampled:
+        return Search
+    from bicpick.partitioned.kmeans import PartitionedSearch
+
+    return PartitionedSearch
+
+
 def fits_of(search: Search, counts: list[int]) -> Iterator[Fit]:
     """A fit for every count and family, those without a likelihood included."""
     data = search.data
-    observations = Observations(data.values + data.columns.offsets, "classification")
+    observations = data.observations("classification")
     entries = {(len(entry), entry.code): entry for _, entry in search.board.cells()}
     first_codes: dict[tuple[int, str], str] = {}
     for count, code in sorted({*entries, *product(counts, search.codes)}, key=_simplest_first):

@@ -1,13 +1,14 @@
 """A fitted mixture: its parameters, what it says of each row, and new rows drawn from it."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.blocks import random_stream
+from bicpick.blocks import block_slices, random_stream
 from bicpick.checks import whole_number
 from bicpick.clustering.data import SKIPPED, ClusterData
 from bicpick.clustering.mixture.components import Floats, unpacked
@@ -30,7 +31,7 @@ class MixtureModel:
         self.family = family
         self._components = components[np.argsort(unpacked(components)[1][:, 0], kind="stable")]
         self._data, self._box = data, noise_box
-        self._log_noise_density = NO_NOISE if noise_box is None else -noise_box.log_volume
+        self._mixture = _RowByRow(self._components, noise_box)
 
     @property
     def n_clusters(self) -> int:
@@ -58,42 +59,38 @@ class MixtureModel:
     @cached_property
     def labels(self) -> NDArray[np.int64]:
         """Each input row's most probable cluster."""
-        return self._data.in_input_order(self._per_row(self._data.values, self._labels))
+        return self._data.per_row(self._mixture.labels)
 
     @property
     def sizes(self) -> NDArray[np.int64]:
         """How many rows have each label."""
-        return np.bincount(self.labels - NOISE, minlength=self.n_clusters - NOISE)[-NOISE:]
+        return self._label_counts[-NOISE:].copy()
+
+    @property
+    def noise_size(self) -> int:
+        return int(self._label_counts[0])
 
     @property
     def memberships(self) -> Floats:
         """Each input row's probability of belonging to each cluster."""
-        return self._data.in_input_order(self._per_row(self._data.values, self._memberships), np.nan)
+        return self._data.per_row(self._mixture.memberships, np.nan)
 
     @property
     def uncertainty(self) -> Floats:
         """For each input row, the probability that its label is wrong."""
-        doubts = self._per_row(self._data.values, lambda scores: 1 - self._memberships(scores).max(axis=1))
-        return self._data.in_input_order(doubts, np.nan)
+        return self._data.per_row(self._mixture.uncertainty, np.nan)
 
     def predict(self, new_rows: Any) -> NDArray[np.int64]:
         """The most probable cluster of each row: a table by column name, or an array by position."""
-        return self._per_row(self._data.columns.read(new_rows), self._labels)
+        return self._data.columns.apply(self._mixture.labels, new_rows)
 
     def predict_proba(self, new_rows: Any) -> Floats:
         """The memberships of each row."""
-        return self._per_row(self._data.columns.read(new_rows), self._memberships)
+        return self._data.columns.apply(self._mixture.memberships, new_rows)
 
     def log_density(self, new_rows: Any) -> Floats:
         """ln of the density at each row. Over the clustered rows it adds up to the log-likelihood."""
-        rows = self._data.columns.read(new_rows)
-        found = np.empty(len(rows))
-        for block, scores in weighted_log_densities(rows, self._components, self._log_noise_density):
-            if self._box is not None:
-                scores[-1, ~self._box.holds(rows[block])] = -np.inf
-            with np.errstate(invalid="ignore"):
-                found[block] = np.logaddexp.reduce(scores, axis=0)
-        return found
+        return self._data.columns.apply(self._mixture.log_density, new_rows)
 
     def density(self, new_rows: Any) -> Floats:
         return np.exp(self.log_density(new_rows))
@@ -111,24 +108,54 @@ class MixtureModel:
             rows[labels == NOISE] = self._box.sample(int(np.sum(labels == NOISE)), random)
         return rows + self._data.columns.offsets, labels
 
-    def _per_row(self, rows: Floats, of_scores: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
-        kind = of_scores(np.empty((self.n_clusters + 1, 0)))
-        found = np.empty((len(rows), *kind.shape[1:]), kind.dtype)
-        for block, scores in weighted_log_densities(rows, self._components, self._log_noise_density):
-            found[block] = of_scores(scores)
-        return found
-
-    def _labels(self, scores: Floats) -> NDArray[np.int64]:
-        labels = scores.argmax(axis=0)
-        labels[labels == self.n_clusters] = NOISE
-        labels[np.isnan(scores[0])] = SKIPPED
-        return labels
-
-    def _memberships(self, scores: Floats) -> Floats:
-        scores = scores[:-1] if self._box is None else scores
-        shares = np.exp(scores - scores.max(axis=0))
-        return (shares / shares.sum(axis=0)).T
+    @cached_property
+    def _label_counts(self) -> NDArray[np.int64]:
+        return self._data.total(self._mixture.label_counts, np.add)
 
     def __repr__(self) -> str:
         noise = "" if self._box is None else " and noise"
         return f"<{self.family} mixture of {counted(self.n_clusters, 'Gaussian')}{noise}>"
+
+
+@dataclass(frozen=True, eq=False)
+class _RowByRow:
+    """What a mixture says of centred rows. It holds no data, so that it can travel to Dask's workers."""
+
+    components: Floats
+    box: Box | None
+
+    def labels(self, rows: Floats) -> NDArray[np.int64]:
+        labels = np.empty(len(rows), dtype=np.int64)
+        for block, scores in self._scores(rows):
+            labels[block] = np.where(np.isnan(scores[0]), SKIPPED, scores.argmax(axis=0))
+        labels[labels == len(self.components)] = NOISE
+        return labels
+
+    def label_counts(self, rows: Floats) -> NDArray[np.int64]:
+        """From the noise's label upwards."""
+        return np.bincount(self.labels(rows) - NOISE, minlength=len(self.components) - NOISE)
+
+    def memberships(self, rows: Floats) -> Floats:
+        found = np.empty((len(rows), len(self.components) + (self.box is not None)))
+        for block, scores in self._scores(rows):
+            shares = np.exp(scores[: found.shape[1]] - scores.max(axis=0))
+            found[block] = (shares / shares.sum(axis=0)).T
+        return found
+
+    def uncertainty(self, rows: Floats) -> Floats:
+        found = np.empty(len(rows))
+        for block in block_slices(len(rows)):
+            found[block] = 1 - self.memberships(rows[block]).max(axis=1)
+        return found
+
+    def log_density(self, rows: Floats) -> Floats:
+        found = np.empty(len(rows))
+        for block, scores in self._scores(rows):
+            if self.box is not None:
+                scores[-1, ~self.box.holds(rows[block])] = -np.inf
+            with np.errstate(invalid="ignore"):
+                found[block] = np.logaddexp.reduce(scores, axis=0)
+        return found
+
+    def _scores(self, rows: Floats) -> Iterator[tuple[slice, Floats]]:
+        return weighted_log_densities(rows, self.components, NO_NOISE if self.box is None else -self.box.log_volume)

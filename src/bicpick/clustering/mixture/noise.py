@@ -1,11 +1,13 @@
 """The box over which the noise component is uniform."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.blocks import block_slices
+from bicpick.clustering.data import ClusterData
 from bicpick.clustering.mixture.components import Floats
 
 
@@ -30,15 +32,19 @@ class Box:
         return random.uniform(self.low, self.high, (n_rows, len(self.low))) @ self.axes.T * self.scales**2
 
 
-def enclosing_box(rows: Floats, scales: Floats, covariance: Floats) -> Box:
+def enclosing_box(data: ClusterData, covariance: Floats) -> Box:
     """The smaller of the boxes along the columns and along their principal components."""
+    scales = data.columns.scales
     frames = [np.eye(len(scales))]
-    if len(rows) > 3 * len(scales):  # Fewer rows are flat in some direction by chance.
+    if data.n_obs > 3 * len(scales):  # Fewer rows are flat in some direction by chance.
         frames.append(np.linalg.eigh(covariance / scales / scales[:, None])[1])
-    boxes = []
-    for frame in frames:
-        axes = frame / scales[:, None]
-        blocks = (rows[block] @ axes for block in block_slices(len(rows)))
-        bounds = np.array([(places.min(axis=0), places.max(axis=0)) for places in blocks])
-        boxes.append(Box(axes, scales, bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)))
+    axes = np.array(frames) / scales[:, None]
+    reaches = data.total(partial(_reaches, axes), np.maximum)
+    boxes = [Box(own, scales, -below, above) for own, below, above in zip(axes, *reaches, strict=True)]
     return min(boxes, key=lambda box: box.log_volume)
+
+
+def _reaches(axes: Floats, rows: Floats) -> Floats:
+    """How far the rows go against and along each axis of each frame."""
+    blocks = (rows[block] @ axes for block in block_slices(len(rows)))
+    return np.max([(-places.min(axis=1), places.max(axis=1)) for places in blocks], axis=0)

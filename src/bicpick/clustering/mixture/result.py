@@ -8,7 +8,6 @@ import numpy as np
 
 from bicpick.clustering.counts import described_counts
 from bicpick.clustering.families import FAMILIES
-from bicpick.clustering.mixture.model import NOISE
 from bicpick.clustering.mixture.noise import Box
 from bicpick.clustering.result import ClusterComparison
 from bicpick.criteria import BIC, Criterion, criterion_named
@@ -112,7 +111,7 @@ class MixtureComparison(ClusterComparison):
     def answer(self) -> str:
         if self._noise_box is None:
             return super().answer()
-        n_noise = int(np.sum(self.best.model.labels == NOISE))
+        n_noise = self.best.model.noise_size
         return f"{super().answer()} The noise takes {counted(n_noise, 'row')}."
 
     def tables(self, most: int = 10) -> list[Table]:
@@ -143,7 +142,7 @@ class MixtureComparison(ClusterComparison):
         model = self.best.model
         noise = {
             "weight": model.noise_weight,
-            "size": np.sum(model.labels == NOISE),
+            "size": model.noise_size,
             "log_volume": self._noise_box.log_volume,
         }
         return {**super()._parameters(), "noise": noise}

@@ -14,7 +14,7 @@ from bicpick.clustering.families import FAMILIES, candidate_name, checked_codes
 from bicpick.clustering.mixture.collapse import variance_floor
 from bicpick.clustering.mixture.doubts import collinearity_notes, search_notes
 from bicpick.clustering.mixture.e_step import NO_NOISE
-from bicpick.clustering.mixture.grid import Cell, Grid
+from bicpick.clustering.mixture.grid import Cell, Grid, Map
 from bicpick.clustering.mixture.m_steps import M_STEPS
 from bicpick.clustering.mixture.model import MixtureModel
 from bicpick.clustering.mixture.noise import Box, enclosing_box
@@ -24,7 +24,6 @@ from bicpick.clustering.screening import n_distinct_rows
 from bicpick.criteria import BIC, Criterion, bic, criterion_named
 from bicpick.errors import BicpickError
 from bicpick.fit import Fit
-from bicpick.observations import Observations
 
 MOST_CLUSTERS = 200
 MOST_COLUMNS = 300
@@ -42,6 +41,7 @@ def select_mixture(
     noise: bool = False,
     criterion: str = "bic",
     jobs: int | None = None,
+    scheduler: Any = None,
 ) -> MixtureComparison:
     """Fit Gaussian mixtures of each count and covariance family, and rank them.
 
@@ -49,7 +49,8 @@ def select_mixture(
     `n_clusters` is a number or several; by default 1 to 9, and more if the best is at the edge.
     `families` are codes such as "VVV"; by default all 14, or "E" and "V" for one column.
     `noise` adds a uniform component for outliers. `criterion` is bic, icl, aic, aicc or hqic.
-    The same `seed` gives the same answer on any number of threads (`jobs`).
+    The same `seed` gives the same answer on any number of threads (`jobs`), or with the grid
+    spread over a Dask `scheduler`, such as a `distributed.Client`.
 
     >>> import numpy as np
     >>> values = np.random.default_rng(0).normal([0, 6], size=(200, 2)).ravel()
@@ -59,7 +60,7 @@ def select_mixture(
     ranked_by, seed = criterion_named(criterion, ICL), whole_number(seed, "seed")
     if noise not in (True, False):
         raise BicpickError(f"noise must be True or False, not {noise!r}; its share of the rows is estimated.")
-    prepared = prepare(data, columns)
+    prepared = prepare(data, columns, seed)
     codes = _checked_families(families, prepared.n_columns)
     n_distinct = n_distinct_rows(prepared.values, MOST_CLUSTERS + 1)
     if n_clusters is None:
@@ -69,12 +70,12 @@ def select_mixture(
     _check_size(counts, codes, prepared.n_columns)
 
     with Workers(jobs) as workers:
-        covariance = prepared.values.T @ prepared.values / prepared.n_obs
+        covariance = prepared.values.T @ prepared.values / len(prepared.values)
         scales = prepared.columns.scales
-        box = enclosing_box(prepared.values, scales, covariance) if noise else None
+        box = enclosing_box(prepared, covariance) if noise else None
         setting = Setting(scales, variance_floor(prepared.columns, covariance), -box.log_volume if box else NO_NOISE)
         scores = [partial(_score, c, prepared.n_columns, noise) for c in dict.fromkeys([ranked_by, BIC, ICL])]
-        grid = Grid(prepared.values, setting, codes, scores, seed, workers)
+        grid = Grid(prepared.values, setting, codes, scores, seed, workers, _spread(scheduler))
         grid.extend(counts)
         while n_clusters is None and (more := _further_counts(grid, n_distinct)):
             grid.extend(more)
@@ -82,8 +83,13 @@ def select_mixture(
         if leader := grid.leader():
             notes += search_notes(grid, leader, n_distinct)
 
+    solutions, statuses = grid.solutions, {}
+    if prepared.is_sampled:
+        from bicpick.partitioned.mixture import refitted
+
+        solutions, statuses = refitted(grid, prepared)
     return MixtureComparison(
-        _fits(grid.solutions, codes, prepared, box),
+        (_with_status(fit, statuses) for fit in _fits(solutions, codes, prepared, box)),
         data=prepared,
         criterion=ranked_by,
         seed=seed,
@@ -91,6 +97,19 @@ def select_mixture(
         noise_box=box,
         notes=notes,
     ).warned()
+
+
+def _spread(scheduler: Any) -> Map | None:
+    if scheduler is None:
+        return None
+    from bicpick.partitioned.mixture import spread_over
+
+    return partial(spread_over, scheduler)
+
+
+def _with_status(fit: Fit, statuses: Mapping[Cell, str]) -> Fit:
+    cell = fit.details["n_clusters"], fit.details["family"]
+    return fit if fit.ok or cell not in statuses else replace(fit, status=statuses[cell])
 
 
 def _checked_families(families: Iterable[str] | str | None, n_columns: int) -> list[str]:
@@ -150,7 +169,7 @@ def _score(criterion: Criterion, n_columns: int, noise: bool, cell: Cell, soluti
 def _fits(
     solutions: Mapping[int, Mapping[str, Solution]], codes: list[str], data: ClusterData, box: Box | None
 ) -> Iterator[Fit]:
-    observations = Observations(data.values + data.columns.offsets, "density")
+    observations = data.observations("density")
     for count, found in solutions.items():
         equals: dict[str, list[str]] = {}
         for code in codes:
