@@ -1,5 +1,6 @@
 """Notes on what the search could not settle, which the ranking alone does not show."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,11 +11,12 @@ from bicpick.clustering.mixture.components import Floats, unpacked
 from bicpick.clustering.mixture.e_step import summarise
 from bicpick.clustering.mixture.grid import Cell, Grid
 from bicpick.clustering.mixture.m_steps import M_STEPS, maximise
-from bicpick.comparison import DECISIVE
+from bicpick.comparison import DECISIVE, NEAR_TIE
 from bicpick.criteria import bic
 from bicpick.notes import Note, counted, quoted
 
 _UNSETTLED = 1e-2
+_SLACK_PER_ROW = 1e-3  # A smaller gain may be the same optimum, converged further.
 _FLAT = 1e-11  # An eigenvalue of the correlation matrix at which covariances are singular in floating point.
 _SOLID_ROWS = 10
 
@@ -32,6 +34,13 @@ def search_notes(grid: Grid, leader: Cell, n_distinct: int) -> Iterator[Note]:
             "narrow_clusters",
             f"The data may hold {count} clusters, some narrower than half a recording step, which a mixture "
             "cannot tell from a collapse onto tied values. k-means allows for rounding; compare its answer.",
+            doubt=True,
+        )
+    if max(NEAR_TIE, _SLACK_PER_ROW * len(grid.rows)) < grid.late_gain < math.inf:
+        yield Note(
+            "local_optima",
+            f"A late stage of the search still improved a leading fit by {grid.late_gain:,.0f}, so better optima "
+            "may remain and the probabilities may be too sure. Run other seeds and keep the lowest score.",
             doubt=True,
         )
     if (gain := grid.solutions[leader[0]][leader[1]].gain) > _UNSETTLED:

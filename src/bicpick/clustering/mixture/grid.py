@@ -58,6 +58,7 @@ class Grid:
         self.solutions: dict[int, dict[str, Solution]] = {}
         self.sample = rows  # The rows that the starts ran on.
         self.starts: dict[int, list[Floats]] = {}
+        self.late_gain = 0.0  # The most that a round near the leader, on all rows, took off a contending count.
         self._n_rounds = 0
 
     def extend(self, counts: list[int]) -> None:
@@ -69,6 +70,7 @@ class Grid:
             if rows is not self.rows:
                 self._dig(rows, found)
         self.solutions |= found
+        self.late_gain = 0.0
         self._mend()
         dug: set[Cell | None] = set()
         while (leader := self.leader()) not in dug:
@@ -140,8 +142,13 @@ class Grid:
             orders = {target: order for target, order in orders.items() if abs(target - count) <= 1}
             description = f"Searching near the best on {len(rows):,} rows"
             every_split = min(3 * count // 2 + 1, _MOST_SPLITS)
+            before = self._best_scores(found, len(rows))
             news = self._round(description, rows, found, orders, every_split, 0.03 + _loose(len(rows)) / 10)
             ranked = self._ranked(found, len(rows))
+            if rows is self.rows:
+                after = self._best_scores(found, len(rows))
+                contending = [other for other in before if after[other] < min(after.values()) + DECISIVE]
+                self.late_gain = max([self.late_gain, *(before[other] - after[other] for other in contending)])
             quiet = quiet + 1 if ranked[0] == leader and leader not in news else 0
 
     def _mend(self) -> None:
@@ -195,6 +202,13 @@ class Grid:
     def _ranked(self, found: Mapping[int, Mapping[str, Solution]], n_obs: int) -> list[Cell]:
         cells = [(count, code) for count, solutions in found.items() for code in self.codes if code in solutions]
         return sorted(cells, key=lambda cell: self.scores[0](cell, found[cell[0]][cell[1]], n_obs))
+
+    def _best_scores(self, found: Mapping[int, Mapping[str, Solution]], n_obs: int) -> dict[int, float]:
+        return {
+            count: min(self.scores[0]((count, code), solution, n_obs) for code, solution in solutions.items())
+            for count, solutions in found.items()
+            if solutions
+        }
 
     def _neighbour_orders(
         self, found: Mapping[int, Mapping[str, Solution]], sources: set[Cell], n_obs: int
