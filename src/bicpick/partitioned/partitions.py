@@ -55,19 +55,19 @@ class Partitions:
 
     def reduce(self, summarise: Callable[[pd.DataFrame, int], S], merge: Callable[[S, S], S], description: str) -> S:
         """One pass: `summarise(frame, number)` of each partition, merged in order on the workers."""
-        job = _opaque(_Job(summarise, self.columns))
-        merge_all = _opaque(_Merge(merge))
+        job = opaque(_Job(summarise, self.columns))
+        merge_all = opaque(_Merge(merge))
         level = [job(piece, number) for number, piece in enumerate(self._pieces)]
         while len(level) > 1:
             level = [merge_all(*level[first : first + _FAN_IN]) for first in range(0, len(level), _FAN_IN)]
         with progress.stage(description):
-            return _computed(level[0])
+            return computed(level[0])
 
     def per_row(
         self, function: Callable[[pd.DataFrame], NDArray[Any]], dtype: DTypeLike, trailing_shape: tuple[int, ...] = ()
     ) -> da.Array:
         """A lazy array with one chunk per partition."""
-        job = _opaque(_Job(_WithoutNumber(function), self.columns))
+        job = opaque(_Job(_WithoutNumber(function), self.columns))
         lengths: Sequence[float] = self.lengths or [np.nan] * len(self._pieces)
         chunks = [
             da.from_delayed(job(piece, number), (length, *trailing_shape), dtype)
@@ -82,9 +82,9 @@ class Partitions:
 
     def first_rows(self, most: int = 10_000) -> pd.DataFrame:
         """The start of the first partition that has any rows."""
-        job = _opaque(_Job(_WithoutNumber(lambda frame: frame.head(most).copy()), self.columns))
+        job = opaque(_Job(_WithoutNumber(lambda frame: frame.head(most).copy()), self.columns))
         for number, piece in enumerate(self._pieces):
-            if len(rows := _computed(job(piece, number))):
+            if len(rows := computed(job(piece, number))):
                 break
         return rows
 
@@ -132,12 +132,12 @@ class _Merge:
         return reduce(self.merge, summaries)
 
 
-def _opaque(function: Callable[..., Any]) -> Any:
+def opaque(function: Callable[..., Any]) -> Any:
     """As a Dask task. Dask would take a dataclass apart to look for collections in it."""
     return dask.delayed(function, traverse=False, pure=False)
 
 
-def _computed(task: Any) -> Any:
+def computed(task: Any) -> Any:
     try:
         return task.compute()
     except BicpickError as error:
