@@ -135,6 +135,13 @@ def test_a_winner_that_depends_on_the_seed_is_flagged():
     assert "local_optima" not in codes(searched("datasets/faithful"))
 
 
+def test_a_cluster_gathered_around_an_outlier_is_flagged():
+    random = np.random.default_rng(0)
+    rows = np.vstack([random.normal(size=(200, 2)), random.normal(12, 4, size=(7, 2))])
+    notes = select_mixture(rows, **QUICK).notes
+    assert any(note.code == "small_cluster" and "noise component" in note.message for note in notes)
+
+
 def test_units_and_offsets_change_nothing(simulated):
     rows = simulated[["c1", "c2"]]
     plain = select_mixture(rows, range(1, 6))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 COLLAPSED = "degenerate: a component collapsed from every start"
-_SMALL_CLUSTER = 5
+_SMALL_CLUSTER = 10
 _SAME_CENTRE = 0.3  # In standard deviations of the wider component.
 
 
@@ -62,12 +62,20 @@ class MixtureComparison(ClusterComparison):
         yield from self._disagreement_notes()
         yield from self._collapse_notes()
         yield from self._concentric_notes()
+        if self.n_clusters > 1:
+            yield from self._small_cluster_notes()
+
+    def _small_cluster_notes(self) -> Iterator[Note]:
         expected = self.best.model.weights * self.n_obs
-        if self.n_clusters > 1 and expected.min() < _SMALL_CLUSTER - 0.5:
-            remedy = "" if self._noise_box else " If they are outliers, let a noise component take them."
+        if expected.min() < _SMALL_CLUSTER - 0.5:
+            remedy = (
+                " Outliers can change the family and the count of the other clusters too; if that is what "
+                "it holds, let a noise component take them."
+            )
             yield Note(
                 "small_cluster",
-                f"Cluster {expected.argmin()} rests on about {counted(round(expected.min()), 'row')}.{remedy}",
+                f"Cluster {expected.argmin()} rests on about {counted(round(expected.min()), 'row')}."
+                + ("" if self._noise_box else remedy),
                 doubt=True,
             )
 
