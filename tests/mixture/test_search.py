@@ -142,6 +142,17 @@ def test_a_cluster_gathered_around_an_outlier_is_flagged():
     assert any(note.code == "small_cluster" and "noise component" in note.message for note in notes)
 
 
+def test_clusters_cut_from_a_rating_are_flagged():
+    random = np.random.default_rng(0)
+    measured = random.normal(size=900) + 8 * (np.arange(900) % 2)
+    cut = select_mixture(np.column_stack([measured, random.integers(1, 6, size=900)]), families="EEI,VVI")
+    assert cut.n_clusters > 2
+    assert any(note.code == "coarse_clusters" and "'x2'" in note.message for note in cut.notes)
+    whole = select_mixture(np.column_stack([measured, random.normal(size=900).round()]), families="EEI,VVI")
+    assert "coarse_clusters" not in codes(whole)
+    assert "coarse_clusters" not in codes(searched("datasets/iris"))
+
+
 def test_units_and_offsets_change_nothing(simulated):
     rows = simulated[["c1", "c2"]]
     plain = select_mixture(rows, range(1, 6))

@@ -13,13 +13,15 @@ from bicpick.clustering.result import ClusterComparison
 from bicpick.criteria import BIC, Criterion, criterion_named
 from bicpick.display import Column, Table, fixed
 from bicpick.fit import Fit
-from bicpick.notes import Note, counted, listed
+from bicpick.notes import Note, counted, listed, quoted
 
 if TYPE_CHECKING:
     import pandas as pd
 
 COLLAPSED = "degenerate: a component collapsed from every start"
 _SMALL_CLUSTER = 10
+_FEW_STEPS = 3.5  # The standard deviation of a column, in recording steps, up to which it is coarse: 0 to 10 is.
+_CUT_SHARE = 0.7  # Of that standard deviation: a narrower cluster owes something to the column.
 _SAME_CENTRE = 0.3  # In standard deviations of the wider component.
 
 
@@ -64,6 +66,22 @@ class MixtureComparison(ClusterComparison):
         yield from self._concentric_notes()
         if self.n_clusters > 1:
             yield from self._small_cluster_notes()
+            yield from self._coarse_notes()
+
+    def _coarse_notes(self) -> Iterator[Note]:
+        columns, model = self.data.columns, self.best.model
+        spreads = np.sqrt(np.einsum("cii->ci", model.covariances)).min(axis=0)
+        is_cut = (spreads < np.minimum(columns.steps, _CUT_SHARE * columns.scales)) & (
+            columns.scales < _FEW_STEPS * columns.steps
+        )
+        if names := [name for name, cut in zip(columns.names, is_cut, strict=True) if cut]:
+            yield Note(
+                "coarse_clusters",
+                f"In {quoted(names)}, a cluster covers only two or three of a few recorded values. Ratings and "
+                "small counts are not Gaussian, and can be cut into clusters that are no groups. Check that the "
+                "clusters remain without such columns.",
+                doubt=True,
+            )
 
     def _small_cluster_notes(self) -> Iterator[Note]:
         expected = self.best.model.weights * self.n_obs
