@@ -165,3 +165,10 @@ def test_long_parallel_clusters_are_not_cut_across():
     result = select_kmeans(rows)
     assert result.n_clusters == 4
     assert "no_gaps" not in naive.codes(result)
+
+
+def test_a_skewed_group_that_is_cut_up_is_flagged():
+    random = np.random.default_rng(0)
+    assert "skewed" in naive.codes(select_kmeans(random.lognormal(size=(500, 2))))
+    uneven = np.vstack([random.normal(20, size=(500, 2)), random.normal(35, size=(30, 2))])
+    assert "skewed" not in naive.codes(select_kmeans(uneven))

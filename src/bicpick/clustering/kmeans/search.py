@@ -15,13 +15,13 @@ from bicpick.clustering.data import ClusterData
 from bicpick.clustering.kmeans.board import Board, Entry
 from bicpick.clustering.kmeans.climb import Summary, Trial, summarise
 from bicpick.clustering.kmeans.contenders import Contest
+from bicpick.clustering.kmeans.doubts import doubts_of
 from bicpick.clustering.kmeans.moments import MOST_FULL_COLUMNS, Floats, Moments
 from bicpick.clustering.kmeans.path import plain_metric, polished, walk
 from bicpick.clustering.kmeans.rules import NearestSite
 from bicpick.clustering.kmeans.shapes import CODES, TAILS, log_likelihoods
 from bicpick.clustering.kmeans.textbook import STANDARDIZED, checked_sigma
 from bicpick.clustering.kmeans.tiles import Tiles, tiled
-from bicpick.clustering.screening import n_distinct_rows
 from bicpick.comparison import DECISIVE
 from bicpick.criteria import Criterion
 from bicpick.fit import Fit
@@ -60,7 +60,7 @@ class Search:
         with progress.stage("Arranging the rows"):
             views = dict(zip(metrics, workers.map(partial(tiled, data.values), metrics.values()), strict=True))
         price = math.log(data.n_obs) if is_textbook else min(criterion.score(Fit(0, 1, data.n_obs)), 100)
-        n_distinct = n_distinct_rows(data.values, MOST_CLUSTERS + 1)
+        n_distinct = data.n_distinct(MOST_CLUSTERS + 1)
         chooses_tails = named is None and not is_textbook
         return cls(
             data, codes, chooses_tails, is_textbook, views, Board(data.n_columns, price), n_distinct, seed, workers
@@ -127,16 +127,17 @@ class Search:
                     Entry(rule, source, code, "", inertias)
                     for (_, source), (rule, inertias) in board.partitions.items()
                     if not math.isnan(inertias[0])
+                    if not math.isnan(inertias[0])
                 ]
                 contest.add_tails_everywhere(code + TAILS, entries)
             has_tails = self.chooses_tails and contest.add_tails(light)
             if not refine or self.codes == ["EII"]:
-                return contest.overlap_notes()
+                return doubts_of(contest, data.columns)
             found = contest.explore(light, counts, tails=False)
             if has_tails or (self.chooses_tails and contest.suggests_tails(light, found)):
                 heavy = light
             found += contest.explore(heavy, counts, tails=True, also=found)
-            return [*contest.adopt(found, light, heavy, counts), *contest.overlap_notes()]
+            return [*contest.adopt(found, light, heavy, counts), *doubts_of(contest, data.columns)]
 
     def _polish_leaders(self) -> None:
         """The path stops short of convergence. Finish the partitions for which that could matter."""
