@@ -22,6 +22,7 @@ from bicpick.clustering.kmeans.rules import NearestSite
 from bicpick.clustering.kmeans.shapes import CODES, TAILS, log_likelihoods
 from bicpick.clustering.kmeans.textbook import STANDARDIZED, checked_sigma
 from bicpick.clustering.kmeans.tiles import Tiles, tiled
+from bicpick.clustering.screening import n_distinct_rows
 from bicpick.comparison import DECISIVE
 from bicpick.criteria import Criterion
 from bicpick.fit import Fit
@@ -60,7 +61,7 @@ class Search:
         with progress.stage("Arranging the rows"):
             views = dict(zip(metrics, workers.map(partial(tiled, data.values), metrics.values()), strict=True))
         price = math.log(data.n_obs) if is_textbook else min(criterion.score(Fit(0, 1, data.n_obs)), 100)
-        n_distinct = data.n_distinct(MOST_CLUSTERS + 1)
+        n_distinct = n_distinct_rows(data.values, MOST_CLUSTERS + 1)
         chooses_tails = named is None and not is_textbook
         return cls(
             data, codes, chooses_tails, is_textbook, views, Board(data.n_columns, price), n_distinct, seed, workers
@@ -126,7 +127,6 @@ class Search:
                 entries = [
                     Entry(rule, source, code, "", inertias)
                     for (_, source), (rule, inertias) in board.partitions.items()
-                    if not math.isnan(inertias[0])
                     if not math.isnan(inertias[0])
                 ]
                 contest.add_tails_everywhere(code + TAILS, entries)

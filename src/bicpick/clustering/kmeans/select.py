@@ -74,14 +74,6 @@ def _kind_of_search(data: ClusterData) -> type[Search]:
     return PartitionedSearch
 
 
-def _kind_of_search(data: ClusterData) -> type[Search]:
-    if len(data.values) == data.n_obs:
-        return Search
-    from bicpick.partitioned.kmeans import PartitionedSearch
-
-    return PartitionedSearch
-
-
 def fits_of(search: Search, counts: list[int]) -> Iterator[Fit]:
     """A fit for every count and family, those without a likelihood included."""
     data = search.data
