@@ -53,14 +53,14 @@ def check_units(factor: Floats, labels: Sequence[str]) -> None:
 def lay_out(encoding: Encoding, factor: Floats, forced: Sequence[int]) -> Layout:
     """Leave out the columns that add nothing to any model, and mark the models that repeat others."""
     vectors = scaled_columns(factor, encoding.intercept)[0][:-1]
-    kept_base, basis = _independent(vectors, encoding.columns_with_intercept(forced), vectors[:0])
+    kept_base, basis = independent(vectors, encoding.columns_with_intercept(forced), vectors[:0])
     rest = vectors - (vectors @ basis.T) @ basis
     kept: dict[int, list[int]] = {}
     spans: dict[int, Floats] = {}
     for term in sorted(set(range(len(encoding.terms))) - set(forced)):
         margins = [column for margin in encoding.margins[term] for column in kept.get(margin, [])]
-        known = _independent(rest, margins, rest[:0])[1]
-        if (found := _independent(rest, encoding.columns_of([term]), known))[0]:
+        known = independent(rest, margins, rest[:0])[1]
+        if (found := independent(rest, encoding.columns_of([term]), known))[0]:
             kept[term], spans[term] = found
     usable = {*kept_base, *(column for columns in kept.values() for column in columns)}
     idle = [label for column, label in enumerate(encoding.column_labels) if column not in usable]
@@ -78,7 +78,7 @@ def lay_out(encoding: Encoding, factor: Floats, forced: Sequence[int]) -> Layout
     return Layout(tuple(forced), tuple(free), columns, space, notes)
 
 
-def _independent(vectors: Floats, columns: Sequence[int], known: Floats) -> tuple[list[int], Floats]:
+def independent(vectors: Floats, columns: Sequence[int], known: Floats) -> tuple[list[int], Floats]:
     """Those of `columns` that add to the orthonormal rows `known` and to each other, and the extended basis."""
     basis, rank, kept = np.vstack([known, vectors[list(columns)]]), len(known), []
     for column in columns:
@@ -165,7 +165,7 @@ def _without_repeats(space: Space, vectors: Floats, labels: list[str]) -> tuple[
 def _dependent_terms(space: Space, vectors: Floats) -> Masks:
     if not space.n_terms or np.abs(triangular(vectors.T).diagonal()).min() > ALIASED:
         return np.zeros(space.n_terms, dtype=bool)
-    kept = _independent(vectors, range(len(vectors)), vectors[:0])[0]
+    kept = independent(vectors, range(len(vectors)), vectors[:0])[0]
     involved = np.ones(len(vectors))
     recipes = np.linalg.lstsq(vectors[kept].T, np.delete(vectors, kept, axis=0).T, rcond=0)[0]
     involved[kept] = (np.abs(recipes) > 10 * ALIASED).any(axis=1)

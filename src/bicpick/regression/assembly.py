@@ -20,11 +20,11 @@ from bicpick.regression.aliasing import Layout
 from bicpick.regression.averages import Averages, Ensemble
 from bicpick.regression.design import Recipe
 from bicpick.regression.families import POISSON
-from bicpick.regression.fitters import EXACT, Fits, GlmFitter
+from bicpick.regression.fitters import EXACT, Fits, HasPearson
 from bicpick.regression.model import RegressionModel
 from bicpick.regression.problem import Problem
 from bicpick.regression.result import Account, Averaged, RegressionComparison
-from bicpick.regression.search import Found
+from bicpick.regression.search import SCREENING, Found
 from bicpick.regression.space import Masks
 
 _MANY_BY_CHANCE = 0.5  # Useless columns that plain BIC may be expected to admit before it earns a warning.
@@ -191,7 +191,7 @@ class Assembly:
     def _dispersion_notes(self, winner: Masks, fit: Fit) -> Iterator[Note]:
         """The binomial and Poisson families fix the variance. If the data exceed it, noise passes for evidence."""
         fitter, spare = self.problem.fitter, self.n_obs - fit.n_params
-        if self.recipe.family.dispersion or self.recipe.classes or not isinstance(fitter, GlmFitter):
+        if self.recipe.family.dispersion or self.recipe.classes or not isinstance(fitter, HasPearson):
             return
         pearson = 0.0 if fit.model.separated or spare < 1 else fitter.pearson(self.problem.space.columns(winner))
         if pearson > _OVERDISPERSED * spare and chdtrc(spare, pearson) < 1e-3:
@@ -220,7 +220,8 @@ class Assembly:
 
 
 def _search_notes(found: Found) -> Iterator[Note]:
-    if found.unproven:
+    yield from found.notes
+    if found.unproven and found.method != SCREENING:
         yield Note("not_proven", f"This is the best model found, not a proven best: {found.unproven}.", doubt=True)
     if (chains := found.sampling) is None:
         return

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bicpick.errors import BicpickError
 from bicpick.frames import float_values, incomplete_rows_note, is_number_column, refuse_stray_words, require_columns
@@ -91,7 +92,7 @@ class Design:
 def build_design(text: str, frame: pd.DataFrame, family: Family, extras: Mapping[str, Any]) -> Design:
     """`extras` maps "weights", "frequencies", "trials" and "offset" to a column's name, to values, or to None."""
     extras = {role: given for role, given in extras.items() if given is not None}
-    _check_roles(family, extras)
+    check_roles(family, extras)
     reserved = [given for given in extras.values() if isinstance(given, str)]
     require_columns(frame, reserved)
     formula = parse(text, list(frame.columns), reserved)
@@ -100,13 +101,13 @@ def build_design(text: str, frame: pd.DataFrame, family: Family, extras: Mapping
         if name not in formula.factors:
             refuse_stray_words(frame[name])
     lines, frame = frame.index, frame.reset_index(drop=True)
-    formula, column_notes = _without_unusable_columns(formula, frame)
-    column_notes += _identifier_notes(formula, frame)
+    formula, column_notes = without_unusable_columns(formula, frame)
+    column_notes += identifier_notes(formula, frame)
     terms, margin_notes = with_margins(formula.terms)
     parts = list(dict.fromkeys(part for term in terms for part in term))
     frame, numbers, row_notes = _usable_rows(frame[list(dict.fromkeys([*formula.columns, *reserved]))], sides, lines)
 
-    response, trials, classes = _response(formula.response, frame, family, numbers.get("trials"))
+    response, trials, classes = read_response(formula.response, frame, family, numbers.get("trials"))
     if trials is not None and trials.any() and not trials.all():
         row_notes.append(Note("zero_weights", f"Left out {counted((trials == 0).sum(), 'row')} with no trials."))
         frame, response, trials, numbers = (
@@ -138,7 +139,7 @@ def build_design(text: str, frame: pd.DataFrame, family: Family, extras: Mapping
     )
 
 
-def _check_roles(family: Family, extras: Mapping[str, Any]) -> None:
+def check_roles(family: Family, extras: Mapping[str, Any]) -> None:
     if "trials" in extras and family != BINOMIAL:
         raise BicpickError(f"Trials belong to the binomial family, not to {family.name}; remove them or change family.")
     if "weights" in extras and family.measure == "mass":
@@ -158,10 +159,10 @@ def side_column(role: str, given: Any, frame: pd.DataFrame) -> pd.Series:
     return pd.Series(np.asarray(given), name=role).infer_objects()
 
 
-def _without_unusable_columns(formula: Formula, frame: pd.DataFrame) -> tuple[Formula, list[Note]]:
+def without_unusable_columns(formula: Formula, frame: pd.DataFrame) -> tuple[Formula, list[Note]]:
     """Of the columns that only `.` brought in, leave out those that cannot be predictors."""
     brought = dict.fromkeys(name for term in formula.terms for part in term for name in part.names)
-    reasons = {name: why for name in brought if name not in formula.written and (why := _unusable(frame[name]))}
+    reasons = {name: why for name in brought if name not in formula.written and (why := unusable(frame[name]))}
     if not reasons:
         return formula, []
     terms = tuple(term for term in formula.terms if not any(part.names[0] in reasons for part in term))
@@ -169,7 +170,7 @@ def _without_unusable_columns(formula: Formula, frame: pd.DataFrame) -> tuple[Fo
     return replace(formula, terms=terms), [Note("columns_dropped", message)]
 
 
-def _unusable(values: pd.Series) -> str | None:
+def unusable(values: pd.Series) -> str | None:
     n_present = values.count()
     if not n_present:
         return "empty"
@@ -183,7 +184,7 @@ def _unusable(values: pd.Series) -> str | None:
     return None
 
 
-def _identifier_notes(formula: Formula, frame: pd.DataFrame) -> list[Note]:
+def identifier_notes(formula: Formula, frame: pd.DataFrame) -> list[Note]:
     """Numbers that `.` brought in stay, because they may be time, but an identifier can win in a sorted file."""
 
     def is_suspect(name: str) -> bool:
@@ -201,28 +202,53 @@ def _identifier_notes(formula: Formula, frame: pd.DataFrame) -> list[Note]:
     return [Note("identifier_kept", message)] if suspects else []
 
 
+class Sifted(NamedTuple):
+    """The complete rows that carry weight, and their side columns as numbers.
+
+    `missing` counts the gaps by column, and `zeros` the rows left out by role.
+    """
+
+    frame: pd.DataFrame
+    numbers: dict[str, Floats]
+    complete: NDArray[np.bool_]
+    missing: dict[str, int]
+    zeros: dict[str, int]
+
+
+def sift(frame: pd.DataFrame, sides: Mapping[str, pd.Series]) -> Sifted:
+    gaps = {name: values.isna().to_numpy() for name, values in frame.items()}
+    gaps |= {str(side.name): side.isna().to_numpy() | gaps.get(side.name, False) for side in sides.values()}
+    complete = ~reduce(np.logical_or, gaps.values())
+    is_whole = complete.all()
+    missing = {} if is_whole else {name: int(is_gap.sum()) for name, is_gap in gaps.items()}
+    rows = frame.index if is_whole else frame.index[complete]
+    numbers = {role: as_numbers(side[complete], str(side.name), rows)[0] for role, side in sides.items() if len(rows)}
+    counts, zeros = np.ones(len(rows), dtype=bool), {}
+    for role in (role for role in numbers if role != "offset"):
+        _check_side(role, numbers[role], rows)
+        zeros[role] = int((numbers[role][counts] == 0).sum())
+        counts &= numbers[role] > 0
+    kept = frame if is_whole and counts.all() else frame.iloc[rows[counts]]
+    return Sifted(kept, {role: values[counts] for role, values in numbers.items()}, complete, missing, zeros)
+
+
+def zero_notes(zeros: Mapping[str, int]) -> list[Note]:
+    return [Note("zero_weights", f"Left out {counted(n, 'row')} with {role} of 0.") for role, n in zeros.items() if n]
+
+
+def require_rows(n_usable: int, notes: list[Note]) -> None:
+    if n_usable < 2:
+        why = " ".join(note.message for note in notes)
+        raise BicpickError(f"A regression needs 2 or more usable rows, and there are {n_usable}. {why}".strip())
+
+
 def _usable_rows(
     frame: pd.DataFrame, sides: Mapping[str, pd.Series], lines: pd.Index
 ) -> tuple[pd.DataFrame, dict[str, Floats], list[Note]]:
-    """Complete rows that carry weight, with the side columns as numbers."""
-    gaps = dict(zip(frame.columns, frame.isna().to_numpy().T, strict=True))
-    gaps |= {str(side.name): side.isna().to_numpy() | gaps.get(side.name, False) for side in sides.values()}
-    complete = ~reduce(np.logical_or, gaps.values())
-    missing = {} if complete.all() else {name: int(is_gap.sum()) for name, is_gap in gaps.items()}
-    notes = incomplete_rows_note(missing, complete, lines)
-    rows = frame.index[complete]
-    numbers = {role: as_numbers(side[complete], str(side.name), rows)[0] for role, side in sides.items() if len(rows)}
-    counts = np.ones(len(rows), dtype=bool)
-    for role in (role for role in numbers if role != "offset"):
-        _check_side(role, numbers[role], rows)
-        if n_zeros := int((numbers[role][counts] == 0).sum()):
-            notes.append(Note("zero_weights", f"Left out {counted(n_zeros, 'row')} with {role} of 0."))
-        counts &= numbers[role] > 0
-    if counts.sum() < 2:
-        why = " ".join(note.message for note in notes)
-        raise BicpickError(f"A regression needs 2 or more usable rows, and there are {counts.sum()}. {why}".strip())
-    kept = frame if counts.sum() == len(frame) else frame.iloc[rows[counts]]
-    return kept, {role: values[counts] for role, values in numbers.items()}, notes
+    sifted = sift(frame, sides)
+    notes = incomplete_rows_note(sifted.missing, sifted.complete, lines) + zero_notes(sifted.zeros)
+    require_rows(len(sifted.frame), notes)
+    return sifted.frame, sifted.numbers, notes
 
 
 def _check_side(role: str, values: Floats, rows: pd.Index) -> None:
@@ -245,7 +271,7 @@ def _check_size(n_columns: int, n_rows: int) -> None:
         )
 
 
-def _response(
+def read_response(
     parts: tuple[Expression, ...], frame: pd.DataFrame, family: Family, trials: Floats | None
 ) -> tuple[Floats, Floats | None, tuple[Any, ...]]:
     """The response, the trials of a binomial one, and the two classes where it is an outcome."""

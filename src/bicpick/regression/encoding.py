@@ -167,6 +167,23 @@ class Variable:
         return values[:, rows] if self.coding is None else self.coding[:, values[rows]]
 
 
+def _numbers_or_factor(expression: Expression, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+    values = evaluate(expression, frame, state)
+    if isinstance(values, np.ndarray | pd.Categorical) and values.ndim == 1:
+        values = pd.Series(values)
+    if isinstance(values, pd.Series) and not is_number_column(values):
+        if contents := unfit_contents(values):
+            raise BicpickError(f"'{expression.label}' holds {contents}; convert it to plain numbers or text.")
+        return _Factor(values)
+    return values
+
+
+def level_codes(expression: Expression, frame: pd.DataFrame) -> NDArray[np.intp] | None:
+    """A number for each row's level, or None if the expression is not a factor."""
+    values = _numbers_or_factor(expression, frame, {})
+    return pd.factorize(pd.Series(values.data))[0] if isinstance(values, _Factor) else None
+
+
 def learn(
     expression: Expression, frame: pd.DataFrame, *, every_level: bool, is_grouped: bool = False
 ) -> tuple[Variable, NDArray[Any]]:
@@ -175,13 +192,7 @@ def learn(
     Where a row stands for many cases, `is_grouped`, a level for each row is a table rather than an identifier.
     """
     state: dict[str, Any] = {}
-    values = evaluate(expression, frame, state)
-    if isinstance(values, np.ndarray | pd.Categorical) and values.ndim == 1:
-        values = pd.Series(values)
-    if isinstance(values, pd.Series) and not is_number_column(values):
-        if contents := unfit_contents(values):
-            raise BicpickError(f"'{expression.label}' holds {contents}; convert it to plain numbers or text.")
-        values = _Factor(values)
+    values = _numbers_or_factor(expression, frame, state)
     if not isinstance(values, _Factor):
         numbers = as_numbers(values, expression.label, frame.index)
         suffixes = ("",) if len(numbers) == 1 else tuple(f"[{place + 1}]" for place in range(len(numbers)))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from scipy.special import gammaln
@@ -48,6 +48,11 @@ class Fitter(Protocol):
     def picture(self, near: Masks) -> Picture: ...
     def starting_from(self, near: Masks) -> "Fitter": ...
     def seconds_per_fit(self, n_columns: float) -> float: ...
+
+
+@runtime_checkable
+class HasPearson(Protocol):
+    def pearson(self, chosen: Masks) -> float: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -83,7 +83,7 @@ def _stirling(x: float) -> float:
 
 
 @kernel
-def _log_likelihood(sample: Sample, core: float, dispersion: float) -> float:
+def log_likelihood(sample: Sample, core: float, dispersion: float) -> float:
     """Complete the result of `derivatives`, in forms that stay exact as the dispersion vanishes."""
     total = sample.constant + (dispersion * core if sample.family == _GAMMA else core)
     for i in range(len(sample.levels)):
@@ -98,14 +98,14 @@ def _log_likelihood(sample: Sample, core: float, dispersion: float) -> float:
 
 
 @kernel
-def _profile(sample: Sample, means: Floats, core: float, log_dispersion: float) -> float:
+def profile(sample: Sample, means: Floats, core: float, log_dispersion: float) -> float:
     """The log-likelihood as a function of the dispersion alone, up to a constant."""
     dispersion = math.exp(log_dispersion)
     if sample.family == _NEGBIN:
         core = 0.0
         for i in range(len(means)):
             core -= sample.frequencies[i] * (sample.response[i] + dispersion) * math.log1p(means[i] / dispersion)
-    return _log_likelihood(sample, core, dispersion)
+    return log_likelihood(sample, core, dispersion)
 
 
 @kernel
@@ -124,24 +124,24 @@ def _best_dispersion(sample: Sample, linear: Floats, core: float, start: float, 
         # Without excess variance that limit is a maximum, but a few large counts can hide a higher one.
         guess = min(squares / excess, MOST_DISPERSION) if excess > 0 else 1.0
         is_flat = start > 1e3 * largest
-        if is_flat or _profile(sample, means, core, math.log(guess)) > _profile(sample, means, core, math.log(start)):
+        if is_flat or profile(sample, means, core, math.log(guess)) > profile(sample, means, core, math.log(start)):
             start = guess
     at, nudge, top = math.log(start), 2e-3, math.log(MOST_DISPERSION)
-    value = _profile(sample, means, core, at)
+    value = profile(sample, means, core, at)
     for _ in range(_MOST_STEPS):
-        above, below = _profile(sample, means, core, at + nudge), _profile(sample, means, core, at - nudge)
+        above, below = profile(sample, means, core, at + nudge), profile(sample, means, core, at - nudge)
         slope, bend = (above - below) / (2 * nudge), (2 * value - above - below) / nudge**2
         step = min(max(slope / bend if bend > 0 else math.copysign(2.0, slope), -2.0), 2.0, top - at)
-        trial = _profile(sample, means, core, at + step)
+        trial = profile(sample, means, core, at + step)
         while not trial >= value and abs(step) > 1e-6:
             step /= 4
-            trial = _profile(sample, means, core, at + step)
+            trial = profile(sample, means, core, at + step)
         if trial > value:
             at, value = at + step, trial
         if abs(step) < 1e-3:
             break
     rounding = _GAIN + 1e-14 * (abs(value) + abs(sample.constant))
-    return MOST_DISPERSION if _profile(sample, means, core, top) >= value - rounding else math.exp(at)
+    return MOST_DISPERSION if profile(sample, means, core, top) >= value - rounding else math.exp(at)
 
 
 @kernel(reorder_sums=True, inline=True)
@@ -263,7 +263,7 @@ def _maximise(
             break
     if sample.family == _GAMMA and status != FAILED:
         theta = _best_dispersion(sample, linear, core, theta, spare)
-    return _log_likelihood(sample, core, theta), theta, status
+    return log_likelihood(sample, core, theta), theta, status
 
 
 @kernel(reorder_sums=True)
@@ -300,7 +300,7 @@ def _fit(
 
 
 @kernel(reorder_sums=True)
-def _expected_information(sample: Sample, theta: float, rank: int, rows: Floats) -> None:
+def expected_information(sample: Sample, theta: float, rank: int, rows: Floats) -> None:
     """Replace the observed curvature by Fisher's, with Pearson's dispersion for gamma, as in R's tables."""
     pearson, n_obs = 0.0, sample.frequencies.sum()
     for i in range(rows.shape[1]):
@@ -341,7 +341,7 @@ def fit_subsets(
         for i in range(n_rows):
             starts[0, i] = rows[0, i] if status == CONVERGED else starts[1, i]
         if sample.family >= _NEGBIN:
-            _expected_information(sample, theta, rank, rows)
+            expected_information(sample, theta, rank, rows)
             _information(basis, rank, rows[2], rows[4], lower)
         for i in range(rank):
             unweighted = 0.0

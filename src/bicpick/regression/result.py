@@ -19,7 +19,7 @@ from bicpick.regression.design import Recipe
 from bicpick.regression.encoding import Floats
 from bicpick.regression.model import predict
 from bicpick.regression.sampling import Sampling
-from bicpick.regression.search import BRANCH_AND_BOUND, ENUMERATION
+from bicpick.regression.search import BRANCH_AND_BOUND, ENUMERATION, SCREENING
 
 _MOST_SHOWN = 30
 
@@ -57,7 +57,7 @@ class RegressionComparison(Comparison):
 
     `proven_best` tells whether no allowed model can beat `best`, `exhaustive` whether the probabilities
     cover every model exactly, and `n_models` how many were weighed. `search` is "enumeration",
-    "branch and bound" or "local search".
+    "branch and bound", "local search" or, for a generalised linear model on a Dask table, "screening".
     """
 
     task: ClassVar[str] = "regression"
@@ -206,6 +206,8 @@ class RegressionComparison(Comparison):
             {
                 ENUMERATION: f"All {counted(self.n_models, 'model')} were evaluated.",
                 BRANCH_AND_BOUND: "The best model was proven by branch and bound on the likelihood.",
+                SCREENING: "Models were screened by a quadratic approximation to the likelihood of all rows, and the "
+                "leading ones were then fitted exactly; the others enter any averages by that approximation.",
             }.get(self.search, "The best model was sought by local search, and is not proven to be the best of all."),
         ]
         if self._averaged is not None:

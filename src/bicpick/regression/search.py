@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bicpick.notes import counted
+from bicpick.notes import Note, counted
 from bicpick.progress import stage
 from bicpick.regression.averages import Averages, Ensemble
 from bicpick.regression.clock import now
@@ -18,6 +18,7 @@ from bicpick.regression.sampling import Sampling, checked_against, sample_poster
 from bicpick.regression.space import Floats, Masks
 
 ENUMERATION, BRANCH_AND_BOUND, LOCAL_SEARCH = "enumeration", "branch and bound", "local search"
+SCREENING = "screening"
 N_LISTED = 50
 _PATIENCE_BEFORE_PROOF, _PATIENCE = 3, 45
 _SLOW_FIT = 0.002  # Seconds. With slower GLM fits, restarts cost more than they save the proof.
@@ -42,6 +43,7 @@ class Found:
     log_total: float | None = None
     prior_inclusion: Floats | None = None
     sampling: Sampling | None = None
+    notes: tuple[Note, ...] = ()
 
 
 def search(problem: Problem, n_rows: int, average: bool, time_limit: float) -> Found:

@@ -51,13 +51,22 @@ def summarise_block(matrix: Floats, rows: Rows, origin: Floats) -> Summary:
     return Summary(factor, origin, int(frequencies.sum()), float(frequencies @ np.log(weights)))
 
 
-def summarise(design: Design, workers: Workers) -> Summary:
+def origin_of(design: Design) -> Floats:
     first = slice(0, 1)
     origin = np.append(design.matrix(first), design.rows[first].response - design.rows[first].filled("offset"))
     origin[: 1 if design.recipe.encoding.intercept else None] = 0
+    return origin
+
+
+def block_rows(n_columns: int) -> int:
+    return max(_BLOCK_ROWS, 2 * n_columns)
+
+
+def summarise(design: Design, workers: Workers) -> Summary:
+    origin = origin_of(design)
     return workers.summarise(
         lambda rows: summarise_block(design.matrix(rows), design.rows[rows], origin),
         Summary.merge,
         design.n_rows,
-        max(_BLOCK_ROWS, 2 * len(origin)),
+        block_rows(len(origin)),
     )
