@@ -33,9 +33,32 @@ def atomic(path: FilePath) -> Iterator[Path]:
         scratch.replace(target)
 
 
-def check_outputs(outputs: Mapping[str, Path], source: Path | int) -> None:
-    """Refuse outputs, given by option name, that are unwritable, the `source` file or descriptor, or each other."""
-    claimed: dict[object, str] = {_identity(source): "the input file"}
+@contextmanager
+def atomic_folder(path: FilePath, *, is_trial: bool = False) -> Iterator[Path]:
+    """Yields a scratch folder that becomes `path` if the block succeeds. A folder with files is never replaced."""
+    target = Path(os.path.realpath(path))
+    scratch = target.parent / f".{secrets.token_hex(6)}.part"
+    try:
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise OSError(0, "It exists, and many files need a new or empty folder")
+        scratch.mkdir()
+        yield scratch
+        if not is_trial:
+            for leftover in scratch.glob(".*.part"):  # Of a worker that died.
+                leftover.unlink()
+            if target.exists():
+                target.rmdir()
+            scratch.rename(target)
+    except OSError as error:
+        raise BicpickError(f"Cannot write '{path}': {error.strerror or error}. Choose another place.") from error
+    finally:
+        with suppress(OSError):  # Moved first, so that workers that are still busy cannot add to it.
+            shutil.rmtree(scratch.rename(scratch.with_suffix(".gone")))
+
+
+def check_outputs(outputs: Mapping[str, Path], *sources: Path | int) -> None:
+    """Refuse outputs, given by option name, that are unwritable, a source file or descriptor, or each other."""
+    claimed: dict[object, str] = dict.fromkeys(map(_identity, sources), "the input file")
     for option, path in outputs.items():
         if owner := claimed.get(_identity(path)):
             raise BicpickError(f"{option} would overwrite {owner}, '{path}'. Choose another name.")

@@ -6,6 +6,8 @@ A command that writes a file of its own types that option as `Output`:
 
 It receives a `Path` that was checked before the file was read: writable, not the input by any link or
 spelling, and not another output. `run.table.write_with(labels, {"cluster": ...})` then writes it.
+
+A command whose first parameter is a `DaskRun` also takes a folder or a pattern, and --scheduler.
 """
 
 import inspect
@@ -13,13 +15,17 @@ import json
 import shutil
 import sys
 import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from bicpick.checks import whole_number
 from bicpick.cli import options
+from bicpick.cli.cluster import scheduling
+from bicpick.cli.folders import find_files, is_folder
 from bicpick.cli.options import Output
 from bicpick.comparison import Comparison, note_text
 from bicpick.errors import BicpickError, BicpickWarning
@@ -28,8 +34,9 @@ from bicpick.progress import show_progress, stage
 
 if TYPE_CHECKING:
     from bicpick.reading import InputTable, ReadOptions
+    from bicpick.reading.folder import InputFolder
 
-__all__ = ["Output", "Run", "as_command", "split_list"]
+__all__ = ["DaskRun", "Output", "Run", "as_command", "split_list"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,16 @@ class Run:
     jobs: int | None
 
 
+@dataclass(frozen=True)
+class DaskRun:
+    """The same for a command that also takes many files. `client` is the cluster for a search of a single file."""
+
+    table: "InputTable | InputFolder"
+    seed: int
+    jobs: int | None
+    client: Any = None
+
+
 def split_list(text: str | None) -> list[str] | None:
     """The items of an option such as --columns a,b."""
     return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
@@ -48,9 +65,11 @@ def split_list(text: str | None) -> list[str] | None:
 
 def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
     """Turn `search(run, *its own arguments and options)` into a command with the common ones too."""
-    own, saving, reading = _parameters(search)[1:], _parameters(_saver)[2:], _parameters(_read_options)
-    file, *running = _parameters(_run)[3:]
-    parameters = [file, *own, *saving, *running, *reading]
+    (first, *own), saving, reading = _parameters(search), _parameters(_saver)[2:], _parameters(_read_options)
+    takes_many = first.annotation is DaskRun
+    file, *opening = _parameters(_open_files)[3:] if takes_many else _parameters(_open_file)[2:]
+    showing = _parameters(_run)[3:]
+    parameters = [file, *own, *saving, *showing, *opening, *reading]
     outputs = [parameter.name for parameter in parameters if _is_output(parameter)]
 
     def command(**given: Any) -> None:
@@ -58,9 +77,13 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
             return {parameter.name: given[parameter.name] for parameter in group}
 
         paths = {f"--{name.replace('_', '-')}": given[name] for name in outputs if given[name] is not None}
-        check_outputs(paths, 0 if given["file"] == "-" else Path(given["file"]))
+        if not is_folder(given["file"]):
+            check_outputs(paths, 0 if given["file"] == "-" else Path(given["file"]))
+        whole_number(given["seed"], "--seed")
         save = _saver(search.__name__, given["file"], **values(saving))
-        _run(lambda run: search(run, **values(own)), _read_options(**values(reading)), save, **values([file, *running]))
+        opener = partial(_open_files, paths) if takes_many else _open_file
+        opened = opener(search.__name__, _read_options(**values(reading)), **values([file, *opening]))
+        _run(lambda run: search(run, **values(own)), opened, save, **values(showing))
 
     signature = inspect.Signature([_for_typer(parameter) for parameter in parameters])
     command.__signature__ = signature  # type: ignore[attr-defined]
@@ -69,27 +92,72 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
     return command
 
 
-def _run(
-    search: Callable[[Run], Comparison],
+@contextmanager
+def _open_file(
+    task: str,
     read_options: "ReadOptions",
-    save: Callable[[Comparison], None],
     file: options.File,
     *,
-    as_json: options.Json = False,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
-) -> None:
+) -> Iterator[Run]:
     from bicpick.reading import read_table
 
-    whole_number(seed, "--seed")
-    with show_progress(), warnings.catch_warnings():
+    if is_folder(file):
+        raise BicpickError(
+            f"bicpick {task} reads one file, not a folder or a pattern such as '{file}'. "
+            "Name one file, or join them into one first."
+        )
+    with stage("Reading"):
+        table = read_table(file, read_options, jobs)
+    yield Run(table, seed, jobs)
+
+
+@contextmanager
+def _open_files(
+    outputs: Mapping[str, Path],
+    task: str,
+    read_options: "ReadOptions",
+    file: options.Files,
+    *,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+) -> Iterator[DaskRun]:
+    if not is_folder(file):
+        if scheduler is not None and task != "mixture":
+            raise BicpickError(
+                f"bicpick {task} uses --scheduler only for a folder or a pattern. Give one, or leave it out."
+            )
+        with (
+            nullcontext() if scheduler is None else scheduling(scheduler, jobs) as client,
+            _open_file(task, read_options, file, jobs=jobs) as run,
+        ):
+            yield DaskRun(run.table, seed, jobs, client)
+        return
+    folder = find_files(file)
+    folder.check_outputs(outputs, "--labels")
+    with scheduling(scheduler, jobs):
+        from bicpick.reading.folder import read_folder
+
+        with stage("Checking the files"):
+            table = read_folder(folder.files, read_options)
+        yield DaskRun(replace(table, notes=(*folder.notes, *table.notes)), seed, jobs)
+
+
+def _run(
+    search: Callable[[Run | DaskRun], Comparison],
+    opened: AbstractContextManager[Run | DaskRun],
+    save: Callable[[Comparison], None],
+    *,
+    as_json: options.Json = False,
+) -> None:
+    with show_progress(), warnings.catch_warnings(), opened as run:
         warnings.simplefilter("ignore", BicpickWarning)  # The notes are printed below.
-        with stage("Reading"):
-            table = read_table(file, read_options, jobs)
         try:
-            result = search(Run(table, seed, jobs)).with_notes(before=table.notes)
+            result = search(run).with_notes(before=run.table.notes)
         except BicpickError as error:
-            raise BicpickError(table.located(str(error))) from error
+            raise BicpickError(run.table.located(str(error))) from error
         with stage("Saving"):
             save(result)
     width = max(min(shutil.get_terminal_size((100, 0)).columns, 100), 40)

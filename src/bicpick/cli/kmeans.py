@@ -1,16 +1,16 @@
 """`bicpick kmeans`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from bicpick.cli.clustering import Columns, Labels, write_labels
-from bicpick.cli.command import Run, split_list
+from bicpick.cli.command import DaskRun, split_list
 from bicpick.comparison import Comparison
 
 
 def kmeans(
-    run: Run,
+    run: DaskRun,
     clusters: Annotated[
         str | None, typer.Option(metavar="1-20", help="The counts to try; 1 to about sqrt(rows) by default.")
     ] = None,
@@ -37,5 +37,13 @@ def kmeans(
         sigma=sigma,
         jobs=run.jobs,
     )
-    write_labels(run, result, labels)
+    if labels is not None:
+        write_labels(run, labels, _new_columns, result.best.model.labels)
     return result
+
+
+def _new_columns(labels: Any) -> dict[str, Any]:
+    """Skipped rows keep their place, with an empty cell."""
+    import numpy as np
+
+    return {"cluster": np.ma.masked_less(labels, 0)}

@@ -1,20 +1,16 @@
 """`bicpick mixture`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
-from bicpick.cli.clustering import Columns, Labels
-from bicpick.cli.command import Run, split_list
+from bicpick.cli.clustering import Columns, Labels, write_labels
+from bicpick.cli.command import DaskRun, split_list
 from bicpick.comparison import Comparison
-
-if TYPE_CHECKING:
-    from bicpick.clustering.mixture.model import MixtureModel
 
 
 def mixture(
-    run: Run,
+    run: DaskRun,
     clusters: Annotated[
         str | None, typer.Option(metavar="1-9", help="The counts to try; by default 1 to 9, and more if need be.")
     ] = None,
@@ -38,13 +34,14 @@ def mixture(
         columns=split_list(columns),
         noise=noise,
         jobs=run.jobs,
+        scheduler=run.client,
     )
     if labels is not None:
-        _write_labels(run, result.best.model, labels)
+        write_labels(run, labels, _new_columns, result.best.model.labels, result.best.model.uncertainty)
     return result
 
 
-def _write_labels(run: Run, model: "MixtureModel", path: Path) -> None:
+def _new_columns(labels: Any, uncertainty: Any) -> dict[str, Any]:
     """Skipped rows keep their place, with empty cells."""
     import numpy as np
 
@@ -52,5 +49,5 @@ def _write_labels(run: Run, model: "MixtureModel", path: Path) -> None:
     from bicpick.clustering.mixture.model import NOISE
 
     spellings = {NOISE: "noise", SKIPPED: None}
-    clusters = np.array([spellings.get(label, str(label)) for label in model.labels.tolist()], dtype=object)
-    run.table.write_with(path, {"cluster": clusters, "uncertainty": model.uncertainty})
+    clusters = np.array([spellings.get(label, str(label)) for label in labels.tolist()], dtype=object)
+    return {"cluster": clusters, "uncertainty": uncertainty}

@@ -15,6 +15,18 @@ File = Annotated[
         show_default=False,
     ),
 ]
+Files = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE",
+        help="CSV, TSV or a whitespace table (also gzipped), Excel or Parquet; - for standard input; "
+        "or a folder or quoted pattern of Parquet or CSV files.",
+        show_default=False,
+    ),
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to run on, such as tcp://HOST:8786.")
+]
 
 Json = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
 Plot = Annotated[Output | None, typer.Option(metavar="OUT.png", help="Save a figure: .png, .svg or .pdf.")]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from bicpick.cli.command import Run, split_list
+from bicpick.cli.command import DaskRun, split_list
 from bicpick.comparison import Comparison
 from bicpick.errors import BicpickError
 
@@ -12,7 +12,7 @@ _PRIOR_HELP = "uniform, beta-binomial, 'beta-binomial(1,4)', an inclusion probab
 
 
 def regression(
-    run: Run,
+    run: DaskRun,
     formula: Annotated[str, typer.Argument(metavar="FORMULA", help='For example "y ~ ." or "y ~ a * b + log(c)".')],
     family: Annotated[str, typer.Option(help="gaussian, binomial, poisson, negbin or gamma.")] = "gaussian",
     criterion: Annotated[str, typer.Option(help="bic, ebic (for many predictors), aic, aicc or hqic.")] = "bic",

@@ -95,8 +95,12 @@ def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> Layout:
     return Layout(headings, width, places, lines[places], separator, (*notes, *header.notes))
 
 
+class NoRowsError(BicpickError):
+    """Among many files, an empty one is no fault."""
+
+
 def no_rows() -> BicpickError:
-    return BicpickError("The file has no rows of data. Check that it was saved in full, and any --skip or --sheet.")
+    return NoRowsError("The file has no rows of data. Check that it was saved in full, and any --skip or --sheet.")
 
 
 def _without_preamble(text: str, n_skipped: int) -> tuple[str, str | None]:
