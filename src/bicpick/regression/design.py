@@ -101,7 +101,7 @@ def build_design(text: str, frame: pd.DataFrame, family: Family, extras: Mapping
         if name not in formula.factors:
             refuse_stray_words(frame[name])
     lines, frame = frame.index, frame.reset_index(drop=True)
-    formula, column_notes = without_unusable_columns(formula, frame)
+    formula, column_notes = _without_unusable_columns(formula, frame)
     column_notes += identifier_notes(formula, frame)
     terms, margin_notes = with_margins(formula.terms)
     parts = list(dict.fromkeys(part for term in terms for part in term))
@@ -159,7 +159,7 @@ def side_column(role: str, given: Any, frame: pd.DataFrame) -> pd.Series:
     return pd.Series(np.asarray(given), name=role).infer_objects()
 
 
-def without_unusable_columns(formula: Formula, frame: pd.DataFrame) -> tuple[Formula, list[Note]]:
+def _without_unusable_columns(formula: Formula, frame: pd.DataFrame) -> tuple[Formula, list[Note]]:
     """Of the columns that only `.` brought in, leave out those that cannot be predictors."""
     brought = dict.fromkeys(name for term in formula.terms for part in term for name in part.names)
     reasons = {name: why for name in brought if name not in formula.written and (why := unusable(frame[name]))}

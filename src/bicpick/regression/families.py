@@ -39,7 +39,10 @@ def family_named(name: str) -> Family:
 def check_response(family: Family, response: Floats, trials: Floats | None, label: str, rows: pd.Index) -> None:
     """Refuse values that the family cannot produce, and a response that leaves nothing to explain."""
     check_values(family, response, trials, label, rows)
-    check_varies(family, response if trials is None else response / np.maximum(trials, 1), label)
+    shares = response if trials is None else response / np.maximum(trials, 1)
+    is_extreme = shares[0] == 0 or (trials is not None and shares[0] == 1)
+    if shares.min() == shares.max() and (is_extreme or family.measure == "density"):
+        raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")
 
 
 def check_values(family: Family, response: Floats, trials: Floats | None, label: str, rows: pd.Index) -> None:
@@ -59,10 +62,3 @@ def check_values(family: Family, response: Floats, trials: Floats | None, label:
         require(is_count, "counts (0, 1, 2, ...)", "For a rate, model the count with offset(log(exposure)).")
     elif family == GAMMA:
         require(response > 0, "values above 0", "Remove those rows or choose another family.")
-
-
-def check_varies(family: Family, shares: Floats, label: str) -> None:
-    """`shares` is the response, over the trials if it has any."""
-    is_extreme = shares[0] == 0 or (family == BINOMIAL and shares[0] == 1)
-    if shares.min() == shares.max() and (is_extreme or family.measure == "density"):
-        raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")

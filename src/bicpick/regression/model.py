@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.special import ndtr, stdtr
 
 from bicpick.blocks import block_slices
 from bicpick.errors import BicpickError
-from bicpick.frames import as_frame, require_columns
+from bicpick.frames import as_frame, is_partitioned, require_columns
 from bicpick.regression.averages import Ensemble
 from bicpick.regression.design import Recipe, side_column
 from bicpick.regression.encoding import Floats, as_numbers
@@ -68,6 +69,7 @@ class RegressionModel:
     def predict(self, data: Any, *, offset: ArrayLike | None = None) -> Floats:
         """The mean response for each row, a probability in the binomial family; NaN where a value is missing.
 
+        A Dask table gives a lazy Dask array.
         Give `offset` only if the search had it as values rather than as a column.
         """
         return predict(self._recipe, self._terms, Ensemble(csr_array(self._estimates[None]), np.ones(1)), data, offset)
@@ -78,12 +80,17 @@ class RegressionModel:
 
 def predict(recipe: Recipe, terms: Sequence[int], ensemble: Ensemble, data: Any, offset: ArrayLike | None) -> Floats:
     """The weighted mean of the predictions of models whose coefficients are for the intercept and `terms`."""
-    encoding, frame = recipe.encoding, as_frame(data)
+    encoding = recipe.encoding
     if recipe.offset_given_as_values != (offset is not None):
         had, advice = ("an", "pass offset=") if offset is None else ("no", "pass none")
         raise BicpickError(f"The search had {had} offset given as values, so {advice} for the new rows.")
     parts = [part for term in terms for part in encoding.terms[term]] + [shift.expression for shift in recipe.offsets]
     names = list(dict.fromkeys(name for part in parts for name in part.names))
+    if is_partitioned(data):
+        from bicpick.partitioned.regression import predict_lazily
+
+        return predict_lazily(partial(predict, recipe, terms, ensemble, offset=None), recipe, parts, data)
+    frame = as_frame(data)
     require_columns(frame, names)
     given = pd.Series(np.zeros(len(frame))) if offset is None else side_column("offset", offset, frame)
     frame = frame[names].reset_index(drop=True)

@@ -9,18 +9,17 @@ from numpy.typing import ArrayLike
 from bicpick.blocks import Workers
 from bicpick.checks import whole_number
 from bicpick.errors import BicpickError
-from bicpick.frames import as_frame
+from bicpick.frames import as_frame, is_partitioned
 from bicpick.regression import choices
 from bicpick.regression.aliasing import check_units, lay_out
 from bicpick.regression.assembly import Assembly
 from bicpick.regression.design import build_design
-from bicpick.regression.families import GAUSSIAN, family_named
-from bicpick.regression.fitters import Fitter, GlmFitter, LinearFitter
+from bicpick.regression.families import GAUSSIAN, Family, family_named
+from bicpick.regression.fitters import Fitter, LinearFitter
 from bicpick.regression.problem import Problem
 from bicpick.regression.result import RegressionComparison
-from bicpick.regression.search import search
+from bicpick.regression.source import InMemory, Source
 from bicpick.regression.space import Space
-from bicpick.regression.summary import summarise
 
 
 def select_regression(
@@ -66,16 +65,17 @@ def select_regression(
     if not isinstance(time_limit, Real) or not float(time_limit) >= 0:
         raise BicpickError(f"time_limit must be a number of seconds, at least 0, not {time_limit!r}.")
     extras = {"weights": weights, "frequencies": frequencies, "trials": trials, "offset": offset}
-    design = build_design(formula, as_frame(data), model_family, extras)
-    encoding = design.recipe.encoding
+    source = _source(formula, data, model_family, extras, seed)
+    encoding = source.recipe.encoding
     forced = choices.forced_terms(encoding, force)
     with Workers(jobs) as workers:
-        summary = summarise(design, workers)
-        check_units(summary.unshifted(), [*encoding.column_labels, design.recipe.response])
+        digest = source.digest(workers)
+        summary = digest.summary
+        check_units(summary.unshifted(), [*encoding.column_labels, source.recipe.response])
         layout = lay_out(encoding, summary.unshifted(), forced)
         ranking = choices.regression_criterion(criterion, ebic_gamma, len(layout.free), len(forced))
         size_prior, log_odds, prior_in_words = choices.prior_weights(prior, encoding, layout)
-        most_terms, most_columns = choices.size_limits(layout, summary.n_obs, design.may_saturate, max_terms)
+        most_terms, most_columns = choices.size_limits(layout, summary.n_obs, digest.may_saturate, max_terms)
         rules = layout.space.rules._replace(
             most_terms=most_terms, most_columns=most_columns, size_prior=size_prior, log_odds=log_odds
         )
@@ -83,16 +83,16 @@ def select_regression(
         fitter: Fitter = (
             LinearFitter.of(summary, layout, encoding.intercept)
             if model_family == GAUSSIAN
-            else GlmFitter.of(design, layout, workers)
+            else source.glm_fitter(layout, workers)
         )
         problem = Problem(space, fitter, workers, seed)
-        found = search(problem, design.n_rows, bool(average), float(time_limit))
-        notes = (*design.notes, *layout.notes)
+        found = source.search(problem, bool(average), float(time_limit))
+        notes = (*digest.notes, *layout.notes)
         assembly = Assembly(
-            design.recipe,
+            source.recipe,
             layout,
             problem,
-            design.observations,
+            digest.observations,
             summary.n_obs,
             ranking,
             prior_in_words,
@@ -100,3 +100,11 @@ def select_regression(
             notes,
         )
         return assembly.result(found).warned()
+
+
+def _source(formula: str, data: Any, family: Family, extras: dict[str, Any], seed: int) -> Source:
+    if is_partitioned(data):
+        from bicpick.partitioned.regression import PartitionedSource
+
+        return PartitionedSource.of(formula, data, family, extras, seed)
+    return InMemory(build_design(formula, as_frame(data), family, extras))

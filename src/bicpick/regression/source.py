@@ -18,7 +18,6 @@ class Digest(NamedTuple):
     """What is known once all the rows have been read."""
 
     summary: Summary
-    n_rows: int
     may_saturate: bool
     observations: Observations
     notes: tuple[Note, ...]
@@ -42,7 +41,7 @@ class InMemory:
 
     def digest(self, workers: Workers) -> Digest:
         design = self.design
-        return Digest(summarise(design, workers), design.n_rows, design.may_saturate, design.observations, design.notes)
+        return Digest(summarise(design, workers), design.may_saturate, design.observations, design.notes)
 
     def glm_fitter(self, layout: Layout, workers: Workers) -> Fitter:
         return GlmFitter.of(self.design, layout, workers)

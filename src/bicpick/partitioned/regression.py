@@ -1,0 +1,249 @@
+"""`select_regression` on a Dask table: learn the encoding, then reduce all the rows to one triangular factor."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bicpick.blocks import Workers, block_slices
+from bicpick.errors import BicpickError
+from bicpick.frames import require_columns
+from bicpick.notes import Note, counted, listed, quoted
+from bicpick.observations import Observations
+from bicpick.partitioned import regression_rows as rows
+from bicpick.partitioned.glm_fits import AllRows
+from bicpick.partitioned.glm_screening import ScreeningFitter, screen
+from bicpick.partitioned.partitions import Partitions
+from bicpick.partitioned.regression_rows import Reader, Tally
+from bicpick.regression.aliasing import Layout
+from bicpick.regression.design import (
+    Design,
+    Recipe,
+    build_design,
+    check_roles,
+    identifier_notes,
+    require_rows,
+    unusable,
+)
+from bicpick.regression.encoding import MOST_LEVELS, Floats, Variable, learn, unfit_contents
+from bicpick.regression.families import GAUSSIAN, Family
+from bicpick.regression.fitters import Fitter, GlmFitter
+from bicpick.regression.formula import Expression, parse
+from bicpick.regression.problem import Problem
+from bicpick.regression.search import Found, search
+from bicpick.regression.source import Digest
+from bicpick.regression.summary import Summary, block_rows, origin_of, summarise_block
+
+PILOT_ROWS, _PILOT_CELLS, _LEAST_PILOT_ROWS = 50_000, 2_000_000, 5_000
+_MOST_LEADING_ROWS = 200
+
+
+class _Totals(NamedTuple):
+    """`leading` has the first usable row of partitions. `corners` has the encoded rows with each column's extremes."""
+
+    tally: Tally
+    summary: Summary | None
+    leading: pd.DataFrame
+    corners: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedSource:
+    """`pilot` is a bounded table of usable rows, which has taught the recipe."""
+
+    partitions: Partitions
+    reader: Reader
+    pilot: Design
+    notes: tuple[Note, ...]
+
+    @classmethod
+    def of(cls, text: str, data: Any, family: Family, extras: Mapping[str, Any], seed: int) -> "PartitionedSource":
+        partitions = Partitions.of(data)
+        sides = _side_columns(family, extras, partitions)
+        reader = Reader(parse(text, partitions.columns, list(sides.values())), family, sides)
+        head = partitions.only(reader.columns).first_rows()
+        left_out = _unusable_throughout(reader, head)
+        reader = _without(reader, left_out)
+
+        def design_of(frame: pd.DataFrame) -> Design:
+            _check_response(reader, frame)
+            # The columns left out come back empty, so the formula reads as before and they are left out again.
+            return build_design(text, frame.reindex(columns=list(partitions.columns)), family, sides)
+
+        pilot = None
+        if family == GAUSSIAN:
+            with suppress(BicpickError):  # The first rows may be too few, or all alike.
+                pilot = design_of(reader.usable(head).frame)
+        if pilot is None or not _is_settled(pilot.recipe, reader):
+            size = min(PILOT_ROWS, max(_PILOT_CELLS // len(reader.columns), _LEAST_PILOT_ROWS))
+            drawn = rows.draw_pilot(partitions, reader, size, seed)
+            while more := _unusable_in(reader, drawn):
+                left_out, reader = left_out | more, _without(reader, more)
+                drawn = rows.draw_pilot(partitions, reader, size, seed)
+            require_rows(drawn.tally.n_usable, drawn.tally.notes(reader.columns))
+            try:
+                pilot = design_of(drawn.rows)
+            except BicpickError as error:
+                raise BicpickError(f"Among {len(drawn.rows):,} rows drawn from all partitions: {error}") from None
+        dropped = f"Left out {listed(f'{name!r} ({why})' for name, why in left_out.items())}."
+        notes = [Note("columns_dropped", dropped)] if left_out else []
+        notes += identifier_notes(reader.formula, head)
+        notes += [note for note in pilot.notes if note.code not in ("columns_dropped", "identifier_kept")]
+        return cls(partitions.only(reader.columns), reader, pilot, (*notes, *_transform_notes(pilot)))
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.pilot.recipe
+
+    @cached_property
+    def totals(self) -> _Totals:
+        of_partition = partial(_totals_of, self.reader, self.recipe, origin_of(self.pilot))
+        totals = self.partitions.reduce(of_partition, _merged, "Reading all rows")
+        # Each partition may agree with itself, as `year - year.mean()` does in files by year.
+        for variable in _variables(self.recipe):
+            rows.require_row_wise(variable.guarded(totals.leading, variable.read(totals.leading)))
+        _check_response(self.reader, totals.leading)
+        return totals
+
+    def digest(self, workers: Workers) -> Digest:
+        tally, summary, _, _ = self.totals
+        assert summary is not None
+        observations = Observations(None, self.recipe.family.measure, name=self.recipe.response)
+        notes = (*self.notes, *tally.notes(self.reader.columns))
+        return Digest(summary, self.pilot.may_saturate, observations, notes)
+
+    def glm_fitter(self, layout: Layout, workers: Workers) -> Fitter:
+        tally, summary, _, corners = self.totals
+        assert summary is not None
+        on_pilot = GlmFitter.of(self.pilot, layout, workers)
+        if self.pilot.n_rows == tally.n_usable:
+            return on_pilot
+        probes = np.hstack([on_pilot.columns * on_pilot.scales[:, None], corners[layout.columns]])
+        all_rows = AllRows.of(self.partitions, self.reader, self.recipe, layout, summary, probes)
+        return ScreeningFitter.of(all_rows, on_pilot)
+
+    def search(self, problem: Problem, average: bool, time_limit: float) -> Found:
+        if isinstance(problem.fitter, ScreeningFitter):
+            return screen(problem, problem.fitter, self.totals.tally.n_usable, average, time_limit)
+        return search(problem, self.totals.tally.n_usable, average, time_limit)
+
+
+def predict_lazily(
+    predict: Callable[[pd.DataFrame], Floats], recipe: Recipe, parts: Sequence[Expression], data: Any
+) -> Any:
+    """`predict` of each partition, as a Dask array. `parts` are the expressions that it reads."""
+    if recipe.offset_given_as_values:
+        raise BicpickError("An offset given as values cannot follow a Dask table; search again with it as a column.")
+    for variable in _variables(recipe):
+        if variable.expression in parts:
+            rows.require_row_wise(variable)
+    partitions, names = Partitions.of(data), [name for part in parts for name in part.names]
+    _require_columns(partitions, names)
+    return partitions.only(names or partitions.columns[:1]).per_row(predict, np.float64)
+
+
+def _require_columns(partitions: Partitions, names: Sequence[str]) -> None:
+    require_columns(pd.DataFrame(columns=list(partitions.columns)), names)
+
+
+def _side_columns(family: Family, extras: Mapping[str, Any], partitions: Partitions) -> dict[str, str]:
+    sides = {role: given for role, given in extras.items() if given is not None}
+    check_roles(family, sides)
+    for role, given in sides.items():
+        if not isinstance(given, str):
+            raise BicpickError(f"With a Dask table, {role} must name a column; add the values to the table first.")
+    _require_columns(partitions, list(sides.values()))
+    return sides
+
+
+def _optional_columns(reader: Reader) -> list[str]:
+    return [name for name in reader.formula.columns if name not in reader.formula.written]
+
+
+def _unusable_throughout(reader: Reader, head: pd.DataFrame) -> dict[str, str]:
+    """The columns behind `.` that the first rows already rule out, with the reasons."""
+    reasons = {name: why for name in _optional_columns(reader) if head[name].count() and (why := unusable(head[name]))}
+    return {
+        name: why if unfit_contents(head[name]) else f"text with over {MOST_LEVELS:,} levels, like an identifier"
+        for name, why in reasons.items()
+        if unfit_contents(head[name]) or head[name].nunique() > MOST_LEVELS
+    }
+
+
+def _unusable_in(reader: Reader, pilot: rows.Pilot) -> dict[str, str]:
+    """The same, now that every partition has been seen."""
+    names, tally = _optional_columns(reader), pilot.tally
+    if not len(pilot.rows):
+        return {name: "empty" for name in names if tally.missing[name] == tally.n_rows > 0}
+    sampled = "in a sample, " if len(pilot.rows) < tally.n_usable else ""
+    return {name: sampled + why for name in names if (why := unusable(pilot.rows[name]))}
+
+
+def _without(reader: Reader, names: Mapping[str, str]) -> Reader:
+    terms = tuple(term for term in reader.formula.terms if not any(part.names[0] in names for part in term))
+    return replace(reader, formula=replace(reader.formula, terms=terms))
+
+
+def _check_response(reader: Reader, frame: pd.DataFrame) -> None:
+    for part in reader.formula.response:
+        if part.code is not None and len(frame) > 1:
+            rows.require_learnable(learn(part, frame, every_level=False, is_grouped=True)[0], may_rescale=False)
+
+
+def _variables(recipe: Recipe) -> list[Variable]:
+    return [*recipe.encoding.variables.values(), *recipe.offsets]
+
+
+def _is_settled(recipe: Recipe, reader: Reader) -> bool:
+    """Whether other rows than the first could teach the recipe nothing."""
+    has_all = all(part in recipe.encoding.variables for term in reader.formula.terms for part in term)
+    return has_all and not any(variable.levels or rows.learns(variable) for variable in _variables(recipe))
+
+
+def _transform_notes(pilot: Design) -> list[Note]:
+    """Refuses the transforms that a sample cannot teach."""
+    encoding = pilot.recipe.encoding
+    for variable in pilot.recipe.offsets:
+        rows.require_learnable(variable, may_rescale=False)
+    for variable in encoding.variables.values():
+        rows.require_learnable(variable, may_rescale=encoding.intercept)
+    labels = [part.label for part, variable in encoding.variables.items() if rows.learns(variable)]
+    message = (
+        f"The centre and scale of {quoted(labels)} were taken from {counted(pilot.n_rows, 'row')} drawn from all "
+        "partitions. Scores and predictions do not depend on that choice, but coefficients do."
+    )
+    return [Note("transform_sampled", message)] if labels else []
+
+
+def _totals_of(reader: Reader, recipe: Recipe, origin: Floats, frame: pd.DataFrame, number: int) -> _Totals:
+    usable, corners = reader.usable(frame), np.empty((len(origin) - 1, 0))
+    if not len(usable.frame):
+        return _Totals(usable.tally, None, usable.frame.copy(), corners)
+    design, summary = reader.design(recipe, usable), None
+    for block in block_slices(design.n_rows, block_rows(len(origin))):
+        matrix = design.matrix(block)
+        part = summarise_block(matrix, design.rows[block], origin)
+        summary = part if summary is None else summary.merge(part)
+        if recipe.family != GAUSSIAN:
+            corners = _corners(corners, matrix)
+    return _Totals(usable.tally, summary, usable.frame.take([0]), corners)
+
+
+def _corners(*matrices: Floats) -> Floats:
+    matrix = np.hstack(matrices)
+    return matrix[:, np.union1d(matrix.argmin(axis=1), matrix.argmax(axis=1))] if matrix.size else matrix
+
+
+def _merged(first: _Totals, second: _Totals) -> _Totals:
+    summaries = [summary for summary in (first.summary, second.summary) if summary is not None]
+    leading = rows.stacked(first.leading, second.leading)
+    return _Totals(
+        first.tally.merge(second.tally),
+        reduce(Summary.merge, summaries) if summaries else None,
+        leading[:: len(leading) // _MOST_LEADING_ROWS + 1],
+        _corners(first.corners, second.corners),
+    )
