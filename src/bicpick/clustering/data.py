@@ -1,6 +1,6 @@
 """From a user's table to the matrix that is clustered, saying what was left out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bicpick.blocks import block_slices
 from bicpick.clustering.screening import copies_per_row, dependent_columns, heaped_share, is_identifier, recording_step
 from bicpick.errors import BicpickError
 from bicpick.frames import (
@@ -27,6 +28,7 @@ PerRow = Callable[[NDArray[np.float64]], NDArray[Any]]
 
 MOST_COLUMNS = 2_000
 SKIPPED = -1
+_CACHED_CELLS = 65_536
 _WIDEST_SPREAD = 1e100  # Squares and their sums stay far inside the range of a float.
 
 
@@ -56,6 +58,17 @@ class Columns:
 
     def read(self, new_rows: Any) -> NDArray[np.float64]:
         """New rows less the offsets, NaN where missing: a table by name, an array by position."""
+        return self.stacked(self.vectors(new_rows))
+
+    def stacked(self, vectors: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
+        values = np.empty((len(vectors[0]), len(vectors)))
+        for rows in block_slices(len(values), _CACHED_CELLS // len(vectors) + 1):
+            for j, (vector, offset) in enumerate(zip(vectors, self.offsets, strict=True)):
+                np.subtract(vector[rows], offset, out=values[rows, j])
+        return values
+
+    def vectors(self, new_rows: Any) -> list[NDArray[np.float64]]:
+        """The clustered columns of `new_rows`, checked but not yet centred."""
         if isinstance(new_rows, list | tuple | np.ndarray) and not getattr(new_rows, "dtype", np.dtype(float)).names:
             frame = as_frame(new_rows)
             if np.ndim(new_rows) == 1 and len(self.names) > 1:
@@ -74,7 +87,7 @@ class Columns:
         for name in self.names:
             if not is_number_column(frame[name]) and frame[name].notna().any():
                 raise BicpickError(f"Column '{name}' of the new rows is not numeric; convert it first.")
-        return np.column_stack([float_values(frame[name]) for name in self.names]) - self.offsets
+        return [float_values(frame[name]) for name in self.names]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """A Dask table prepared for clustering: a sample to search on, and passes over all its rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -24,7 +24,7 @@ S = TypeVar("S")
 
 SAMPLE_ROWS = 50_000
 _SAMPLE_CELLS = 10_000_000
-_BLOCK_ROWS = 65_536
+_BLOCK_ROWS = 32_768
 _N_REGIONS = 24
 _ROWS_PER_REGION = 40
 
@@ -122,8 +122,8 @@ class _Census:
     keys: Floats
 
     def merged(self, other: "_Census") -> "_Census":
-        pairs = ((self.rows, other.rows), (self.regions, other.regions), (self.keys, other.keys))
-        rows, regions, keys = map(np.concatenate, pairs)
+        rows, keys = np.concatenate([self.rows, other.rows]), np.concatenate([self.keys, other.keys])
+        regions = np.concatenate([self.regions, other.regions])
         order = np.lexsort((keys, regions))
         place_in_region = np.arange(len(order)) - np.searchsorted(regions[order], regions[order])
         kept = order[place_in_region < _ROWS_PER_REGION]
@@ -141,7 +141,7 @@ def _census_of(
         return _Census(moments_of(values, np.zeros_like(labels), 1), values[unusual], labels[unusual], keys[unusual])
 
     keys = row_keys(seed, number, len(frame))
-    blocks = (of_block(columns.read(frame.iloc[rows]), keys[rows]) for rows in block_slices(len(frame), _BLOCK_ROWS))
+    blocks = (of_block(values, keys[rows]) for rows, values in _blocks(columns, frame))
     return reduce(_Census.merged, blocks, of_block(np.empty((0, len(columns.names))), keys[:0]))
 
 
@@ -159,6 +159,12 @@ def _dropped_notes(found: Survey, columns: Columns, n_obs: int) -> list[Note]:
     return [Note("rows_dropped", message, doubt=n_dropped > found.n_rows / 5)]
 
 
+def _blocks(columns: Columns, frame: pd.DataFrame) -> Iterator[tuple[slice, Floats]]:
+    vectors = columns.vectors(frame)
+    for rows in block_slices(len(frame), _BLOCK_ROWS):
+        yield rows, columns.stacked([vector[rows] for vector in vectors])
+
+
 def _complete(values: Floats) -> Floats:
     return values[~np.isnan(values).any(axis=1)] if np.isnan(values.sum()) else values
 
@@ -171,7 +177,7 @@ def _summary_of_partition(
     columns: Columns, summarise: Callable[[Floats], S], merge: Callable[[S, S], S], frame: pd.DataFrame, number: int
 ) -> Any:
     """None if it has no complete row."""
-    blocks = (_complete(columns.read(frame.iloc[rows])) for rows in block_slices(len(frame), _BLOCK_ROWS))
+    blocks = (_complete(values) for _, values in _blocks(columns, frame))
     return reduce(partial(_merged_if_any, merge), (summarise(block) for block in blocks if len(block)), None)
 
 

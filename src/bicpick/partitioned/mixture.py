@@ -27,7 +27,7 @@ Sums = tuple[Floats, float, float]
 
 _MOST_PASSES = 90
 _LEAST_CELLS = 6
-_PATIENCE = 30  # Cycles like its last that a cell is granted to catch up with the leader.
+_PATIENCE = 10  # Cycles like its last that a cell is granted to catch up with the leader.
 _INNER_STEPS = 5
 
 
@@ -78,7 +78,12 @@ def _run(start: Floats, rules: Rules, n_obs: int, keep: Callable[[Solution], Non
         found = e_step.moments(sums[0], components, n_obs)
         return maximise(rules.frame, rules.shared, found, components, _INNER_STEPS)
 
+    # The first step makes up for the sample's error, and says nothing of the pace from there on.
     current, sums, height = start, (yield start), -math.inf
+    if not math.isnan(sums[1]):
+        keep(Solution(start, sums[1], sums[2], math.inf))
+        current = stepped(start, sums)
+        sums = yield current
     while not math.isnan(sums[1]) and not has_collapsed(current, n_obs, rules.rows_per_cluster, rules.floor):
         keep(Solution(current, sums[1], sums[2], sums[1] - height))
         height, second = sums[1], stepped(current, sums)

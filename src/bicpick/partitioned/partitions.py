@@ -76,7 +76,7 @@ class Partitions:
         # Dask's own concatenate drops empty chunks, which would break the match with the partitions.
         name = f"bicpick-{dask.base.tokenize(*(chunk.name for chunk in chunks))}"
         zeros = (0,) * len(trailing_shape)
-        layer = {(name, number, *zeros): (chunk.name, 0, *zeros) for number, chunk in enumerate(chunks)}
+        layer: Any = {(name, number, *zeros): (chunk.name, 0, *zeros) for number, chunk in enumerate(chunks)}
         graph = dask.highlevelgraph.HighLevelGraph.from_collections(name, layer, chunks)
         return da.Array(graph, name, (tuple(lengths), *((size,) for size in trailing_shape)), dtype)
 
