@@ -43,3 +43,9 @@ def test_copied_rows_are_doubted_and_coarse_ones_are_not():
     assert is_doubted(random.choice(rows, 1000))
     assert not is_doubted(random.normal(size=(5000, 2)).round())
     assert not is_doubted(random.integers(5, size=(2000, 3)))
+
+
+def test_partly_copied_rows_are_flagged_but_rounded_ones_are_not():
+    rows = np.random.default_rng(0).normal(size=(400, 2))
+    for table, is_flagged in ((np.vstack([rows, rows[:200]]), True), (rows.round(1), False), (rows.round(), False)):
+        assert any(note.code == "repeated_rows" for note in select_kmeans(table, 1).notes) == is_flagged

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bicpick.blocks import block_slices
-from bicpick.clustering.screening import copies_per_row, dependent_columns, heaped_share, is_identifier, recording_step
+from bicpick.clustering.screening import copied_share, dependent_columns, heaped_share, is_identifier, recording_step
 from bicpick.errors import BicpickError
 from bicpick.frames import (
     as_frame,
@@ -295,10 +295,10 @@ def _heap_notes(columns: Columns, values: NDArray[np.float64]) -> list[Note]:
 
 
 def _copy_notes(columns: Columns, values: NDArray[np.float64]) -> list[Note]:
-    if not columns.steps.all() or (copies := copies_per_row(values)) is None:
+    if not columns.steps.all() or (share := copied_share(values)) is None:
         return []
     message = (
-        f"Nearly every row is repeated, about {copies:.0f} times. Each copy counts as a new observation, which "
+        f"About {share:.0%} of the rows are exact copies of others. Each copy counts as a new observation, which "
         "overstates the evidence and can add clusters. If a join or resampling made them, drop the duplicates."
     )
     return [Note("repeated_rows", message, doubt=True)]

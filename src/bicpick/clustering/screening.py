@@ -71,13 +71,18 @@ def heaped_share(values: NDArray[np.float64]) -> tuple[float, float] | None:
     return float(levels[top]), float(counts[top] / counts.sum())
 
 
-def copies_per_row(values: NDArray[np.float64]) -> float | None:
-    """How often rows occur on average, if nearly all repeat and the columns are too fine for that to be chance."""
+def copied_share(values: NDArray[np.float64]) -> float | None:
+    """The share of rows that repeat another, if many rows do and the columns are too fine for that to be chance."""
     distinct, counts = np.unique(values[:_STEP_SAMPLE], axis=0, return_counts=True)
-    if len(distinct) < 20 or np.mean(counts == 1) > 0.1:
+    n_repeated = np.sum(counts > 1)
+    if len(distinct) < 20 or n_repeated < max(10, len(distinct) / 10):
         return None
-    log_cells = sum(np.log(len(np.unique(column))) for column in distinct.T)
-    return float(counts.mean()) if log_cells > np.log(5 * len(distinct)) else None
+    tallies = [np.unique(column, return_counts=True)[1] / len(distinct) for column in distinct.T]
+    log_cells, log_chance = sum(np.log(len(t)) for t in tallies), sum(np.log(t @ t) for t in tallies)
+    nearly_all_repeat = n_repeated > 0.9 * len(distinct) and log_cells > np.log(5 * len(distinct))
+    # Clusters and correlation make chance repeats commoner than independent columns would, hence the margin.
+    beyond_chance = log_chance + np.log(50 * len(distinct) ** 2 / 2) < np.log(n_repeated)
+    return float(1 - len(distinct) / counts.sum()) if nearly_all_repeat or beyond_chance else None
 
 
 def dependent_columns(centred: NDArray[np.float64], offsets: NDArray[np.float64]) -> dict[int, list[int]]:

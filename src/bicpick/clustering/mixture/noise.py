@@ -1,5 +1,6 @@
 """The box over which the noise component is uniform."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -39,7 +40,8 @@ def enclosing_box(data: ClusterData, covariance: Floats) -> Box:
     if data.n_obs > 3 * len(scales):  # Fewer rows are flat in some direction by chance.
         frames.append(np.linalg.eigh(covariance / scales / scales[:, None])[1])
     axes = np.array(frames) / scales[:, None]
-    reaches = data.total(partial(_reaches, axes), np.maximum)
+    farther: Callable[[Floats, Floats], Floats] = np.maximum
+    reaches = data.total(partial(_reaches, axes), farther)
     boxes = [Box(own, scales, -below, above) for own, below, above in zip(axes, *reaches, strict=True)]
     return min(boxes, key=lambda box: box.log_volume)
 

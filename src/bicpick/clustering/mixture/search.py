@@ -83,7 +83,8 @@ def select_mixture(
         if leader := grid.leader():
             notes += search_notes(grid, leader, n_distinct)
 
-    solutions, statuses = grid.solutions, {}
+    solutions = grid.solutions
+    statuses: dict[Cell, str] = {}
     if prepared.is_sampled:
         from bicpick.partitioned.mixture import refitted
 
