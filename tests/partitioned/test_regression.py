@@ -116,6 +116,18 @@ def test_categories_keep_their_order():
     assert list(found.coefficients.index) == list(expected.coefficients.index)
 
 
+def test_parquet_files_with_their_own_categories_and_an_empty_column(tmp_path):
+    frame = table()
+    frame.loc[:1_999, "d"] = np.nan
+    for number in range(3):
+        piece = frame[number * 2_000 : (number + 1) * 2_000]
+        piece.astype({"g": "category"}).to_parquet(tmp_path / f"{number}.parquet")
+    files = dd.read_parquet(tmp_path)
+    found, expected = select_regression("y ~ .", files), select_regression("y ~ .", files.compute())
+    assert found.best.bic == pytest.approx(expected.best.bic, rel=1e-9)
+    pd.testing.assert_frame_equal(found.averaged_coefficients, expected.averaged_coefficients)
+
+
 def test_transforms_that_leave_the_scores_alone():
     found, _ = compared("y ~ poly(a, 2) + scale(b) + bs(d, knots=[0], lower_bound=-9, upper_bound=9)", table())
     assert "'poly(a, 2)' and 'scale(b)'" in note(found, "transform_sampled").message

@@ -24,7 +24,8 @@ _LEAST_CONTENDERS, _MOST_CONTENDERS, _FEW_MODELS = 5, 24, 8
 _MOST_ROUNDS = 4
 _LONG_STEP = 0.25  # In the linear predictor. Over longer ones the curvature changes too much to trust the expansion.
 _OVERWHELMING = 50.0  # Times its price: a term with such a Wald statistic is needed, however rough that is.
-_MOST_ERROR = 2.0
+# Errors of the expansion in -2 ln L: not worth another search, felt in the averages, and able to change the winner.
+_NEGLIGIBLE, _STALE, _MOST_ERROR = 1e-4, 0.1, 2.0
 
 
 @dataclass(eq=False)
@@ -141,13 +142,10 @@ def screen(problem: Problem, fitter: ScreeningFitter, n_rows: int, average: bool
     for _ in range(_MOST_ROUNDS):
         found = search(problem, n_rows, average, time_limit)
         contenders = space.columns(_contenders(problem, found))
-        is_settled = bool(fitter.knows(contenders).all())
-        if is_settled:
+        surprise = float(np.abs(fitter.refine(contenders[~fitter.knows(contenders)])).max(initial=0.0))
+        if surprise < (_NEGLIGIBLE if average else _MOST_ERROR):
             break
-        errors = np.abs(fitter.refine(contenders))
-        if not average and errors.max() < _MOST_ERROR:  # No averages need bringing up to date.
-            is_settled = True
-            break
+    is_settled = surprise < (_STALE if average else _MOST_ERROR)
     return _among_fitted(problem, fitter, _with_median(problem, fitter, found), is_settled)
 
 

@@ -40,6 +40,7 @@ from bicpick.regression.summary import Summary, block_rows, origin_of, summarise
 
 PILOT_ROWS, _PILOT_CELLS, _LEAST_PILOT_ROWS = 50_000, 2_000_000, 5_000
 _MOST_LEADING_ROWS = 200
+_BLOCK_CELLS = 150_000  # Narrow tables take longer blocks, or the calls would cost as much as the arithmetic.
 
 
 class _Totals(NamedTuple):
@@ -88,7 +89,8 @@ class PartitionedSource:
             try:
                 pilot = design_of(drawn.rows)
             except BicpickError as error:
-                raise BicpickError(f"Among {len(drawn.rows):,} rows drawn from all partitions: {error}") from None
+                where = f"In a sample of {len(drawn.rows):,} usable rows (counts and row numbers are the sample's)"
+                raise BicpickError(f"{where}: {error}") from None
         dropped = f"Left out {listed(f'{name!r} ({why})' for name, why in left_out.items())}."
         notes = [Note("columns_dropped", dropped)] if left_out else []
         notes += identifier_notes(reader.formula, head)
@@ -224,7 +226,7 @@ def _totals_of(reader: Reader, recipe: Recipe, origin: Floats, frame: pd.DataFra
     if not len(usable.frame):
         return _Totals(usable.tally, None, usable.frame.copy(), corners)
     design, summary = reader.design(recipe, usable), None
-    for block in block_slices(design.n_rows, block_rows(len(origin))):
+    for block in block_slices(design.n_rows, max(block_rows(len(origin)), _BLOCK_CELLS // len(origin))):
         matrix = design.matrix(block)
         part = summarise_block(matrix, design.rows[block], origin)
         summary = part if summary is None else summary.merge(part)

@@ -58,6 +58,8 @@ def select_regression(
     `weights` (inverse variances), `frequencies` (how often each row occurred), `trials` (of a binomial
     response) and `offset` each name a column or give one number per row.
 
+    `data` may be a Dask DataFrame or array. Those four must then name columns.
+
     `time_limit` bounds the search for a proof, in seconds; MCMC, where needed, may add about as much again.
     """
     model_family, seed = family_named(family), whole_number(seed, "seed")
