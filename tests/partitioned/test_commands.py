@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import LocalCluster
 
 from bicpick import BicpickError
 from bicpick.cli import cluster as cluster_module
@@ -227,3 +228,24 @@ def test_a_named_scheduler_does_the_work(run_cli, rows, idle_cluster):
         assert idle_cluster.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
         assert_same_answer(many, one, 1e-5)
     assert read_labels("parquet")["cluster"].nunique() == 3
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_regression_matches_that_of_one_file(run_cli, rows, kind):
+    save(rows, kind)
+    one = run_cli("regression", f"whole.{kind}", "a ~ .", "--json").json
+    assert_same_answer(run_cli("regression", "data", "a ~ .", "--json").json, one, 1e-9)
+
+
+def test_a_refusal_in_mid_search_names_the_file(run_cli, rows):
+    rows.loc[125, "b"] = np.inf
+    save(rows, "parquet")
+    said = refusal(run_cli("kmeans", "data", "--labels", "out"))
+    assert "part-10.parquet': Column 'b' has 1 infinite value, first in row 6" in said
+
+
+def test_a_scheduler_without_workers_is_refused(run_cli, rows, monkeypatch):
+    save(rows, "parquet")
+    monkeypatch.setattr(cluster_module, "WORKER_SECONDS", 0.2)
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as idle:
+        assert "has no workers" in refusal(run_cli("kmeans", "data", "--scheduler", idle.scheduler_address))
