@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg.lapack import dgeqrf
 
 from bicpick.blocks import Workers, block_slices
 from bicpick.errors import BicpickError
@@ -36,11 +37,11 @@ from bicpick.regression.formula import Expression, parse
 from bicpick.regression.problem import Problem
 from bicpick.regression.search import Found, search
 from bicpick.regression.source import Digest
-from bicpick.regression.summary import Summary, block_rows, origin_of, summarise_block
+from bicpick.regression.summary import Summary, block_rows, origin_of, summarise_in_place
 
 PILOT_ROWS, _PILOT_CELLS, _LEAST_PILOT_ROWS = 50_000, 2_000_000, 5_000
 _MOST_LEADING_ROWS = 200
-_BLOCK_CELLS = 150_000  # Narrow tables take longer blocks, or the calls would cost as much as the arithmetic.
+_BLOCK_CELLS = 90_000  # Narrow tables take longer blocks, or the calls would cost as much as the arithmetic.
 
 
 class _Totals(NamedTuple):
@@ -226,13 +227,22 @@ def _totals_of(reader: Reader, recipe: Recipe, origin: Floats, frame: pd.DataFra
     if not len(usable.frame):
         return _Totals(usable.tally, None, usable.frame.copy(), corners)
     design, summary = reader.design(recipe, usable), None
-    for block in block_slices(design.n_rows, max(block_rows(len(origin)), _BLOCK_CELLS // len(origin))):
-        matrix = design.matrix(block)
-        part = summarise_block(matrix, design.rows[block], origin)
-        summary = part if summary is None else summary.merge(part)
+    length = max(block_rows(len(origin)), _BLOCK_CELLS // len(origin))
+    # One buffer serves every block: Dask's workers hand freed memory straight back, so each new array is slow.
+    buffer = np.empty(len(origin) * length)
+    for places in block_slices(design.n_rows, length):
+        block = buffer[: len(origin) * (places.stop - places.start)].reshape(len(origin), -1)
+        design.matrix(places, block[:-1])
+        block[-1] = design.rows.response[places]
         if recipe.family != GAUSSIAN:
-            corners = _corners(corners, matrix)
+            corners = _corners(corners, block[:-1])
+        part = summarise_in_place(block, design.rows[places], origin, _triangular_in_place)
+        summary = part if summary is None else summary.merge(part)
     return _Totals(usable.tally, summary, usable.frame.take([0]), corners)
+
+
+def _triangular_in_place(matrix: Floats) -> Floats:
+    return np.triu(dgeqrf(matrix, 64 * matrix.shape[1], overwrite_a=True)[0][: matrix.shape[1]])
 
 
 def _corners(*matrices: Floats) -> Floats:

@@ -83,7 +83,8 @@ class Reader:
         return list(dict.fromkeys([*self.formula.columns, *self.sides.values()]))
 
     def usable(self, frame: pd.DataFrame) -> Usable:
-        frame, response = frame[self.columns].reset_index(drop=True), self.formula.response
+        frame = frame.drop(columns=frame.columns.difference(self.columns)).reset_index(drop=True)
+        response = self.formula.response
         kept, numbers, complete, missing, zeros = sift(frame, {role: frame[name] for role, name in self.sides.items()})
         if self.family == BINOMIAL and len(kept) and (len(response) == 2 or response[0].label.startswith("cbind(")):
             trials = read_response(response, kept, BINOMIAL, numbers.get("trials"))[1]

@@ -83,10 +83,10 @@ class Design:
         trials = self.rows.trials
         return self.recipe.family.dispersion is None and (trials is None or bool(np.median(trials) > 1))
 
-    def matrix(self, rows: slice) -> Floats:
+    def matrix(self, rows: slice, out: Floats | None = None) -> Floats:
         """Every column by these rows."""
         encoding = self.recipe.encoding
-        return encoding.matrix(self.values, rows, range(len(encoding.terms)))
+        return encoding.matrix(self.values, rows, range(len(encoding.terms)), out)
 
 
 def build_design(text: str, frame: pd.DataFrame, family: Family, extras: Mapping[str, Any]) -> Design:

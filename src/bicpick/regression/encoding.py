@@ -289,7 +289,7 @@ class Encoding:
         require_columns(frame, (name for part in parts for name in part.names))
         return {part: self.variables[part].read(frame) for part in parts}
 
-    def matrix(self, values: Values, rows: slice, terms: Sequence[int]) -> Floats:
+    def matrix(self, values: Values, rows: slice, terms: Sequence[int], out: Floats | None = None) -> Floats:
         """Columns by rows: the intercept, then `terms`."""
         n_rows = rows.stop - rows.start
         blocks = [np.ones((int(self.intercept), n_rows))]
@@ -298,4 +298,4 @@ class Encoding:
             for other in others:
                 block = (block[:, None] * other[None]).reshape(-1, n_rows)
             blocks.append(block)
-        return np.concatenate(blocks)
+        return np.concatenate(blocks, out=out)

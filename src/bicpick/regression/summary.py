@@ -1,5 +1,6 @@
 """The one pass over the rows: a triangular factor that can stand in for them in any least-squares fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,12 +43,18 @@ class Summary:
 
 def summarise_block(matrix: Floats, rows: Rows, origin: Floats) -> Summary:
     """`matrix` is columns by rows."""
-    block = np.vstack([matrix, rows.response - rows.filled("offset")])
+    return summarise_in_place(np.vstack([matrix, rows.response]), rows, origin, triangular)
+
+
+def summarise_in_place(block: Floats, rows: Rows, origin: Floats, factorise: Callable[[Floats], Floats]) -> Summary:
+    """`block` is the columns and then the response, by rows. It is overwritten."""
+    if rows.offset is not None:
+        block[-1] -= rows.offset
     block -= origin[:, None]
     frequencies, weights = rows.filled("frequencies"), rows.filled("weights")
     if rows.weights is not None or rows.frequencies is not None:
         block *= np.sqrt(weights * frequencies)
-    factor = triangular(block.T)
+    factor = factorise(block.T)
     return Summary(factor, origin, int(frequencies.sum()), float(frequencies @ np.log(weights)))
 
 
