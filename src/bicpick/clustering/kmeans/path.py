@@ -96,16 +96,21 @@ def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np
     top = highest + 2 + highest // 10 if highest > 1 else 1
     work = tiles.values.size * top
     tolerance = TOLERANCE * min(1, work / _WORK_AT_TOLERANCE)
+
+    def most_steps(count: int) -> int:
+        """Counts past the stretch are only stepping stones, which large jobs need not converge."""
+        return _APPROACH_STEPS if count > highest and work > _WORK_AT_TOLERANCE else MOST_STEPS
+
     partition = Partition(tiles, top, tolerance, stop)
     if lowest > 2:
         partition.restart(_rough_sites(tiles, lowest - 1, stop), _APPROACH_STEPS)
     yield partition
     # A split can empty another cluster, so the attempts are counted rather than the clusters.
     for _ in range(2 * top):
-        if len(partition) >= top or not partition.split(1, MOST_STEPS):
+        if len(partition) >= top or not partition.split(1, most_steps(len(partition) + 1)):
             break
         yield partition
-    yield from _descent(partition, lowest)
+    yield from _descent(partition, lowest, most_steps)
 
     # Small data have many local optima, and the time to try more of them.
     n_restarts = min(int(_RESTART_WORK / (work * top)), _MOST_RESTARTS) if top > 1 else 0
@@ -113,7 +118,7 @@ def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np
         partition = Partition(tiles, top, tolerance, stop)
         partition.restart(_scattered_sites(tiles, top, random_stream(seed, lowest, restart)), MOST_STEPS)
         yield partition
-        yield from _descent(partition, lowest)
+        yield from _descent(partition, lowest, most_steps)
 
 
 def _rough_sites(tiles: Tiles, n_sites: int, stop: NDArray[np.int64]) -> Floats:
@@ -128,9 +133,9 @@ def _rough_sites(tiles: Tiles, n_sites: int, stop: NDArray[np.int64]) -> Floats:
     return partition.sites
 
 
-def _descent(partition: Partition, lowest: int) -> Iterator[Partition]:
+def _descent(partition: Partition, lowest: int, most_steps: Callable[[int], int]) -> Iterator[Partition]:
     while len(partition) > max(lowest, 2):
-        partition.merge(MOST_STEPS)
+        partition.merge(most_steps(len(partition) - 1))
         yield partition
 
 
