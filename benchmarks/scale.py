@@ -91,7 +91,9 @@ def _measure(files: list[Path], names: list[str] | None = None) -> dict[str, tup
     measured = {}
     for name in names or TASKS:
         Path("/proc/self/clear_refs").write_text("5")
-        seconds, result = timed(partial(TASKS[name], dd.read_parquet([str(file) for file in files])))
+        # The sum comes first, and its first run may have to bring the files into the cache.
+        table, repeats = dd.read_parquet([str(file) for file in files]), 3 if name == "column sum" else 1
+        seconds, result = timed(partial(TASKS[name], table), repeats)
         peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
         best = result.best if isinstance(result, bicpick.Comparison) else None
         winner = (
