@@ -31,7 +31,7 @@ def test_labels_keep_skipped_rows_in_place(run_cli, penguins, tmp_path):
     pd.testing.assert_frame_equal(written.drop(columns="cluster"), penguins)
     assert written["cluster"].fillna(-1).tolist() == select_kmeans(penguins).best.model.labels.tolist()
     assert outcome.out.startswith("3 clusters")
-    assert "rows 4 and 272" in outcome.err
+    assert "rows 4 and 272" in " ".join(outcome.err.split())
 
 
 @pytest.mark.parametrize(
