@@ -89,11 +89,11 @@ def _cluster(n_workers: int) -> Iterator[None]:
 def _measure(files: list[Path], names: list[str] | None = None) -> dict[str, tuple[float, float, str]]:
     """Each task's seconds, this process's peak resident megabytes (Linux), and its winner."""
     measured = {}
+    for file in files:  # Into the system's cache, or the first task alone would wait for the disk.
+        file.read_bytes()
     for name in names or TASKS:
         Path("/proc/self/clear_refs").write_text("5")
-        # The sum comes first, and its first run may have to bring the files into the cache.
-        table, repeats = dd.read_parquet([str(file) for file in files]), 3 if name == "column sum" else 1
-        seconds, result = timed(partial(TASKS[name], table), repeats)
+        seconds, result = timed(partial(TASKS[name], dd.read_parquet([str(file) for file in files])))
         peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
         best = result.best if isinstance(result, bicpick.Comparison) else None
         winner = (
