@@ -13,7 +13,6 @@ from bicpick.errors import BicpickError
 from bicpick.notes import Note, counted
 from bicpick.partitioned.glm_fits import AllRows, Exact
 from bicpick.regression import glm, least_squares
-from bicpick.regression.families import NEGBIN
 from bicpick.regression.fitters import Fits, GlmFitter, Picture
 from bicpick.regression.problem import Ledger, Problem, pack, unpack
 from bicpick.regression.search import ENUMERATION, SCREENING, Found, search
@@ -40,7 +39,6 @@ class ScreeningFitter:
     full: Exact
     columns: Floats
     lengths: Floats
-    least_nudge: float
     corrections: Floats
     known: dict[bytes, Exact]
     errors: dict[bytes, float] = field(default_factory=dict)
@@ -48,26 +46,19 @@ class ScreeningFitter:
     @classmethod
     def of(cls, data: AllRows, on_pilot: GlmFitter) -> "ScreeningFitter":
         every = np.ones((1, len(data.scales)), dtype=bool)
-        first, family = on_pilot.fit(every), data.over_rows.recipe.family
+        first = on_pilot.fit(every)
         if first.status[0] != glm.CONVERGED:  # What separates a sample need not separate all rows.
             first = on_pilot.fit(np.arange(every.size)[None] < data.over_rows.recipe.encoding.intercept)
-        error = math.sqrt(2 / (data.n_obs * np.mean(on_pilot.sample.response**2)))  # Of 1 / theta, near Poisson.
-        least_nudge = 0.05 * error if family == NEGBIN else 0.0
-        spread = 1 / first.dispersion[0] if family.dispersion else 1.0
-        [full] = data.fit(every, [data.point_of(first.coefficients[0])], spread, least_nudge)
+        [full] = data.fit(every, [data.point_of(first.coefficients[0])], first.dispersion[0])
         if full.fits.status == glm.FAILED:
             raise BicpickError(
                 "The model with every term did not converge on all rows, and the search starts from it. Remove terms "
                 "that predict the response exactly, or try another family."
             )
-        sizes, directions = np.linalg.eigh(full.sums.hessian)
-        root = directions * np.sqrt(np.maximum(sizes, 1e-14 * sizes.max(initial=0.0)))
-        columns = np.vstack([data.coordinates, full.point]) @ root
+        columns = np.vstack([data.coordinates, full.point]) @ full.factor
         lengths = np.linalg.norm(columns[:-1], axis=1)
         columns[:-1] /= lengths[:, None]
-        return cls(
-            data, full, columns, lengths * data.scales, least_nudge, np.zeros(every.size), {pack(every)[0]: full}
-        )
+        return cls(data, full, columns, lengths * data.scales, np.zeros(every.size), {pack(every)[0]: full})
 
     def fit(self, chosen: Masks) -> Fits:
         fits = self._expanded(chosen)
@@ -97,9 +88,7 @@ class ScreeningFitter:
         keys, expanded = pack(chosen), self._expanded(chosen)
         new = list({key: model for model, key in enumerate(keys) if key not in self.known}.values())
         starts = [self.data.point_of(coefficients) for coefficients in expanded.coefficients[new]]
-        for model, exact in zip(
-            new, self.data.fit(chosen[new], starts, self.full.spread, self.least_nudge), strict=True
-        ):
+        for model, exact in zip(new, self.data.fit(chosen[new], starts, float(self.full.fits.dispersion)), strict=True):
             self.known[keys[model]] = exact
             self.errors[keys[model]] = 2 * float(expanded.log_likelihood[model] - exact.fits.log_likelihood)
         return np.array([self.errors.get(key, 0.0) for key in keys])
@@ -120,7 +109,7 @@ class ScreeningFitter:
         return np.array([key in self.known for key in pack(chosen)], dtype=bool)
 
     def pearson(self, chosen: Masks) -> float:
-        return float(self.known[pack(chosen[None])[0]].sums.pearson[0])
+        return self.known[pack(chosen[None])[0]].pearson
 
     def picture(self, near: Masks) -> Picture:
         return Picture(self.columns, 0.0)

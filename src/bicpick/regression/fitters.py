@@ -9,10 +9,10 @@ from scipy.special import gammaln
 
 from bicpick.blocks import Workers, block_slices
 from bicpick.errors import BicpickError
-from bicpick.regression import glm, least_squares
+from bicpick.regression import glm, glm_subsets, least_squares
 from bicpick.regression.aliasing import Layout, column_scales, scaled_columns
 from bicpick.regression.design import Design, Rows
-from bicpick.regression.families import BINOMIAL, GAMMA, NEGBIN, Family
+from bicpick.regression.families import BINOMIAL, GAMMA, Family
 from bicpick.regression.space import Floats, Integers, Masks
 from bicpick.regression.summary import Summary, triangular
 
@@ -143,42 +143,38 @@ class GlmFitter:
         most, stop = _most(chosen), self.workers.stop
 
         def run(chosen: Masks) -> Floats:
-            return glm.fit_subsets(self.columns, self.sample, chosen, most, starts, estimates, stop)
+            work = glm_subsets.Workspace.empty(most, self.columns.shape[1])
+            return glm_subsets.fit_subsets(self.columns, self.sample, chosen, work, starts, estimates, stop)
 
         # A long fit goes to a worker, so that this thread can still hear Ctrl-C.
         is_long = len(chosen) * self.seconds_per_fit(most) > 0.05
-        found = next(self.workers.map(run, [chosen])) if is_long else run(chosen)
-        status = found[3].astype(np.int64)
-        log_likelihood = np.where(status == glm.FAILED, -np.inf, found[0])
-        estimates[:, status == glm.FAILED] = 0
+        log_likelihood, rank, spread, status = next(self.workers.map(run, [chosen])) if is_long else run(chosen)
         coefficients, variances = estimates[0] / self.scales, estimates[1] / self.scales**2
-        return Fits(log_likelihood, found[1].astype(np.int64), found[2], status, coefficients, variances), starts
+        rank, status = rank.astype(np.int64), status.astype(np.int64)
+        return Fits(log_likelihood, rank, 1 / spread, status, coefficients, variances), starts
 
     def starting_from(self, near: Masks) -> "GlmFitter":
         return replace(self, starts=self._fit(near[None])[1])
 
-    def _expansion(self, near: Masks) -> tuple[Floats, Floats, Floats, float]:
-        """The linear predictor, derivatives and dispersion at the fit of `near`, or at a flat fit if it runs away."""
+    def _expansion(self, near: Masks) -> tuple[Floats, Floats, Floats]:
+        """The linear predictor, derivatives and totals at the fit of `near`, or at a flat fit if it runs away."""
         fits, (linear, _) = self._fit(near[None])
-        slope, curvature = np.empty((2, len(linear)))
-        dispersion = fits.dispersion[0] if fits.status[0] != glm.FAILED else 1.0
-        glm.derivatives(self.sample, linear, dispersion, slope, curvature)
-        return linear, slope, curvature, dispersion
+        rows, totals = np.empty((4, len(linear))), np.zeros(glm.N_TOTALS)
+        glm.add_rows(self.sample, 0, linear, 1 / fits.dispersion[0], rows, totals)
+        return linear, rows, totals
 
     def pearson(self, chosen: Masks) -> float:
         """Pearson's statistic of one binomial or Poisson model."""
-        _, slope, curvature, _ = self._expansion(chosen)
-        return float((slope**2 / np.maximum(curvature, 1e-200)).sum())
+        return float(self._expansion(chosen)[2][glm.PEARSON])
 
     def picture(self, near: Masks) -> Picture:
-        linear, slope, curvature, dispersion = self._expansion(near)
-        root = np.sqrt(np.maximum(curvature, 1e-12 * curvature.mean()))
-        shape = dispersion if self.sample.family == glm.CODES[GAMMA.name] else 1.0
-        response = (root * linear + slope / root) * math.sqrt(shape)
+        linear, rows, _ = self._expansion(near)
+        root = np.sqrt(np.maximum(rows[glm.CURVATURE], 1e-12 * rows[glm.CURVATURE].mean()))
+        response = root * linear + rows[glm.SLOPE] / root
         return Picture(np.vstack([self.columns * (root / root.mean()), response]), 0.0)
 
     def seconds_per_fit(self, n_columns: float) -> float:
-        per_row = 400e-9 if self.sample.family == glm.CODES[NEGBIN.name] else 50e-9
+        per_row = 400e-9 if self.sample.family == glm.NEGBIN else 50e-9
         return 5e-6 + self.columns.shape[1] * (per_row + 4e-10 * n_columns**2)
 
 
@@ -208,6 +204,6 @@ def sample_of(family: Family, rows: Rows) -> glm.Sample:
 def _flat_start(sample: glm.Sample) -> float:
     """About the intercept of the model without predictors."""
     total, offset = sample.frequencies @ sample.response, sample.offset
-    if sample.family == glm.CODES[BINOMIAL.name]:
+    if sample.family == glm.BINOMIAL:
         return math.log(total / (sample.frequencies @ sample.sizes - total)) - offset.mean()
     return math.log(total / (sample.frequencies @ np.exp(offset - offset.max()))) - offset.max()

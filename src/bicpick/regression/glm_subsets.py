@@ -1,0 +1,121 @@
+"""The compiled loop that fits generalised linear models to rows in memory, one subset of columns after another."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bicpick.jit import kernel
+from bicpick.regression import glm, glm_sums, newton
+from bicpick.regression.glm import CONVERGED, FAILED, LEAST_SPREAD, NEGBIN, Sample
+from bicpick.regression.glm_sums import Sums, Trial, add, dot, new_scratch, summarise
+from bicpick.regression.least_squares import ALIASED
+from bicpick.regression.newton import Climb, advance, begin, finish
+from bicpick.regression.space import Floats, Integers, Masks
+
+_MOST_PASSES = 400
+# The climbs that a model may get, in order.
+_FROM_NEIGHBOUR, _FROM_FLAT, _OTHER_SIDE_HELD, _OTHER_SIDE = range(4)
+
+
+class Workspace(NamedTuple):
+    """For models of up to `size` columns. `transform` is as `newton.finish` takes it, for the columns `used`."""
+
+    basis: Floats
+    transform: Floats
+    used: Integers
+    estimates: Floats
+    scratch: Floats
+    climb: Climb
+    trial: Trial
+    sums: Sums
+
+    @classmethod
+    def empty(cls, size: int, n_rows: int) -> "Workspace":
+        arrays = np.empty((size, n_rows)), np.zeros((size, size)), np.zeros(size, dtype=np.int64), np.zeros((2, size))
+        return cls(*arrays, new_scratch(size), Climb.empty(size), Trial.empty(size), Sums.empty(size))
+
+
+@kernel(reorder_sums=True, calls=[glm_sums])
+def _append(column: Floats, basis: Floats, transform: Floats, rank: int) -> bool:
+    """Orthonormalise a column into `basis[rank]`; `transform[:, rank]` is that vector in terms of the columns."""
+    vector, n_rows, zero = basis[rank], len(column), np.int64(0)
+    for i in range(n_rows):
+        vector[i] = column[i]
+    for i in range(len(transform)):
+        transform[i, rank] = i == rank
+    # The first vector goes twice: if it is the intercept, a large mean leaves a rounding error behind.
+    for turn in range(-1 if rank else 0, rank):
+        unit = max(turn, 0)
+        along = dot(basis, unit, zero, vector, n_rows)
+        add(vector, n_rows, -along, basis, unit, zero)
+        for i in range(unit + 1):
+            transform[i, rank] -= along * transform[i, unit]
+    length = math.sqrt(dot(basis, rank, zero, vector, n_rows))
+    for i in range(n_rows):
+        vector[i] *= 1 / length
+    for i in range(rank + 1):
+        transform[i, rank] *= 1 / length
+    return length > ALIASED
+
+
+@kernel(paste=True)
+def _fit(
+    sample: Sample, work: Workspace, rank: int, spread: float, starts: Floats, stop: Integers
+) -> tuple[float, float, int]:
+    """ln L, the spread and the status. Leaves the estimates in `work`, and the next model's start in `starts[0]`."""
+    basis, climb, trial, state = work.basis, work.climb, work.trial, work.climb.state[0]
+    value, status, n_rows, zero = -np.inf, FAILED, basis.shape[1], np.int64(0)
+    for attempt in range(4 if sample.family == NEGBIN else 2):
+        if (attempt == _FROM_FLAT and status == CONVERGED) or (attempt > _FROM_FLAT and status == FAILED):
+            continue
+        # The likelihood can have one peak near the Poisson limit and another far from it.
+        side = spread if attempt < _OTHER_SIDE_HELD else 1.0 if spread < 0.01 else LEAST_SPREAD
+        if attempt == _OTHER_SIDE and side != 1 and not state.log_likelihood > value - 5:
+            break
+        for j in range(rank if attempt < _OTHER_SIDE_HELD else 0):
+            trial.point[j] = dot(basis, j, zero, starts[attempt], n_rows)
+        is_free = sample.family >= NEGBIN and attempt != _OTHER_SIDE_HELD
+        begin(climb, trial, sample.family, rank, side, is_free, np.int64(_MOST_PASSES))
+        while not stop[0]:
+            summarise(sample, basis, trial, work.sums, work.scratch)
+            if advance(climb, trial, work.sums):
+                break
+        is_better = attempt < _OTHER_SIDE_HELD or (attempt == _OTHER_SIDE and state.log_likelihood > value + 1e-7)
+        if is_better and state.status != FAILED:
+            value, spread, status = state.log_likelihood, state.spread, state.status
+            finish(climb, trial, work.transform, work.estimates[0], work.estimates[1])
+            for i in range(n_rows):
+                starts[0, i] = 0.0
+            for j in range(rank):
+                add(starts[0], n_rows, trial.point[j], basis, j, zero)
+    for i in range(n_rows if status != CONVERGED else 0):
+        starts[0, i] = starts[1, i]
+    return value, spread, status
+
+
+@kernel(reorder_sums=True, calls=[glm, glm_sums, newton])
+def fit_subsets(
+    columns: Floats, sample: Sample, chosen: Masks, work: Workspace, starts: Floats, estimates: Floats, stop: Integers
+) -> Floats:
+    """For each row of `chosen`: ln L, rank, spread and status.
+
+    Fills `estimates` with the coefficients and their variances. A fit starts from the linear predictor `starts[0]`,
+    which then becomes its own, and falls back on `starts[1]`.
+    """
+    results, spread, used = np.zeros((4, len(chosen))), 1.0, work.used
+    for model in range(len(chosen)):
+        rank, is_shared = int(results[1, model]), model > 0  # A literal 0 would compile the callees twice.
+        for column in range(chosen.shape[1]):
+            is_shared = is_shared and chosen[model, column] == chosen[model - 1, column]
+            if not chosen[model, column]:
+                continue
+            if is_shared:  # The basis of the previous model still holds this far.
+                rank += rank < results[1, model - 1] and used[rank] == column
+            elif _append(columns[column], work.basis, work.transform, rank):
+                used[rank], rank = column, rank + 1
+        value, spread, status = _fit(sample, work, rank, spread, starts, stop)
+        results[0, model], results[1, model], results[2, model], results[3, model] = value, rank, spread, status
+        for i in range(rank if status != FAILED else 0):
+            estimates[0, model, used[i]], estimates[1, model, used[i]] = work.estimates[0, i], work.estimates[1, i]
+    return results
