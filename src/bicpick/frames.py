@@ -150,8 +150,10 @@ def rows_named(places: NDArray[np.intp], index: pd.Index | None = None) -> str:
 def float_values(column: pd.Series) -> NDArray[np.float64]:
     """A numeric column as floats, NaN where missing. Infinities are refused."""
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    infinite = np.flatnonzero(np.isinf(values))
-    if infinite.size:
+    with np.errstate(all="ignore"):
+        if np.isfinite(values.sum()):
+            return values
+    if (infinite := np.flatnonzero(np.isinf(values))).size:
         raise BicpickError(
             f"Column '{column.name}' has {counted(infinite.size, 'infinite value')}, first in row {infinite[0] + 1}. "
             "Correct or remove them, or mark them as missing."
@@ -164,11 +166,15 @@ def incomplete_rows_note(
 ) -> list[Note]:
     """The note on rows dropped for missing values; `missing` counts those per column."""
     dropped = np.flatnonzero(~complete)
-    if not dropped.size:
+    return dropped_rows_note(missing, dropped.size, complete.size, rows_named(dropped, index)) if dropped.size else []
+
+
+def dropped_rows_note(missing: Mapping[str, int], n_dropped: int, n_rows: int, which: str = "") -> list[Note]:
+    """The same from counts alone. `which` names the rows, or some of them."""
+    if not n_dropped:
         return []
     where = listed(f"'{name}' ({count:,})" for name, count in missing.items() if count)
     message = (
-        f"Left out {dropped.size:,} of {counted(complete.size, 'row')} with missing values in {where}: "
-        f"{rows_named(dropped, index)}."
+        f"Left out {n_dropped:,} of {counted(n_rows, 'row')} with missing values in {where}{which and ': '}{which}."
     )
-    return [Note("rows_dropped", message, doubt=dropped.size > complete.size / 5)]
+    return [Note("rows_dropped", message, doubt=n_dropped > n_rows / 5)]

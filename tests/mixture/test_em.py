@@ -8,8 +8,8 @@ from scipy.optimize import minimize
 
 from bicpick.clustering.families import FAMILIES
 from bicpick.clustering.mixture.components import moments_of_partition, unpacked
-from bicpick.clustering.mixture.e_step import NO_NOISE, summarise
-from bicpick.clustering.mixture.em import Pace, race, step
+from bicpick.clustering.mixture.e_step import NO_NOISE, moments, summarise
+from bicpick.clustering.mixture.em import Pace, race
 from bicpick.clustering.mixture.hierarchy import partitions
 from bicpick.clustering.mixture.m_steps import M_STEPS, maximise
 from bicpick.clustering.mixture.matrices import diagonalise
@@ -40,7 +40,7 @@ def test_em_from_labels_matches_mclust(source, code):
     assert sum(FAMILIES[code].parameter_counts(3, 4).values()) == n_params
 
     rules = setting.rules(code, 3)
-    first = step(rows, maximise(*M_STEPS[code], start, start, 1000), rules, GO_ON)[1]
+    first = summarise(rows, maximise(*M_STEPS[code], start, start, 1000), False, NO_NOISE, GO_ON)[1]
     components, last, _, _ = race(rows, start[None], rules, Pace(1e-9, np.inf, 1000), -np.inf, GO_ON)
     assert_in_family(code, unpacked(components)[2])
     if code == "VVE":  # mclust's inner iteration stops short; the next test checks ours against an optimiser.
@@ -81,7 +81,8 @@ def test_the_likelihood_never_falls(source, code):
     start = moments_of_partition(rows, np.random.default_rng(0).integers(3, size=len(rows)))
     rules, components, heights = setting.rules(code, 3), maximise(*M_STEPS[code], start, start, 1), []
     for _ in range(80):
-        components, height, _ = step(rows, components, rules, GO_ON)
+        sums, height, _ = summarise(rows, components, M_STEPS[code].diagonal, NO_NOISE, GO_ON)
+        components = maximise(*M_STEPS[code], moments(sums, components, len(rows)), components, 1)
         heights.append(height)
     assert np.diff(heights).min() > -1e-8
     cycles = [race(rows, start[None], rules, Pace(-1.0, np.inf, n), -np.inf, GO_ON)[1] for n in range(1, 15)]

@@ -60,8 +60,10 @@ class Columns:
         """New rows less the offsets, NaN where missing: a table by name, an array by position."""
         return self.stacked(self.vectors(new_rows))
 
-    def stacked(self, vectors: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
-        values = np.empty((len(vectors[0]), len(vectors)))
+    def stacked(
+        self, vectors: Sequence[NDArray[np.float64]], room: NDArray[np.float64] | None = None
+    ) -> NDArray[np.float64]:
+        values = np.empty((len(vectors[0]), len(vectors))) if room is None else room[: len(vectors[0])]
         for rows in block_slices(len(values), _CACHED_CELLS // len(vectors) + 1):
             for j, (vector, offset) in enumerate(zip(vectors, self.offsets, strict=True)):
                 np.subtract(vector[rows], offset, out=values[rows, j])
@@ -115,6 +117,16 @@ class ClusterData:
     def is_sampled(self) -> bool:
         """Whether `values` holds only some of the rows, as for a large Dask table."""
         return len(self.values) != self.n_obs
+
+    @property
+    def n_unusual(self) -> int:
+        """How many of the last `values` were picked for being unlike the sample."""
+        return 0
+
+    @property
+    def uniform(self) -> NDArray[np.float64]:
+        """The `values` that are all the rows, or a fair sample of them."""
+        return self.values[: len(self.values) - self.n_unusual]
 
     def total(self, summarise: Callable[[NDArray[np.float64]], S], merge: Callable[[S, S], S]) -> S:
         """A mergeable summary of all the complete rows."""

@@ -14,8 +14,9 @@ from bicpick.clustering.data import SKIPPED, ClusterData, Columns, PerRow, prepa
 from bicpick.clustering.kmeans.moments import Floats, Moments, moments_of
 from bicpick.clustering.kmeans.path import centres_by_count
 from bicpick.clustering.kmeans.rules import NearestSite
-from bicpick.frames import require_columns
-from bicpick.notes import Note, counted, listed
+from bicpick.clustering.kmeans.unusual import Regions, Unusual
+from bicpick.errors import BicpickError
+from bicpick.frames import dropped_rows_note, require_columns
 from bicpick.observations import Observations
 from bicpick.partitioned.partitions import Partitions
 from bicpick.partitioned.sampling import Survey, row_keys, survey
@@ -24,9 +25,10 @@ S = TypeVar("S")
 
 SAMPLE_ROWS = 50_000
 _SAMPLE_CELLS = 10_000_000
-_BLOCK_ROWS = 32_768
+_BLOCK_ROWS, _LEAST_BLOCK_ROWS, _BLOCK_CELLS = 32_768, 2_048, 1_000_000
 _N_REGIONS = 24
-_ROWS_PER_REGION = 40
+
+_Census = tuple[Moments, Unusual]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,12 @@ class PartitionedData(ClusterData):
 
     partitions: Partitions = field(repr=False)
     n_complete: int
+    n_picked: int = 0
+    whole: Moments | None = field(default=None, repr=False)  # All the rows as one cluster, if they were sampled.
+
+    @property
+    def n_unusual(self) -> int:
+        return self.n_picked
 
     @property
     def n_obs(self) -> int:
@@ -69,100 +77,76 @@ def prepare_partitions(data: Any, names: Iterable[str] | str | None, seed: int) 
         names = [names] if isinstance(names, str) else [str(name) for name in names]
         require_columns(pd.DataFrame(columns=list(partitions.columns)), names)
         partitions = partitions.only(names)
-    found = survey(partitions, max(min(SAMPLE_ROWS, _SAMPLE_CELLS // max(len(partitions.columns), 1)), 1), seed)
+    size = max(min(SAMPLE_ROWS, _SAMPLE_CELLS // max(len(partitions.columns), 1)), 1)
+    found = survey(partitions, size, seed)
     partitions = replace(partitions, lengths=found.lengths)
     if len(found.sample) == found.n_rows:
         whole = prepare_frame(found.sample, names)
         used = partitions.only(whole.columns.names)
         return PartitionedData(whole.columns, whole.values, whole.complete, whole.notes, used, whole.n_obs)
 
-    # The extremes keep a column that varies in one partition only from passing for a constant.
-    screened = pd.concat([found.sample, found.extremes], ignore_index=True)
-    is_repeat = screened.duplicated().to_numpy() & (np.arange(len(screened)) >= len(found.sample))
-    prepared = prepare_frame(screened[~is_repeat], names, share=len(found.sample) / found.n_rows)
+    prepared = _screened(found, names)
     columns, used = prepared.columns, partitions.only(prepared.columns.names)
+    missing = {name: found.missing[name] for name in columns.names}
+    if prepared.n_obs < size / 2:  # Gaps took most of the sample, so draw it again from the complete rows.
+        found = survey(used, size, seed, only_complete=True)
     uniform = _complete(columns.read(found.sample))
-    regions = _Regions.of(prepared.values, columns.scales, seed)
-    census = used.reduce(partial(_census_of, columns, regions, seed, found.keys.max()), _Census.merged, "Counting rows")
+    regions = _regions(uniform, prepared.values, columns.scales, seed)
+    census_of = partial(_census_of, columns, regions, seed, found.keys.max())
+    moments, unusual = used.reduce(census_of, _merged_census, "Looking for rows unlike the sample")
 
-    n_obs = int(census.moments.sizes[0])
-    columns = replace(columns, scales=np.sqrt(census.moments.diagonals[0] / n_obs))
-    values = np.concatenate([uniform, census.rows])
+    n_obs = int(moments.sizes[0])
+    columns = replace(columns, scales=np.sqrt(moments.diagonals[0] / n_obs))
+    values = np.concatenate([uniform, unusual.rows])
     values.flags.writeable = False
-    notes = [note for note in prepared.notes if note.code != "rows_dropped"] + _dropped_notes(found, columns, n_obs)
-    return PartitionedData(columns, values, np.ones(len(values), dtype=bool), tuple(notes), used, n_obs)
+    notes = [note for note in prepared.notes if note.code != "rows_dropped"]
+    notes += dropped_rows_note(missing, found.n_rows - n_obs, found.n_rows)
+    complete = np.ones(len(values), dtype=bool)
+    return PartitionedData(columns, values, complete, tuple(notes), used, n_obs, len(unusual.rows), moments)
 
 
-@dataclass(frozen=True, eq=False)
-class _Regions:
-    """A rough k-means of the sample. A row is unusual if far from every centre, or in a region with few rows."""
-
-    rule: NearestSite
-    reach: Floats  # Per region, the squared distance beyond which a row is unusual.
-
-    @classmethod
-    def of(cls, sample: Floats, scales: Floats, seed: int) -> "_Regions":
-        with Workers() as workers:
-            by_count = centres_by_count(sample / scales, min(_N_REGIONS, len(sample)), seed, workers)
-        rule = NearestSite(1 / scales, by_count[max(by_count)])
-        labels, squared = _located(rule, sample)
-        # The usual distance is a high quantile, since the sample also holds the extremes.
-        usual = np.quantile(squared, 0.995)
-        is_sparse = np.bincount(labels, minlength=len(rule)) < _ROWS_PER_REGION
-        return cls(rule, np.where(is_sparse, -1, usual * (1 + 6 / np.sqrt(sample.shape[1]))))
+def _screened(found: Survey, names: Iterable[str] | None) -> ClusterData:
+    """The extremes keep a column that varies in one partition only from passing for a constant."""
+    rows = pd.concat([found.sample, found.extremes], ignore_index=True)
+    is_repeat = rows.select_dtypes("number").duplicated().to_numpy() & (np.arange(len(rows)) >= len(found.sample))
+    try:
+        return prepare_frame(rows[~is_repeat] if is_repeat.size else rows, names, len(found.sample) / found.n_rows)
+    except BicpickError as error:
+        raise BicpickError(f"In a sample of {len(found.sample):,} rows from all partitions: {error}") from None
 
 
-@dataclass(frozen=True, eq=False)
-class _Census:
-    """The moments of all complete rows, and from each region the unusual rows of lowest key."""
-
-    moments: Moments
-    rows: Floats
-    regions: NDArray[np.int32]
-    keys: Floats
-
-    def merged(self, other: "_Census") -> "_Census":
-        rows, keys = np.concatenate([self.rows, other.rows]), np.concatenate([self.keys, other.keys])
-        regions = np.concatenate([self.regions, other.regions])
-        order = np.lexsort((keys, regions))
-        place_in_region = np.arange(len(order)) - np.searchsorted(regions[order], regions[order])
-        kept = order[place_in_region < _ROWS_PER_REGION]
-        return _Census(self.moments.merged(other.moments), rows[kept], regions[kept], keys[kept])
+def _regions(uniform: Floats, with_extremes: Floats, scales: Floats, seed: int) -> Regions:
+    with Workers() as workers:
+        by_count = centres_by_count(with_extremes / scales, min(_N_REGIONS, len(with_extremes)), seed, workers)
+    return Regions.around(NearestSite(1 / scales, by_count[max(by_count)]), uniform)
 
 
 def _census_of(
-    columns: Columns, regions: _Regions, seed: int, last_sampled_key: float, frame: pd.DataFrame, number: int
+    columns: Columns, regions: Regions, seed: int, last_sampled_key: float, frame: pd.DataFrame, number: int
 ) -> _Census:
+    """The moments of all complete rows, and the unusual ones."""
+
     def of_block(values: Floats, keys: Floats) -> _Census:
         if np.isnan(values.sum()):
             values, keys = _complete(values), keys[~np.isnan(values).any(axis=1)]
-        labels, squared = _located(regions.rule, values)
-        unusual = (squared > regions.reach[labels]) & (keys > last_sampled_key)
-        return _Census(moments_of(values, np.zeros_like(labels), 1), values[unusual], labels[unusual], keys[unusual])
+        return moments_of(values, np.zeros(len(values), dtype=np.int32), 1), regions.unusual(values, keys)
 
     keys = row_keys(seed, number, len(frame))
+    keys[keys <= last_sampled_key] = np.inf
     blocks = (of_block(values, keys[rows]) for rows, values in _blocks(columns, frame))
-    return reduce(_Census.merged, blocks, of_block(np.empty((0, len(columns.names))), keys[:0]))
+    return reduce(_merged_census, blocks, of_block(np.empty((0, len(columns.names))), keys[:0]))
 
 
-def _located(rule: NearestSite, values: Floats) -> tuple[NDArray[np.int32], Floats]:
-    labels = rule.assign(values)
-    gaps = values * rule.metric - rule.sites[labels]
-    return labels, np.einsum("ij,ij->i", gaps, gaps)
-
-
-def _dropped_notes(found: Survey, columns: Columns, n_obs: int) -> list[Note]:
-    if not (n_dropped := found.n_rows - n_obs):
-        return []
-    where = listed(f"'{name}' ({found.missing[name]:,})" for name in columns.names if found.missing[name])
-    message = f"Left out {n_dropped:,} of {counted(found.n_rows, 'row')} with missing values in {where}."
-    return [Note("rows_dropped", message, doubt=n_dropped > found.n_rows / 5)]
+def _merged_census(first: _Census, second: _Census) -> _Census:
+    return first[0].merged(second[0]), first[1].merged(second[1])
 
 
 def _blocks(columns: Columns, frame: pd.DataFrame) -> Iterator[tuple[slice, Floats]]:
-    vectors = columns.vectors(frame)
-    for rows in block_slices(len(frame), _BLOCK_ROWS):
-        yield rows, columns.stacked([vector[rows] for vector in vectors])
+    """Each overwrites the last: Dask's workers hand freed memory straight back, so every new array is slow."""
+    length = max(_LEAST_BLOCK_ROWS, min(_BLOCK_ROWS, _BLOCK_CELLS // len(columns.names)))
+    vectors, room = columns.vectors(frame), np.empty((min(length, len(frame)), len(columns.names)))
+    for rows in block_slices(len(frame), length):
+        yield rows, columns.stacked([vector[rows] for vector in vectors], room)
 
 
 def _complete(values: Floats) -> Floats:

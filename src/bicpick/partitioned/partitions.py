@@ -1,6 +1,7 @@
 """A Dask DataFrame or array as a sequence of pandas frames, and passes over them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from bicpick import progress
 from bicpick.blocks import serial_blas
 from bicpick.errors import BicpickError
 from bicpick.frames import as_frame
+from bicpick.partitioned.places import places_of
 
 S = TypeVar("S")
 
@@ -55,23 +57,20 @@ class Partitions:
 
     def reduce(self, summarise: Callable[[pd.DataFrame, int], S], merge: Callable[[S, S], S], description: str) -> S:
         """One pass: `summarise(frame, number)` of each partition, merged in order on the workers."""
-        job = opaque(_Job(summarise, self.columns))
-        merge_all = opaque(_Merge(merge))
-        level = [job(piece, number) for number, piece in enumerate(self._pieces)]
+        level, merge_all = self._tasks(summarise), opaque(_Merge(merge))
         while len(level) > 1:
             level = [merge_all(*level[first : first + _FAN_IN]) for first in range(0, len(level), _FAN_IN)]
         with progress.stage(description):
-            return computed(level[0])
+            return self._computed(level[0])
 
     def per_row(
         self, function: Callable[[pd.DataFrame], NDArray[Any]], dtype: DTypeLike, trailing_shape: tuple[int, ...] = ()
     ) -> da.Array:
         """A lazy array with one chunk per partition."""
-        job = opaque(_Job(_WithoutNumber(function), self.columns))
-        lengths: Sequence[float] = self.lengths or [np.nan] * len(self._pieces)
+        lengths: Sequence[float] = self.lengths or [np.nan] * len(self)
         chunks = [
-            da.from_delayed(job(piece, number), (length, *trailing_shape), dtype)
-            for number, (piece, length) in enumerate(zip(self._pieces, lengths, strict=True))
+            da.from_delayed(task, (length, *trailing_shape), dtype)
+            for task, length in zip(self._tasks(_WithoutNumber(function)), lengths, strict=True)
         ]
         # Dask's own concatenate drops empty chunks, which would break the match with the partitions.
         name = f"bicpick-{dask.base.tokenize(*(chunk.name for chunk in chunks))}"
@@ -82,11 +81,13 @@ class Partitions:
 
     def first_rows(self, most: int = 10_000) -> pd.DataFrame:
         """The start of the first partition that has any rows."""
-        job = opaque(_Job(_WithoutNumber(lambda frame: frame.head(most).copy()), self.columns))
-        for number, piece in enumerate(self._pieces):
-            if len(rows := computed(job(piece, number))):
+        for task in self._tasks(lambda frame, _: frame.head(most).copy()):
+            if len(rows := self._computed(task)):
                 break
         return rows
+
+    def __len__(self) -> int:
+        return len(self._pieces)
 
     @cached_property
     def _pieces(self) -> list[Any]:
@@ -95,15 +96,55 @@ class Partitions:
         # Optimising may fuse small partitions, and then their numbers would depend on the columns read.
         pieces = self.collection.to_delayed()
         is_same = len(pieces) == self.collection.npartitions
-        return list(pieces if is_same else self.collection.to_delayed(optimize_graph=False))
+        return list(pieces if is_same else self.collection.simplify().to_delayed(optimize_graph=False))
+
+    @cached_property
+    def _places(self) -> list[str]:
+        return places_of(self._pieces)
+
+    def _tasks(self, function: Callable[[pd.DataFrame, int], Any]) -> list[Any]:
+        job = opaque(_Job(function, self.columns))
+        return [job(piece, number, self._places[number]) for number, piece in enumerate(self._pieces)]
+
+    def _computed(self, task: Any) -> Any:
+        try:
+            return computed(task)
+        except BicpickError:
+            raise
+        except Exception as error:
+            if (number := self._first_unreadable()) is None:
+                raise
+            reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0].rstrip('.')}"
+            raise BicpickError(
+                f"Dask cannot read {self._places[number]} ({reason}). Check that it is whole, and has the columns "
+                "and types of the others."
+            ) from error
+
+    def _first_unreadable(self) -> int | None:
+        """Dask's errors do not say which partition failed, so this reads halves until one is left."""
+
+        def fails(numbers: range) -> bool:
+            try:
+                computed(dask.delayed([dask.delayed(len)(self._pieces[number]) for number in numbers]))
+            except Exception:
+                return True
+            return False
+
+        suspects = range(len(self))
+        while len(suspects) > 1:
+            half = suspects[: len(suspects) // 2]
+            suspects = half if fails(half) else suspects[len(half) :]
+        return suspects[0] if fails(suspects) else None
 
 
 @dataclass(frozen=True)
 class _Job:
+    __name__ = "bicpick"  # Or Dask would name each task by printing all its arrays.
+
     function: Callable[[pd.DataFrame, int], Any]
     columns: tuple[str, ...]
 
-    def __call__(self, piece: Any, number: int) -> Any:
+    def __call__(self, piece: Any, number: int, place: str) -> Any:
         frame = as_frame(piece)
         if not isinstance(piece, pd.DataFrame):
             frame = frame.set_axis(list(self.columns), axis=1)
@@ -113,7 +154,7 @@ class _Job:
             with serial_blas():
                 return self.function(frame, number)
         except BicpickError as error:
-            raise BicpickError(f"In partition {number} (counting from 0): {error}") from None
+            raise BicpickError(f"In {place}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -126,24 +167,33 @@ class _WithoutNumber:
 
 @dataclass(frozen=True)
 class _Merge:
+    __name__ = "merge"
+
     merge: Callable[[Any, Any], Any]
 
     def __call__(self, *summaries: Any) -> Any:
         return reduce(self.merge, summaries)
 
 
-def opaque(function: Callable[..., Any]) -> Any:
+def opaque(function: Any) -> Any:
     """As a Dask task. Dask would take a dataclass apart to look for collections in it."""
     return dask.delayed(function, traverse=False, pure=False)
 
 
-def computed(task: Any) -> Any:
+def computed(task: Any, scheduler: Any = None) -> Any:
     try:
-        return task.compute()
+        # Fused with its reading, a partition is never stored or sent to another worker.
+        with dask.config.set({"optimization.fuse.delayed": True}):
+            return task.compute(scheduler=scheduler)
     except BicpickError as error:
         # Dask's process scheduler appends a traceback to the message.
         raise BicpickError(str(error).partition("\n\nTraceback")[0]) from None
     except Exception as error:
-        if isinstance(error, OSError) or type(error).__module__.partition(".")[0] in ("pyarrow", "distributed"):
-            raise BicpickError(f"Dask could not read all the data: {error}") from error
+        if type(error).__name__ == "KilledWorker":
+            raise BicpickError(
+                "The same task killed several of Dask's workers, most likely for lack of memory. Give each worker "
+                "about four times a partition's size, or use smaller partitions."
+            ) from error
+        if isinstance(error, CancelledError) or type(error).__module__.startswith("distributed"):
+            raise BicpickError(f"Lost the Dask cluster in mid-run ({error}). Check it, and run again.") from error
         raise

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bicpick.clustering.kmeans.moments import Moments
 from bicpick.clustering.kmeans.rules import Densities, Rule
 from bicpick.clustering.kmeans.shapes import n_params
 
@@ -15,6 +16,7 @@ class Entry:
     """One partition under one family. `outcome` is its log-likelihood over all rows, or why it has none.
 
     `source` names the metric that k-means ran in, or is `REFINED`. `tails` are the fitted Student t's, if any.
+    `moments` are over all rows, and are kept only for the leading partitions.
     """
 
     rule: Rule
@@ -23,6 +25,7 @@ class Entry:
     outcome: float | str
     inertias: tuple[float, float]  # In the data's units, and in the metric's.
     tails: Densities | None = None
+    moments: Moments | None = None
 
     def __len__(self) -> int:
         return len(self.rule)
@@ -46,12 +49,17 @@ class Board:
         self._cells.setdefault((len(entry), entry.code), {})[entry.source] = Standing(self.cost(entry), entry)
 
     def add_all(
-        self, rule: Rule, source: str, outcomes: Mapping[str, float | str], inertias: tuple[float, float]
+        self,
+        rule: Rule,
+        source: str,
+        outcomes: Mapping[str, float | str],
+        inertias: tuple[float, float],
+        moments: Moments | None = None,
     ) -> None:
         """A k-means partition under several families. It is also kept in `partitions`, by count and source."""
         self.partitions[len(rule), source] = rule, inertias
         for code, outcome in outcomes.items():
-            self.add(Entry(rule, source, code, outcome, inertias))
+            self.add(Entry(rule, source, code, outcome, inertias, moments=moments))
 
     def cost(self, entry: Entry) -> float:
         if isinstance(entry.outcome, str):

@@ -74,12 +74,16 @@ def summarise(trial: Trial, values: Floats) -> Summary:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A trial with its likelihood. `cost` is the criterion on the rows that were summarised."""
+    """A trial with its likelihood. `cost` is the criterion on the rows that were summarised.
+
+    `late_gain` is what the last pass took off the cost, if the passes ran out before it settled.
+    """
 
     trial: Trial
     summary: Summary = field(repr=False)
     log_likelihood: float
     cost: float
+    late_gain: float = 0.0
 
     def __len__(self) -> int:
         return len(self.trial.rule)
@@ -111,6 +115,13 @@ class Climber:
             return None
         return self._in_family(best[1], weighted, sizes, df, rule)
 
+    def gaussians(self, rule: Rule) -> Densities | None:
+        """The best fit to the clusters that have rows under `rule`."""
+        moments = self.run_pass([Trial(rule, "")])[0].moments
+        present = moments.take(moments.sizes > 0)
+        trial = self.start(present, present.sizes)
+        return trial.rule if trial is not None and isinstance(trial.rule, Densities) else None
+
     def _in_family(self, code: str, weighted: Moments, sizes: Floats, df: float, rule: Rule | None) -> Trial:
         spread = fitted_spread(code, weighted, self.rounding, sizes)
         densities = Densities(sizes / sizes.sum(), weighted.means, spread, self.rounding, df)
@@ -126,20 +137,32 @@ class Climber:
         return self.price * n_params(code, n_clusters, len(self.rounding)) - 2 * log_likelihood
 
     def climb(
-        self, trials: Sequence[Trial | None], *, reassign: bool, most_passes: int, least_gain: float
+        self,
+        trials: Sequence[Trial | None],
+        *,
+        reassign: bool,
+        most_passes: int,
+        least_gain: float,
+        bar: float = math.inf,
     ) -> list[Candidate | None]:
-        """The best candidate met from each trial. All advance together, one pass over the rows at a time."""
+        """The best candidate met from each trial. All advance together, one pass over the rows at a time.
+
+        A trial is left once its remaining passes, each gaining like the last, would not bring its cost under `bar`.
+        """
         best: list[Candidate | None] = [None] * len(trials)
         active = {place: trial for place, trial in enumerate(trials) if trial is not None}
-        for _ in range(most_passes):
+        for passes_left in reversed(range(most_passes)):
             if not active:
                 break
             for (place, trial), summary in zip(list(active.items()), self.run_pass(list(active.values())), strict=True):
                 candidate, previous = self._scored(trial, summary), best[place]
                 gain = math.inf if previous is None or candidate is None else previous.cost - candidate.cost
                 if candidate is not None and gain > 0:
-                    best[place] = candidate
-                following = self._next(trial, summary, candidate, reassign) if gain > least_gain else None
+                    is_cut_short = not passes_left and gain > least_gain
+                    best[place] = replace(candidate, late_gain=gain) if is_cut_short else candidate
+                is_hopeless = candidate is not None and candidate.cost - bar > (passes_left + 1) * gain
+                goes_on = gain > least_gain and not is_hopeless
+                following = self._next(trial, summary, candidate, reassign) if goes_on else None
                 if following is None:
                     del active[place]
                 else:

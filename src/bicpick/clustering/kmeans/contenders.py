@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bicpick.blocks import Workers
 from bicpick.clustering.kmeans.board import REFINED, Board, Entry
 from bicpick.clustering.kmeans.climb import FIRST_DF, LEAST_TAILED_SIZE, Candidate, Climber, Pass, Trial, one_block
-from bicpick.clustering.kmeans.moments import Floats
+from bicpick.clustering.kmeans.moments import Floats, moments_of
 from bicpick.clustering.kmeans.refine import Refinement, with_tails
 from bicpick.clustering.kmeans.rules import Rule
 from bicpick.clustering.kmeans.shapes import TAILS, log_likelihoods
+from bicpick.clustering.kmeans.unusual import Unusual, unexplained
 from bicpick.comparison import DECISIVE
 from bicpick.notes import Note, counted
 
 N_CONTENDERS = 3
+_FIRST_PASSES, _MOST_PASSES = 2, 15
 _NEARLY_GAUSSIAN_DF = 30  # On many rows, those across a boundary alone make lighter tails than this pay.
 _SAME_PARTITION = 0.99  # The share of rows on which two partitions must agree to count as one.
 
@@ -31,6 +33,7 @@ class Contest:
     n_obs: int
     rounding: Floats
     workers: Workers
+    _unsettled: list[tuple[Entry, Candidate]] = field(default_factory=list, init=False)
 
     def add_tails(self, codes: Sequence[str]) -> bool:
         """Score the leaders with Student t tails where those help. Says whether the tails are heavy."""
@@ -44,17 +47,37 @@ class Contest:
             for entry, (_, heavy) in zip(entries, tried, strict=True)
             if heavy is not None and heavy.cost < least + self._margin
         }
-        for entry, scored in zip(close, self._on_all_rows(list(close.values()), codes, reassign=False), strict=True):
-            self._add_tailed(entry, scored if scored and _is_heavy(scored) else None)
+        scores = self._on_all_rows(list(close.values()), codes, reassign=False, most_passes=_FIRST_PASSES)
+        for entry, scored in zip(close, scores, strict=True):
+            if scored and _is_heavy(scored):
+                self._add_tailed(entry, scored)
+                if scored.late_gain and len(self.sample) < self.n_obs:
+                    self._unsettled.append((entry, scored))
         return any(_shows_tails(*pair) for pair in tried)
 
-    def add_tails_everywhere(self, code: str, entries: Sequence[Entry]) -> None:
-        """Score these partitions in one Student t family, which the user named."""
+    def settle_tails(self, codes: Sequence[str]) -> None:
+        """Finish the fits of `add_tails` that refinement has not left far behind."""
+        bar = self._bar
+        due = {entry: found for entry, found in self._unsettled if found.cost - _MOST_PASSES * found.late_gain < bar}
+        for entry, scored in zip(due, self._on_all_rows(list(due.values()), codes, reassign=False), strict=True):
+            self._add_tailed(entry, scored)
+
+    def add_named_tails(self, codes: Sequence[str]) -> None:
+        """Score every partition that was not only screened in the Student t versions of these families."""
+        for code in codes:
+            entries = [
+                Entry(rule, source, code, "", inertias)
+                for (_, source), (rule, inertias) in self.board.partitions.items()
+                if not math.isnan(inertias[0])
+            ]
+            self._add_tails_to(code + TAILS, entries)
+
+    def _add_tails_to(self, code: str, entries: Sequence[Entry]) -> None:
         climber = Climber(self.full_pass, [code.removesuffix(TAILS)], self.rounding, self.board.price)
         summaries = self.full_pass([Trial(entry.rule, "") for entry in entries])
         met = [(entry, summary.moments) for entry, summary in zip(entries, summaries, strict=True)]
         trials = [climber.start(moments, moments.sizes, FIRST_DF, entry.rule) for entry, moments in met]
-        climbed = climber.climb(trials, reassign=False, most_passes=100, least_gain=1e-3)
+        climbed = climber.climb(trials, reassign=False, most_passes=100, least_gain=max(1e-3, 1e-7 * self.n_obs))
         for (entry, moments), scored in zip(met, climbed, strict=True):
             reason = log_likelihoods(climber.codes, moments, self.rounding)[climber.codes[0]]
             self.board.add(replace(entry, code=code, outcome=reason if isinstance(reason, str) else "failed"))
@@ -66,39 +89,65 @@ class Contest:
         """On the sample, the best refined partition of each count met, best first; Student t's if `tails`."""
         if not codes or not (leaders := [standing.entry for standing in self.board.leaders()]):
             return []
-        partitions, most = self.board.partitions, len(leaders[0]) + max(20, len(leaders[0]) // 4)
-        fine_count = max(count for count, _ in partitions if count <= most)
         refinement = Refinement(self.sample, codes, self.rounding, self.sample_price, counts, tails=tails)
         refinement.search(
             [entry.rule for entry in leaders[:2]] + [candidate.trial.rule for candidate in also[:1]],
-            [rule for (count, _), (rule, _) in partitions.items() if count == fine_count],
+            self.finer_rules(),
         )
         return refinement.results()
+
+    def finer_rules(self) -> list[Rule]:
+        """The k-means partitions into somewhat more clusters than the leader has, one for each metric."""
+        partitions, n_clusters = self.board.partitions, len(self.board.leaders()[0].entry)
+        fine_count = max(count for count, _ in partitions if count <= n_clusters + max(20, n_clusters // 4))
+        return [rule for (count, _), (rule, _) in partitions.items() if count == fine_count]
+
+    def explore_rare(
+        self, unusual: Unusual, found: Sequence[Candidate], codes: Sequence[str], counts: Sequence[int], *, tails: bool
+    ) -> list[Candidate]:
+        """With the `unusual` rows added to the sample, the best partitions that give them a cluster."""
+        rule = min(found, key=lambda known: known.cost).trial.rule if found else self.board.leaders()[0].entry.rule
+        if not codes or len(unusual.rows) < LEAST_TAILED_SIZE or not (fitted := self.on_sample(codes).gaussians(rule)):
+            return []
+        is_far = unexplained(unusual.rows, fitted, len(self.sample), self.n_obs)
+        far = unusual.rows[is_far]
+        groups = moments_of(far, unusual.regions[is_far], int(unusual.regions.max()) + 1)
+        if not (is_group := groups.sizes >= LEAST_TAILED_SIZE).any():
+            return []
+        common = moments_of(self.sample, rule.assign(self.sample), len(rule))
+        rows = np.concatenate([self.sample, far])
+        refinement = Refinement(rows, codes, self.rounding, self.sample_price, counts, tails=tails)
+        refinement.search_from(common.take(common.sizes >= LEAST_TAILED_SIZE).joined(groups.take(is_group)))
+
+        def has_rare_cluster(candidate: Candidate) -> bool:
+            own = np.bincount(candidate.trial.rule.assign(far), minlength=len(candidate))
+            return bool(np.any(2 * own > candidate.summary.moments.sizes))
+
+        return list(filter(has_rare_cluster, refinement.results()[:2]))
 
     def suggests_tails(self, codes: Sequence[str], found: Sequence[Candidate]) -> bool:
         """Whether the best refined partitions show heavy tails, which partitions cut wrongly can hide."""
         return any(_shows_tails(*with_tails(self.on_sample(codes), best.trial.rule)) for best in found[:1])
 
     def adopt(
-        self, found: Sequence[Candidate], light: Sequence[str], heavy: Sequence[str], counts: Sequence[int]
+        self,
+        found: Sequence[Candidate],
+        rare: Sequence[Candidate],
+        light: Sequence[str],
+        heavy: Sequence[str],
+        counts: Sequence[int],
     ) -> list[Note]:
         """Add refined partitions only if they change the answer or cast doubt on it: plain data get plain k-means."""
-        if not found:
+        if not (found := [*self._worth_scoring(found), *rare]):
             return []
-        found = sorted(found, key=lambda candidate: candidate.cost)
         plain_cost, plain = self.board.leaders()[0]
-        is_contested = any(len(other) != len(plain) and other.cost < found[0].cost + DECISIVE for other in found)
-        if not is_contested and _agreement(plain.rule, found[0].trial.rule, self.sample) >= _SAME_PARTITION:
-            return []
-        if len(self.sample) < self.n_obs:
-            found = found[:2] + [other for other in found[2:5] if other.cost < found[0].cost + DECISIVE]
-        entries = [
-            entry
+        scored = [
+            candidate
             for codes, tails in ((light, False), (heavy, True))
             for candidate in self._on_all_rows([c for c in found if bool(c.trial.tails) == tails], codes, reassign=True)
             if candidate is not None and len(candidate) in counts
-            for entry in self._refined_entries(candidate, light)
         ]
+        entries = [entry for candidate in scored for entry in self._refined_entries(candidate, light)]
         entries.sort(key=self.board.cost, reverse=True)  # So that the best of each cell is added last.
         gains = [(plain_cost - self.board.cost(entry), len(entry)) for entry in entries]
         if not any(gain > (DECISIVE if count == len(plain) else -DECISIVE) for gain, count in gains):
@@ -111,11 +160,28 @@ class Contest:
             f"That {effect} the best plain k-means partition ({counted(len(plain), 'cluster')}); --no-refine or "
             "refine=False turns it off."
         )
-        return [Note("refined", message)]
+        best = min(scored, key=lambda candidate: candidate.cost)
+        is_unsettled = best.cost < plain_cost and best.late_gain > DECISIVE and len(self.sample) < self.n_obs
+        return [Note("refined", message), *([_unsettled_note(best.late_gain)] if is_unsettled else [])]
+
+    def _worth_scoring(self, found: Sequence[Candidate]) -> list[Candidate]:
+        if not (found := sorted(found, key=lambda candidate: candidate.cost)):
+            return []
+        plain = self.board.leaders()[0].entry
+        is_contested = any(len(other) != len(plain) and other.cost < found[0].cost + DECISIVE for other in found)
+        if not is_contested and _agreement(plain.rule, found[0].trial.rule, self.sample) >= _SAME_PARTITION:
+            return []
+        if len(self.sample) == self.n_obs:
+            return found
+        return found[:2] + [other for other in found[2:5] if other.cost < found[0].cost + DECISIVE]
 
     @property
     def sample_price(self) -> float:
         return min(self.board.price, max(math.log(len(self.sample)), 2))
+
+    @property
+    def _bar(self) -> float:
+        return min((standing.cost for standing in self.board.cells()), default=math.inf) + DECISIVE
 
     @property
     def _margin(self) -> float:
@@ -125,13 +191,15 @@ class Contest:
         return Climber(one_block(self.sample), codes, self.rounding, self.sample_price)
 
     def _on_all_rows(
-        self, found: list[Candidate], codes: Sequence[str], *, reassign: bool
+        self, found: list[Candidate], codes: Sequence[str], *, reassign: bool, most_passes: int = _MOST_PASSES
     ) -> Sequence[Candidate | None]:
         if len(self.sample) == self.n_obs:
             return found
         trials = [replace(candidate.trial, df_stride=1.1) for candidate in found]
         climber = Climber(self.full_pass, codes, self.rounding, self.board.price)
-        return climber.climb(trials, reassign=reassign, most_passes=15, least_gain=0.1 + 1e-5 * self.n_obs)
+        bar = self._bar if most_passes == _MOST_PASSES else math.inf
+        least_gain = 0.1 + 1e-5 * self.n_obs
+        return climber.climb(trials, reassign=reassign, most_passes=most_passes, least_gain=least_gain, bar=bar)
 
     def _add_tailed(self, entry: Entry, scored: Candidate | None) -> None:
         if scored is not None:
@@ -140,13 +208,21 @@ class Contest:
     def _refined_entries(self, candidate: Candidate, light: Sequence[str]) -> Iterator[Entry]:
         moments, trial = candidate.summary.moments, candidate.trial
         entry = Entry(
-            trial.rule, REFINED, candidate.code, candidate.log_likelihood, (moments.inertia,) * 2, trial.tails
+            trial.rule, REFINED, candidate.code, candidate.log_likelihood, (moments.inertia,) * 2, trial.tails, moments
         )
         yield entry
         # EII stays k-means proper wherever it is not the family that the rows were assigned by.
         for code, outcome in log_likelihoods(light, moments, self.rounding).items():
             if code not in ("EII", entry.code):
                 yield replace(entry, code=code, outcome=outcome, tails=None)
+
+
+def _unsettled_note(gain: float) -> Note:
+    message = (
+        f"The best partition was still improving, by {gain:,.0f} a pass, when refinement stopped. Its clusters have no "
+        "clear gaps, so the count can change with the seed. Run other seeds and keep the lowest score."
+    )
+    return Note("local_optima", message, doubt=True)
 
 
 def _is_heavy(candidate: Candidate) -> bool:

@@ -6,11 +6,10 @@ import numpy as np
 
 from bicpick.clustering.data import Columns
 from bicpick.clustering.kmeans.board import Entry
-from bicpick.clustering.kmeans.climb import Climber, Trial, one_block
+from bicpick.clustering.kmeans.climb import Climber, one_block
 from bicpick.clustering.kmeans.contenders import N_CONTENDERS, Contest
 from bicpick.clustering.kmeans.gaps import has_flat_cut, is_even_box
 from bicpick.clustering.kmeans.moments import Floats, moments_of
-from bicpick.clustering.kmeans.rules import Densities
 from bicpick.clustering.kmeans.shapes import CODES, n_params
 from bicpick.comparison import DECISIVE
 from bicpick.notes import Note, quoted
@@ -98,13 +97,7 @@ def _overlap_notes(contest: Contest, leaders: list[Entry]) -> list[Note]:
 
 
 def _mixture_cost(contest: Contest, entry: Entry) -> float:
-    densities: Densities | None = entry.tails
-    if densities is None:
-        climber = contest.on_sample([entry.code])
-        moments = climber.run_pass([Trial(entry.rule, "")])[0].moments
-        present = moments.take(moments.sizes > 0)
-        if (trial := climber.start(present, present.sizes)) is None or not isinstance(trial.rule, Densities):
-            return math.inf
-        densities = trial.rule
+    if (densities := entry.tails or contest.on_sample([entry.code]).gaussians(entry.rule)) is None:
+        return math.inf
     penalty = contest.sample_price * n_params(entry.code, len(entry), len(contest.rounding))
     return penalty - 2 * densities.mixture_log_likelihood(contest.sample)

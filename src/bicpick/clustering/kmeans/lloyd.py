@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.blocks import block_slices
-from bicpick.clustering.kmeans.moments import Floats, Labels, aligned
-from bicpick.clustering.kmeans.tiles import TILE, as_cells
+from bicpick.clustering.kmeans.moments import Floats, Labels, Moments, aligned, read_only
+from bicpick.clustering.kmeans.tiles import TILE
 from bicpick.jit import kernel
 
 _OVERSHOOT = 1.8  # A site that keeps going one way steps past its mean, which about halves the steps.
@@ -36,18 +35,39 @@ class State(NamedTuple):
     scratch: Floats
 
 
+def state_for(n_rows: int, capacity: int, n_columns: int) -> State:
+    """With no rows, it serves to move sites from moments that were found elsewhere."""
+    return State(
+        labels=np.zeros(n_rows, dtype=np.int32),
+        slack=np.zeros((-(-n_rows // TILE), capacity), dtype=np.float32),
+        sites=np.zeros((capacity, n_columns)),
+        drift=np.zeros(capacity),
+        heading=np.zeros((capacity, n_columns)),
+        sums=np.zeros((capacity, n_columns)),
+        sizes=np.zeros(capacity),
+        least_move=np.zeros(capacity),
+        scratch=scratch_for(capacity),
+    )
+
+
+def set_tolerance(state: State, moments: Moments, tolerance: float) -> None:
+    """A site moves while its squared distance to the mean is above `tolerance` times the cluster's variance."""
+    # The floor is the rounding error of a mean, which no number of steps removes.
+    floor = 1e-26 * np.square(state.sites[: len(moments)]).sum(axis=1)
+    state.least_move[: len(moments)] = tolerance * moments.diagonals.sum(axis=1) / moments.sizes + floor
+
+
 def scratch_for(n_clusters: int) -> Floats:
     """Room for one tile: a row of squared distances per site, then the least of them, then whose that is."""
     return aligned((n_clusters + 2, TILE))
 
 
-def nearest_sites(values: Floats, metric: Floats, sites: Floats) -> Labels:
-    """Labels by the very arithmetic of `settle`, so that a partition can be rebuilt from its sites."""
-    labels, scratch = np.empty(len(values), dtype=np.int32), scratch_for(len(sites))
-    for rows in block_slices(len(values), 16 * TILE):
-        cells = as_cells(values, np.arange(rows.start, rows.stop), metric)
-        _label(cells, sites, np.arange(len(sites)), scratch, labels[rows])
-    return labels
+def nearest_sites(values: Floats, metric: Floats, sites: Floats) -> tuple[Labels, Floats]:
+    """Labels and squared distances by the very arithmetic of `settle`, so that sites can rebuild a partition."""
+    labels, squared = np.empty(len(values), dtype=np.int32), np.empty(len(values))
+    cell, scratch = aligned((values.shape[1], TILE)), scratch_for(len(sites))
+    _label(read_only(values), metric, np.array(sites), np.arange(len(sites)), cell, scratch, labels, squared)
+    return labels, squared
 
 
 @kernel(reorder_sums=True)
@@ -79,11 +99,25 @@ def _measure(cell: Floats, sites: Floats, near: NDArray[np.int64], scratch: Floa
 
 
 @kernel
-def _label(cells: Floats, sites: Floats, every_site: NDArray[np.int64], scratch: Floats, labels: Labels) -> None:
-    for tile in range(len(cells)):
-        _measure(cells[tile], sites, every_site, scratch)
-        for lane in range(min(TILE, len(labels) - tile * TILE)):
-            labels[tile * TILE + lane] = int(scratch[-1, lane])
+def _label(
+    values: Floats,
+    metric: Floats,
+    sites: Floats,
+    every_site: NDArray[np.int64],
+    cell: Floats,
+    scratch: Floats,
+    labels: Labels,
+    squared: Floats,
+) -> None:
+    for first in range(0, len(values), TILE):
+        n_lanes = min(TILE, len(values) - first)
+        for lane in range(TILE):
+            row = np.uint64(first + min(lane, n_lanes - 1))
+            for column in range(len(metric)):
+                cell[column, lane] = values[row, column] * metric[column]
+        _measure(cell, sites, every_site, scratch)
+        for lane in range(n_lanes):
+            labels[first + lane], squared[first + lane] = int(scratch[-1, lane]), scratch[-2, lane]
 
 
 @kernel
@@ -147,7 +181,7 @@ def _assign(cells: Floats, state: State, n_clusters: int, stop: NDArray[np.int64
 
 
 @kernel
-def _follow_means(state: State, n_clusters: int, overshoot: float) -> bool:
+def follow_means(state: State, n_clusters: int, steps_left: int) -> bool:
     """Move the sites that are too far from their means, and say whether any did."""
     sites, heading, any_moved = state.sites, state.heading, False
     for site in range(n_clusters):
@@ -160,7 +194,7 @@ def _follow_means(state: State, n_clusters: int, overshoot: float) -> bool:
             agreement += move * heading[site, column]
             heading[site, column] = move
         if squared > state.least_move[site]:
-            stride = overshoot if agreement > 0 else 1.0
+            stride = _OVERSHOOT if agreement > 0 and steps_left > 5 else 1.0
             for column in range(sites.shape[1]):
                 sites[site, column] += stride * heading[site, column]
             state.drift[site] = stride * np.sqrt(squared)
@@ -175,8 +209,7 @@ def settle(cells: Floats, state: State, n_clusters: int, most_steps: int, stop: 
         _assign(cells, state, n_clusters, stop)
         for site in range(n_clusters):
             state.drift[site] = 0.0
-        overshoot = _OVERSHOOT if step < most_steps - 5 else 1.0
-        if step == most_steps - 1 or stop[0] or not _follow_means(state, n_clusters, overshoot):
+        if step == most_steps - 1 or stop[0] or not follow_means(state, n_clusters, most_steps - step):
             return
 
 

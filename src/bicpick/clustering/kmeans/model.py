@@ -20,7 +20,7 @@ from bicpick.fit import Fit
 class KMeansModel:
     """Clusters are numbered from 0 by the mean of the first column. Everything is in the data's own units.
 
-    Only the rule that assigns rows is stored; the first use of the rest takes one pass over the data.
+    Labels are not stored, and away from the lead neither are moments: their first use takes a pass over the data.
     """
 
     _data: ClusterData = field(repr=False)
@@ -105,7 +105,7 @@ class KMeansModel:
 
     @cached_property
     def _moments(self) -> Moments:
-        return self._data.total(partial(_moments_under, self._entry.rule), Moments.merged)
+        return self._entry.moments or self._data.total(partial(_moments_under, self._entry.rule), Moments.merged)
 
     @cached_property
     def _densities(self) -> Densities:

@@ -14,25 +14,12 @@ _SPLIT_OFFSET = 0.05  # In standard deviations: so close that both halves keep t
 
 
 class Partition:
-    """Starts as one cluster, with room for `capacity`. `moments` and `sites` are in the metric's units.
-
-    A site moves while its squared distance to the mean is above `tolerance` times the cluster's variance.
-    """
+    """Starts as one cluster, with room for `capacity`. `moments` and `sites` are in the metric's units."""
 
     def __init__(self, tiles: Tiles, capacity: int, tolerance: float, stop: NDArray[np.int64]) -> None:
         self._tiles, self._stop, self.tolerance = tiles, stop, tolerance
         n_rows, n_columns = tiles.values.shape
-        self._state = lloyd.State(
-            labels=np.zeros(n_rows, dtype=np.int32),
-            slack=np.zeros((len(tiles.cells), capacity), dtype=np.float32),
-            sites=np.zeros((capacity, n_columns)),
-            drift=np.zeros(capacity),
-            heading=np.zeros((capacity, n_columns)),
-            sums=np.zeros((capacity, n_columns)),
-            sizes=np.zeros(capacity),
-            least_move=np.zeros(capacity),
-            scratch=lloyd.scratch_for(capacity),
-        )
+        self._state = lloyd.state_for(n_rows, capacity, n_columns)
         self.moments = tiles.whole
         self._summarised = self._state.labels.copy()  # The labels that `moments` describe.
         self._peaks = np.zeros((capacity, n_columns))  # Each scatter's largest diagonal since it was exact.
@@ -88,9 +75,7 @@ class Partition:
 
     def settle(self, most_steps: int) -> None:
         state = self._state
-        # The floor is the rounding error of a mean, which no number of steps removes.
-        floor = 1e-26 * np.square(state.sites[: len(self)]).sum(axis=1)
-        state.least_move[: len(self)] = self.tolerance * self.moments.diagonals.sum(axis=1) / self.moments.sizes + floor
+        lloyd.set_tolerance(state, self.moments, self.tolerance)
         lloyd.settle(self._tiles.cells, state, len(self), most_steps, self._stop)
         if self._stop[0]:
             raise CancelledError

@@ -74,6 +74,12 @@ class Refinement:
                 self._merge_back(leader.summary.weighted)
             self._descend()
 
+    def search_from(self, moments: Moments) -> None:
+        """Start from these clusters alone, of which some may be pieces of one."""
+        self._try(moments)
+        self._merge_back(moments)
+        self._descend()
+
     def results(self) -> list[Candidate]:
         """The best of each allowed count, best first. A cut with no gap may be a rival, but never the winner."""
         if (leader := self._leader()) is None:

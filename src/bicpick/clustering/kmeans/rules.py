@@ -1,6 +1,7 @@
 """Rules that say which cluster a row is in. A partition is stored as its rule, never as labels."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,12 +9,12 @@ import numpy as np
 
 from bicpick.blocks import block_slices
 from bicpick.clustering.kmeans.lloyd import nearest_sites
-from bicpick.clustering.kmeans.moments import Floats, Labels, aligned
+from bicpick.clustering.kmeans.moments import Floats, Labels, aligned, read_only
 from bicpick.clustering.kmeans.shapes import Spread
-from bicpick.clustering.kmeans.tiles import TILE, as_cells
+from bicpick.clustering.kmeans.tiles import TILE
 from bicpick.jit import kernel
 
-_MOST_DISTANCES = 2**18  # Rows x clusters held at once.
+_MOST_DISTANCES = 2**16  # Rows x clusters held at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class NearestSite:
         return len(self.sites)
 
     def assign(self, values: Floats) -> Labels:
-        return nearest_sites(values, self.metric, self.sites)
+        return nearest_sites(values, self.metric, self.sites)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +75,7 @@ class Densities:
         levels = cost if self.df == math.inf else self.df * slopes
         chosen = np.empty(len(values), dtype=np.int32) if labels is None else labels
         own = np.empty(len(values))
-        for rows in self._blocks(len(values)):
-            distances = self._distances(values[rows])
+        for rows, distances in self._distances(values):
             if labels is None:
                 _choose(distances, slopes, levels, chosen[rows], own[rows])
             own[rows] = distances[chosen[rows], np.arange(rows.stop - rows.start)]
@@ -84,23 +84,21 @@ class Densities:
     def mixture_log_likelihood(self, values: Floats) -> float:
         """Of the mixture with these parameters, in which no row is tied to one cluster."""
         total, levels = 0.0, np.log(self.weights) - self.log_dets / 2
-        for rows in self._blocks(len(values)):
-            joint = log_kernel(self._distances(values[rows])[:, : rows.stop - rows.start], self.df, values.shape[1])
+        for rows, distances in self._distances(values):
+            joint = log_kernel(distances[:, : rows.stop - rows.start], self.df, values.shape[1])
             joint += levels[:, None]
             top = joint.max(axis=0)
             joint -= top
             total += top.sum() + np.log(np.exp(np.maximum(joint, -50, out=joint), out=joint).sum(axis=0)).sum()
         return float(total)
 
-    def _blocks(self, n_rows: int) -> list[slice]:
-        return block_slices(n_rows, TILE * max(1, _MOST_DISTANCES // TILE // max(self.means.shape)))
-
-    def _distances(self, values: Floats) -> Floats:
-        """Shape (clusters, rows padded to whole tiles)."""
-        cells = as_cells(values, np.arange(len(values)), np.ones(values.shape[1]))
-        distances = aligned((len(self), len(cells) * TILE))
-        _mahalanobis(cells, self.means, *self._whitening, distances, aligned((values.shape[1] + 1, TILE)))
-        return distances
+    def _distances(self, values: Floats) -> Iterator[tuple[slice, Floats]]:
+        """For each block of rows, shape (clusters, at least its rows). Each overwrites the last."""
+        n_tiles = min(max(4, _MOST_DISTANCES // TILE // len(self)), len(values) // TILE + 1)
+        distances, room = aligned((len(self), n_tiles * TILE)), aligned((2 * values.shape[1] + 1, TILE))
+        for rows in block_slices(len(values), n_tiles * TILE):
+            _mahalanobis(read_only(values[rows]), np.array(self.means), *self._whitening, distances, room)
+            yield rows, distances
 
 
 Rule = NearestSite | Densities
@@ -116,11 +114,15 @@ def log_kernel(distances: Floats, df: float, n_columns: int) -> Floats:
 
 @kernel(reorder_sums=True)
 def _mahalanobis(
-    cells: Floats, means: Floats, whiteners: Floats, blur: Floats, distances: Floats, gaps: Floats
+    values: Floats, means: Floats, whiteners: Floats, blur: Floats, distances: Floats, room: Floats
 ) -> None:
-    n_columns = cells.shape[1]
-    is_full, white = whiteners.shape[2] > 1, gaps[n_columns]
-    for tile in range(len(cells)):
+    n_columns = values.shape[1]
+    is_full, white, cell, gaps = whiteners.shape[2] > 1, room[-1], room[:n_columns], room[n_columns:-1]
+    for tile in range(-(-len(values) // TILE)):
+        for lane in range(TILE):
+            row = np.uint64(min(tile * TILE + lane, len(values) - 1))
+            for a in range(n_columns):
+                cell[a, lane] = values[row, a]
         for cluster in range(len(means)):
             squared = distances[cluster, tile * TILE : (tile + 1) * TILE]
             start = blur[cluster]
@@ -129,7 +131,7 @@ def _mahalanobis(
             for a in range(n_columns):
                 mean, factor = means[cluster, a], whiteners[cluster, a, a if is_full else 0]
                 for lane in range(TILE):
-                    gap = cells[tile, a, lane] - mean
+                    gap = cell[a, lane] - mean
                     gaps[a, lane], white[lane] = gap, factor * gap
                 for b in range(a if is_full else 0):
                     factor = whiteners[cluster, a, b]

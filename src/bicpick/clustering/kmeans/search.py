@@ -7,26 +7,30 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bicpick import progress
 from bicpick.blocks import Workers, random_stream
 from bicpick.clustering.counts import MOST_CLUSTERS
 from bicpick.clustering.data import ClusterData
-from bicpick.clustering.kmeans.board import Board, Entry
+from bicpick.clustering.kmeans.board import Board
 from bicpick.clustering.kmeans.climb import Summary, Trial, summarise
 from bicpick.clustering.kmeans.contenders import Contest
 from bicpick.clustering.kmeans.doubts import doubts_of
-from bicpick.clustering.kmeans.moments import MOST_FULL_COLUMNS, Floats, Moments
+from bicpick.clustering.kmeans.moments import MOST_FULL_COLUMNS, Moments
 from bicpick.clustering.kmeans.path import plain_metric, polished, walk
 from bicpick.clustering.kmeans.rules import NearestSite
 from bicpick.clustering.kmeans.shapes import CODES, TAILS, log_likelihoods
 from bicpick.clustering.kmeans.textbook import STANDARDIZED, checked_sigma
 from bicpick.clustering.kmeans.tiles import Tiles, tiled
+from bicpick.clustering.kmeans.unusual import Regions, Unusual
 from bicpick.clustering.screening import n_distinct_rows
 from bicpick.comparison import DECISIVE
 from bicpick.criteria import Criterion
 from bicpick.fit import Fit
 from bicpick.notes import Note, counted
+
+Places = slice | NDArray[np.intp]
 
 DEFAULT_MOST_CLUSTERS = 300
 _UNLIKE_SPREADS = 2.0  # The ratio of standard deviations from which the standardised data are clustered too.
@@ -71,6 +75,14 @@ class Search:
     def most_possible(self) -> int:
         return min(self.n_distinct, max(1, self.data.n_obs // 2))
 
+    @property
+    def _light(self) -> list[str]:
+        return [code for code in self.codes if not code.endswith(TAILS)]
+
+    @property
+    def _heavy(self) -> list[str]:
+        return [code.removesuffix(TAILS) for code in self.codes if code.endswith(TAILS)]
+
     def run(self, asked: list[int] | None, refine: bool) -> tuple[list[int], list[Note]]:
         """Fill the board. Returns the counts that were tried."""
         wanted = min(math.ceil(math.sqrt(self.data.n_obs)), DEFAULT_MOST_CLUSTERS)
@@ -98,9 +110,8 @@ class Search:
                 self.board.add_all(NearestSite(tiles.metric, stop.sites), source, outcomes, (inertia, stop.inertia))
 
     def _appraise(self, moments: Moments) -> tuple[dict[str, float | str], float]:
-        light = [code for code in self.codes if not code.endswith(TAILS)]
-        unscored = {code: "not scored" for code in self.codes if code not in light}
-        return {**log_likelihoods(light, moments, self.data.columns.rounding), **unscored}, moments.inertia
+        unscored = {code + TAILS: "not scored" for code in self._heavy}
+        return {**log_likelihoods(self._light, moments, self.data.columns.rounding), **unscored}, moments.inertia
 
     def _curve(self) -> list[int]:
         """The counts from best to worst."""
@@ -118,26 +129,30 @@ class Search:
 
     def _look_closer(self, counts: list[int], refine: bool) -> list[Note]:
         data, board = self.data, self.board
-        light = [code for code in self.codes if not code.endswith(TAILS)]
-        heavy = [code.removesuffix(TAILS) for code in self.codes if code.endswith(TAILS)]
         with progress.stage("Examining the best counts"):
             self._polish_leaders()
-            contest = Contest(board, self._sample(), self._full_pass, data.n_obs, data.columns.rounding, self.workers)
-            for code in heavy:
-                entries = [
-                    Entry(rule, source, code, "", inertias)
-                    for (_, source), (rule, inertias) in board.partitions.items()
-                    if not math.isnan(inertias[0])
-                ]
-                contest.add_tails_everywhere(code + TAILS, entries)
-            has_tails = self.chooses_tails and contest.add_tails(light)
-            if not refine or self.codes == ["EII"]:
-                return doubts_of(contest, data.columns)
-            found = contest.explore(light, counts, tails=False)
-            if has_tails or (self.chooses_tails and contest.suggests_tails(light, found)):
-                heavy = light
-            found += contest.explore(heavy, counts, tails=True, also=found)
-            return [*contest.adopt(found, light, heavy, counts), *doubts_of(contest, data.columns)]
+            sampled = self._sampled_rows()
+            contest = Contest(
+                board, data.values[sampled], self._full_pass, data.n_obs, data.columns.rounding, self.workers
+            )
+            contest.add_named_tails(self._heavy)
+            has_tails = self.chooses_tails and contest.add_tails(self._light)
+            notes = self._refine(contest, sampled, counts, has_tails) if refine and self.codes != ["EII"] else []
+            contest.settle_tails(self._light)
+            return [*notes, *doubts_of(contest, data.columns)]
+
+    def _refine(self, contest: Contest, sampled: Places, counts: list[int], has_tails: bool) -> list[Note]:
+        light, heavy = self._light, self._heavy
+        found = contest.explore(light, counts, tails=False)
+        if has_tails or (self.chooses_tails and contest.suggests_tails(light, found)):
+            heavy = light
+        found += contest.explore(heavy, counts, tails=True, also=found)
+        rare = []
+        if len(contest.sample) < len(self.data.values) and self.board.leaders():
+            unusual = self._unusual_rows(contest, sampled)
+            rare += contest.explore_rare(unusual, found, light, counts, tails=False)
+            rare += contest.explore_rare(unusual, found, heavy, counts, tails=True)
+        return contest.adopt(found, rare, light, heavy, counts)
 
     def _polish_leaders(self) -> None:
         """The path stops short of convergence. Finish the partitions for which that could matter."""
@@ -156,16 +171,26 @@ class Search:
             assert isinstance(rule, NearestSite)
             partition = polished(tiles, rule.sites, self.workers.stop)
             if len(partition) == count:
-                outcomes, inertia = self._appraise(partition.moments.scaled(1 / tiles.metric))
+                moments = partition.moments.scaled(1 / tiles.metric)
+                outcomes, inertia = self._appraise(moments)
                 rule = NearestSite(tiles.metric, partition.sites)
-                self.board.add_all(rule, source, outcomes, (inertia, partition.moments.inertia))
+                self.board.add_all(rule, source, outcomes, (inertia, partition.moments.inertia), moments)
 
-    def _sample(self) -> Floats:
-        values, n_clusters = self.data.values, max(self._curve()[0], 1)
+    def _sampled_rows(self) -> Places:
+        n_rows, n_clusters = len(self.data.uniform), max(self._curve()[0], 1)
         size = max(min(10_000, 1_000_000 // (n_clusters * self.data.n_columns)), 4_000, 60 * n_clusters)
-        if len(values) <= 1.5 * size:
-            return values
-        return values[np.sort(random_stream(self.seed).choice(len(values), size, replace=False))]
+        if n_rows <= 1.5 * size:
+            return slice(n_rows)
+        return np.sort(random_stream(self.seed).choice(n_rows, size, replace=False))
+
+    def _unusual_rows(self, contest: Contest, sampled: Places) -> Unusual:
+        rule, values = contest.finer_rules()[-1], self.data.values
+        assert isinstance(rule, NearestSite)
+        regions, keys = Regions.around(rule, contest.sample), random_stream(self.seed, 1).random(len(values))
+        keys[sampled] = np.inf
+        return self.workers.summarise(
+            lambda rows: regions.unusual(values[rows], keys[rows]), Unusual.merged, len(values)
+        )
 
     def _full_pass(self, trials: Sequence[Trial]) -> list[Summary]:
         values = self.data.values

@@ -29,14 +29,9 @@ def tiled(values: Floats, metric: Floats) -> Tiles:
     order = np.arange(n_rows)
     spans = np.empty((n_rows // 8 + 64, 2), dtype=np.int64)
     _sort_spatially(values, metric * metric, order, np.empty_like(order), spans, np.empty((4, values.shape[1])))
-    cells = as_cells(values, order, metric)
+    cells = aligned((-(-n_rows // TILE), values.shape[1], TILE))
+    _fill_cells(values, order, metric, cells)
     return Tiles(values, metric, order, cells, moments_of_groups(cells, np.arange(n_rows), np.array([0, n_rows])))
-
-
-def as_cells(values: Floats, order: NDArray[np.int64], metric: Floats) -> Floats:
-    cells = aligned((-(-len(order) // TILE), values.shape[1], TILE))
-    _fill_cells(read_only(values), order, metric, cells)
-    return cells
 
 
 @kernel

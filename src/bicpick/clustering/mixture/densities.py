@@ -22,10 +22,12 @@ def weighted_log_densities(
     log_dets = np.array([whitener(*pair, n_columns, False) for pair in zip(components, whiteners, strict=True)])
     heights = np.log(weights) - (log_dets + n_columns * np.log(2 * np.pi)) / 2
     noise_score = log_noise_density + np.log(max(1 - weights.sum(), LEAST_NOISE_WEIGHT))
+    room = np.empty((3, n_columns * min(len(rows), _BLOCK_ROWS)))
     for block in block_slices(len(rows), _BLOCK_ROWS):
-        columns = np.ascontiguousarray(rows[block].T)
+        columns, gaps, standard = (part[: rows[block].size].reshape(n_columns, -1) for part in room)
+        columns[:] = rows[block].T
         scores = np.full((len(components) + 1, columns.shape[1]), noise_score)
         for c, (height, mean, to_standard) in enumerate(zip(heights, means, whiteners, strict=True)):
-            standard = to_standard @ (columns - mean[:, None])
+            np.matmul(to_standard, np.subtract(columns, mean[:, None], out=gaps), out=standard)
             scores[c] = height - np.einsum("ij,ij->j", standard, standard) / 2
         yield block, scores

@@ -11,6 +11,7 @@ from bicpick.clustering.mixture.components import Floats, unpacked
 from bicpick.clustering.mixture.e_step import summarise
 from bicpick.clustering.mixture.grid import Cell, Grid
 from bicpick.clustering.mixture.m_steps import M_STEPS, maximise
+from bicpick.clustering.mixture.tasks import Solution
 from bicpick.comparison import DECISIVE, NEAR_TIE
 from bicpick.criteria import bic
 from bicpick.notes import Note, counted, quoted
@@ -43,7 +44,10 @@ def search_notes(grid: Grid, leader: Cell, n_distinct: int) -> Iterator[Note]:
             "may remain and the probabilities may be too sure. Run other seeds and keep the lowest score.",
             doubt=True,
         )
-    if (gain := grid.solutions[leader[0]][leader[1]].gain) > _UNSETTLED:
+
+
+def convergence_notes(best: Solution, n_obs: int) -> Iterator[Note]:
+    if (gain := best.gain) > max(_UNSETTLED, 1e-8 * n_obs):
         yield Note(
             "not_converged",
             f"EM was still gaining {gain:.2g} in log-likelihood per cycle when the best fit was stopped; "

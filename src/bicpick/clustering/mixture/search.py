@@ -12,7 +12,7 @@ from bicpick.clustering.counts import Counts, checked_counts
 from bicpick.clustering.data import ClusterData, prepare
 from bicpick.clustering.families import FAMILIES, candidate_name, checked_codes
 from bicpick.clustering.mixture.collapse import variance_floor
-from bicpick.clustering.mixture.doubts import collinearity_notes, search_notes
+from bicpick.clustering.mixture.doubts import collinearity_notes, convergence_notes, search_notes
 from bicpick.clustering.mixture.e_step import NO_NOISE
 from bicpick.clustering.mixture.grid import Cell, Grid, Map
 from bicpick.clustering.mixture.m_steps import M_STEPS
@@ -69,27 +69,30 @@ def select_mixture(
         counts = checked_counts(n_clusters, prepared.n_obs, MOST_CLUSTERS)
     _check_size(counts, codes, prepared.n_columns)
 
+    covariance = prepared.values.T @ prepared.values / len(prepared.values)
+    box = enclosing_box(prepared, covariance) if noise else None
+    floor = variance_floor(prepared.columns, covariance)
+    setting = Setting(prepared.columns.scales, floor, -box.log_volume if box else NO_NOISE)
+    scores = [partial(_score, c, prepared.n_columns, noise) for c in dict.fromkeys([ranked_by, BIC, ICL])]
+    notes = list(collinearity_notes(prepared.columns.names, covariance, prepared.n_obs))
+
     with Workers(jobs) as workers:
-        covariance = prepared.values.T @ prepared.values / len(prepared.values)
-        scales = prepared.columns.scales
-        box = enclosing_box(prepared, covariance) if noise else None
-        setting = Setting(scales, variance_floor(prepared.columns, covariance), -box.log_volume if box else NO_NOISE)
-        scores = [partial(_score, c, prepared.n_columns, noise) for c in dict.fromkeys([ranked_by, BIC, ICL])]
-        grid = Grid(prepared.values, setting, codes, scores, seed, workers, _spread(scheduler))
+        grid = Grid(prepared.uniform, setting, codes, scores, seed, workers, _spread(scheduler))
+        further = partial(_further_counts, grid, n_distinct if n_clusters is None else 0)
         grid.extend(counts)
-        while n_clusters is None and (more := _further_counts(grid, n_distinct)):
+        while (leader := grid.leader()) and (more := further(leader[0])):
             grid.extend(more)
-        notes = list(collinearity_notes(prepared.columns.names, covariance, prepared.n_obs))
-        if leader := grid.leader():
-            notes += search_notes(grid, leader, n_distinct)
+        notes += search_notes(grid, leader, n_distinct) if leader else ()
+        solutions, statuses = grid.solutions, dict[Cell, str]()
+        if prepared.is_sampled:
+            from bicpick.partitioned.mixture import refitted
 
-    solutions = grid.solutions
-    statuses: dict[Cell, str] = {}
-    if prepared.is_sampled:
-        from bicpick.partitioned.mixture import refitted
+            solutions, statuses = refitted(grid, prepared, further)
 
-        solutions, statuses = refitted(grid, prepared)
-    return MixtureComparison(
+    if cells := [(count, code) for count, held in solutions.items() for code in held]:
+        count, code = min(cells, key=lambda cell: scores[0](cell, solutions[cell[0]][cell[1]], prepared.n_obs))
+        notes += convergence_notes(solutions[count][code], prepared.n_obs)
+    result = MixtureComparison(
         (_with_status(fit, statuses) for fit in _fits(solutions, codes, prepared, box)),
         data=prepared,
         criterion=ranked_by,
@@ -97,13 +100,16 @@ def select_mixture(
         most_possible=n_distinct,
         noise_box=box,
         notes=notes,
-    ).warned()
+    )
+    if prepared.is_sampled:  # Now, while the cluster is there: printing the result must not start a pass.
+        _ = result.best.model.sizes
+    return result.warned()
 
 
 def _spread(scheduler: Any) -> Map | None:
     if scheduler is None:
         return None
-    from bicpick.partitioned.mixture import spread_over
+    from bicpick.partitioned.spread import spread_over
 
     return partial(spread_over, scheduler)
 
@@ -137,12 +143,11 @@ def _check_size(counts: list[int], codes: list[str], n_columns: int) -> None:
         )
 
 
-def _further_counts(grid: Grid, n_distinct: int) -> list[int]:
-    """A third as many counts again, if the leader has the largest so far."""
-    top, leader = max(grid.solutions), grid.leader()
-    if leader is None or leader[0] < top:
+def _further_counts(grid: Grid, most: int, best_count: int) -> list[int]:
+    """A third as many counts again, up to `most`, if the best is the largest so far."""
+    if best_count < (top := max(grid.solutions)):
         return []
-    further = range(top + 1, min(top + max(5, top // 3), _LAST_TOP, n_distinct) + 1)
+    further = range(top + 1, min(top + max(5, top // 3), _LAST_TOP, most) + 1)
     fits_in_memory = _n_entries(range(further.stop), grid.codes, grid.rows.shape[1]) <= _MOST_ENTRIES
     return list(further) if fits_in_memory else []
 
