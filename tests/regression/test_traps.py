@@ -130,6 +130,47 @@ def test_complete_separation_and_its_near_miss():
     assert "separation" not in codes(select_regression("y ~ x", {"x": x, "y": (x > 20) | (x == 19)}, "binomial"))
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson", "negbin"])
+@pytest.mark.parametrize("size", [1e5, 1e9])
+def test_a_far_outlier_is_not_separation(simulated, family, size):
+    """On the side of the trend it is predicted perfectly and changes nothing. On the other it pins the slope at 0."""
+    response, others = RESPONSES[family], simulated[1:].assign(rare=np.arange(59) < 3)
+    others.loc[others["rare"], response] = 0
+
+    def fits(formula, x):
+        data = pd.concat([others, others[-1:].assign(x=x, **{response: 0})])
+        return select_regression(f"{response} ~ {formula}", data, family)
+
+    expected, found = select_regression(f"{response} ~ x + z + rare", others, family), fits("x + z + rare", -size)
+    for name in ("x", "x + z", "x + z + rare"):
+        assert found[name].model.separated == ("rare" in name)
+        assert found[name].log_likelihood == pytest.approx(expected[name].log_likelihood, abs=1e-5)
+        columns = ["estimate", "std_error"]
+        ours, theirs = (result[name].model.coefficients[columns] for result in (found, expected))
+        pd.testing.assert_frame_equal(ours, theirs, rtol=1e-3, atol=1e-4)
+    pinned = fits("x + z", size)["x + z"]
+    assert not pinned.model.separated
+    assert pinned.log_likelihood == pytest.approx(expected["z"].log_likelihood, abs=1e-5 + 1e3 / size)
+
+
+def test_a_level_of_zeros_beside_huge_counts_is_infinite():
+    data = {"g": list("aabbbccc"), "y": [0, 0, 9e9, 2e9, 4e8, 3e8, 7e9, 1e9]}
+    assert np.isinf(select_regression("y ~ g", data, "poisson")["g"].model.coefficients["estimate"]).all()
+
+
+@pytest.mark.parametrize("average", [True, False])
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+def test_a_tie_goes_to_the_earlier_column(family, average):
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=40)
+        y = x > 0 if family == "binomial" else random.poisson(np.exp(x))
+        near = x * random.uniform(0.99, 1.01, 40)
+        data = pd.DataFrame({"u": [*x, *near], "v": [*near, *x], "y": [*y, *y]})  # Swapping u and v swaps rows.
+        for first, second in ("uv", "vu"):
+            assert select_regression("y ~ .", data[[first, second, "y"]], family, average).best.name == first
+
+
 @pytest.mark.parametrize("average", [True, False])
 def test_a_saturated_fit_cannot_win(average):
     data = wide(20, n_predictors=18).assign(y=np.random.default_rng(3).normal(size=20))

@@ -22,7 +22,7 @@ from bicpick.regression.design import Recipe
 from bicpick.regression.families import POISSON
 from bicpick.regression.fitters import EXACT, Fits, HasPearson
 from bicpick.regression.model import RegressionModel
-from bicpick.regression.problem import Problem
+from bicpick.regression.problem import Problem, tie_groups
 from bicpick.regression.result import Account, Averaged, RegressionComparison
 from bicpick.regression.search import SCREENING, Found
 from bicpick.regression.space import Masks
@@ -82,8 +82,14 @@ class Assembly:
         )
 
     def fits(self, masks: Masks) -> list[Fit]:
-        rows = (Fits(*row) for fits, _ in self.problem.fit_batches(masks) for row in zip(*fits, strict=True))
-        return [self._fit(mask, row) for mask, row in zip(masks, rows, strict=True)]
+        batches, scores = zip(*self.problem.fit_batches(masks), strict=True)
+        rows, fits = (Fits(*row) for batch in batches for row in zip(*batch, strict=True)), []
+        tied: dict[tuple[int, ...], Fits] = {}
+        for mask, row, group in zip(masks, rows, tie_groups(np.concatenate(scores)), strict=True):
+            # Tied models get the same likelihood, so that rounding cannot change their order.
+            first = tied.setdefault((group, int(row.rank), mask.sum()), row)
+            fits.append(self._fit(mask, row._replace(log_likelihood=first.log_likelihood)))
+        return fits
 
     def _fit(self, mask: Masks, fitted: Fits) -> Fit:
         """`fitted` holds this one model's entries."""

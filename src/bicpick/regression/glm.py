@@ -131,7 +131,7 @@ def _stirling(inverse: float) -> tuple[float, float, float]:
     return value, -slope * x * x, (bend * x + 2 * slope) * x * x * x
 
 
-@kernel
+@kernel(paste=True)
 def add_levels(sample: Sample, spread: float, totals: Floats) -> None:
     """Add the part of the log-likelihood that does not depend on the linear predictor."""
     base, rest, slope, bend = _stirling(spread), 0.0, 0.0, 0.0

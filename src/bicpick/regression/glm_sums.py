@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 class Sums(NamedTuple):
     """`totals` are those of `glm`. `gradients` are that of ln L and its derivative in the spread.
 
-    `matrices` are lower triangles of information: OBSERVED; FISHER's, if wanted; and that of the LIVE rows alone, if
+    `matrices` are lower triangles of information: OBSERVED; FISHER's, if wanted; and his for the LIVE rows alone, if
     the trial sets a `least_curvature` for them. `extremes` are the largest linear predictor and change to one.
     """
 
@@ -121,7 +121,7 @@ def summarise(sample: Sample, basis: Floats, trial: Trial, sums: Sums, scratch: 
         for kind in range(3):
             if (kind == FISHER and not settings.wants_fisher) or (kind == LIVE and not settings.least_curvature):
                 continue
-            weights = rows[EXPECTED if kind == FISHER else CURVATURE]
+            weights = rows[CURVATURE if kind == OBSERVED else EXPECTED]
             for i in range(length if kind == LIVE else 0):
                 weights[i] *= weights[i] > settings.least_curvature
             for j in range(rank):

@@ -107,7 +107,7 @@ def _spread_step(slope: float, bend: float, least: float) -> tuple[float, float]
     return step, slope * step - bend * (step + math.expm1(-step))
 
 
-@kernel(reorder_sums=True, calls=[glm, glm_sums])
+@kernel(paste=True)
 def _plan(climb: Climb, rank: int, sums: Sums) -> bool:
     """Newton's step from these sums, and its gain. Says whether the information is worn away in some direction."""
     state, totals, zero = climb.state[0], sums.totals, np.int64(0)
@@ -157,7 +157,7 @@ def _propose(climb: Climb, trial: Trial, share: float) -> None:
         trial.point[j] = climb.point[j] + trial.step[j]
 
 
-@kernel
+@kernel(paste=True)
 def _retreat(climb: Climb, trial: Trial, sums: Sums) -> float:
     """What to multiply a step by that went too far, and 1 for one that did not."""
     state, totals, change = climb.state[0], sums.totals, sums.extremes[CHANGE]
@@ -169,7 +169,7 @@ def _retreat(climb: Climb, trial: Trial, sums: Sums) -> float:
     return 1.0 if math.isfinite(value + totals[glm.SPREAD_BEND]) and value >= state.value - rounding else 0.5
 
 
-@kernel
+@kernel(paste=True)
 def _examine(climb: Climb, trial: Trial, sums: Sums) -> bool:
     """Do the rows that are not yet predicted perfectly fix every coefficient? Says whether the climb is over.
 
@@ -265,7 +265,9 @@ def finish(climb: Climb, trial: Trial, transform: Floats, coefficients: Floats, 
         weights, variance, live_variance = transform[i], 0.0, 0.0
         for j in range(rank):
             variance += dot(climb.root, j, zero, weights, j + 1) ** 2
-            if state.status == SEPARATED:
-                live_variance += dot(climb.live_root, j, zero, weights, j + 1) ** 2
+        for j in range(rank if state.status == SEPARATED else 0):
+            live_variance += dot(climb.live_root, j, zero, weights, j + 1) ** 2
+        if state.status == SEPARATED:  # At the limit only the live rows inform.
+            variance = live_variance if live_variance <= 100 * variance else np.inf
         coefficients[i] = dot(transform, i, zero, trial.point, rank)
-        variances[i] = variance * state.variance_scale if live_variance <= 1e4 * variance else np.inf
+        variances[i] = variance * state.variance_scale

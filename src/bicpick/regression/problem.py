@@ -9,8 +9,9 @@ from scipy.sparse import csr_array, vstack
 
 from bicpick.blocks import Workers, block_slices
 from bicpick.regression.averages import Averages, Ensemble
+from bicpick.regression.bounds import TIE
 from bicpick.regression.fitters import Fits, Fitter
-from bicpick.regression.space import Floats, Masks, Space
+from bicpick.regression.space import Floats, Integers, Masks, Space
 
 _SECONDS_PER_BATCH = 0.02
 
@@ -76,11 +77,20 @@ class Ledger:
         return unpack(list(self.scores), self.problem.space.n_terms), np.array(list(self.scores.values()))
 
     def best(self, count: int) -> Masks:
-        """Best first, ties to the smaller model."""
+        """Best first, ties to fewer terms and then to earlier ones."""
         keys, scores = list(self.scores), np.array(list(self.scores.values()))
-        nearly = np.argsort(scores, kind="stable")[: count + 8]
-        masks = unpack([keys[place] for place in nearly], self.problem.space.n_terms)
-        return masks[np.lexsort((masks.sum(axis=1), scores[nearly].round(7)))[:count]]
+        order = np.argsort(scores, kind="stable")
+        ties = tie_groups(scores[order])
+        n_kept = int(np.searchsorted(ties, ties[:count].max(initial=0), side="right"))
+        masks = unpack([keys[place] for place in order[:n_kept]], self.problem.space.n_terms)
+        return masks[np.lexsort((*~masks.T[::-1], masks.sum(axis=1), ties[:n_kept]))[:count]]
+
+
+def tie_groups(scores: Floats) -> Integers:
+    """Rising numbers, equal for neighbours whose scores differ only by rounding."""
+    with np.errstate(invalid="ignore"):
+        is_tied = np.abs(np.diff(scores, prepend=np.nan)) <= TIE + 1e-14 * np.abs(scores)
+    return np.cumsum(~(is_tied & np.isfinite(scores)))
 
 
 def pack(masks: Masks) -> list[bytes]:
