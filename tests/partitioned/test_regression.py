@@ -1,6 +1,7 @@
 """Regression on Dask tables against the in-memory search, which is tested against R."""
 
 import pickle
+import uuid
 from itertools import pairwise
 
 import dask
@@ -77,16 +78,58 @@ def test_gaussian_on_worker_processes(idle_cluster):
     assert pickle.loads(pickle.dumps(found)).best.bic == found.best.bic
 
 
-@pytest.mark.parametrize(("formula", "n_passes"), [("y ~ a * b + log(d + 9)", 1), ("y ~ a + g", 2)])
-def test_gaussian_passes(formula, n_passes):
-    frame, reads = table(), []
+@pytest.mark.parametrize(
+    ("formula", "categories", "n_passes"),
+    [
+        ("y ~ a * b + log(d + 9)", None, 1),
+        ("y ~ a + g", None, 2),
+        ("y ~ a * g + high", ["q", "p", "early"], 1),
+        ("y ~ a * g + high", ["unused", "q", "p", "never", "early"], 1),
+        ("y ~ a + C(g, contr.sum)", ["q", "unused", "p", "early"], 2),
+    ],
+)
+def test_gaussian_passes(formula, categories, n_passes):
+    frame, reads = table().assign(high=lambda rows: rows["a"] > 1), []
+    frame = frame.astype({"g": pd.CategoricalDtype(categories)}) if categories else frame
 
     def read(number):
         reads.append(number)
         return frame.iloc[number * 2_000 : (number + 1) * 2_000]
 
-    select_regression(formula, dd.from_map(read, range(3), meta=frame.iloc[:0]))
+    found = select_regression(formula, dd.from_map(read, range(3), meta=frame.iloc[:0]))
     assert [reads.count(number) for number in range(3)] == [n_passes + 1, n_passes, n_passes]
+    expected = select_regression(formula, frame)
+    assert found.best.bic == pytest.approx(expected.best.bic, rel=1e-9)
+    pd.testing.assert_frame_equal(found.averaged_coefficients, expected.averaged_coefficients)
+
+
+def test_categories_that_the_table_does_not_declare_are_found():
+    frame = table()
+    pieces = [frame[first : first + 3_000].astype({"g": "category"}) for first in (0, 3_000)]
+    data = dd.from_map(lambda number: pieces[number], range(2), meta=pieces[0][:0], enforce_metadata=False)
+    assert select_regression("y ~ .", data).best.bic == pytest.approx(select_regression("y ~ .", frame).best.bic)
+
+
+@pytest.mark.parametrize(("family", "fatal_read"), [("gaussian", 5), ("negbin", 11)])
+def test_a_worker_killed_in_mid_run_changes_nothing(cluster, tmp_path, family, fatal_read):
+    def die_once(frame, marker):
+        import os
+
+        (marker / uuid.uuid4().hex).touch()
+        if len(list(marker.iterdir())) > fatal_read:
+            try:
+                (marker / "died").touch(exist_ok=False)
+            except FileExistsError:
+                return frame
+            os._exit(1)
+        return frame
+
+    steady = dd.from_pandas(table(family), npartitions=3)
+    with dask.config.set(scheduler="distributed"):  # Dask cannot restart a worker while its settings hold a client.
+        found = select_regression("y ~ a + g", steady.map_partitions(die_once, tmp_path, meta=steady._meta), family)
+    assert (tmp_path / "died").exists()
+    with dask.config.set(scheduler="synchronous"):
+        assert found.to_dict() == select_regression("y ~ a + g", steady, family).to_dict()
 
 
 def test_an_array_with_a_large_common_part():
@@ -177,6 +220,17 @@ def test_a_rare_level_that_separates(average):
     frame.loc[frame["rare"], "y"] = "no"
     found, _ = compared("y ~ . - g", frame, "binomial", average, inclusion=1e-3)
     assert "rare" in found.best.model.terms and found.best.model.separated
+
+
+def test_a_large_common_part_leaves_the_screening_accurate():
+    frame = table("poisson").assign(a=lambda rows: rows["a"] + 1.7e9)
+    assert not note(compared("y ~ .", frame, "poisson", inclusion=1e-3)[0], "screened").doubt
+
+
+def test_a_far_outlier_is_not_separation():
+    frame = table("binomial")
+    frame.loc[0, ["a", "y"]] = -1e9, "no"
+    assert not compared("y ~ a + b + d + g", frame, "binomial", inclusion=1e-3)[0].best.model.separated
 
 
 def test_counts_without_overdispersion():

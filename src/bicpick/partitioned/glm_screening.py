@@ -13,10 +13,12 @@ from bicpick.errors import BicpickError
 from bicpick.notes import Note, counted
 from bicpick.partitioned.glm_fits import AllRows, Exact
 from bicpick.regression import glm, least_squares
+from bicpick.regression.aliasing import scaled_columns
 from bicpick.regression.fitters import Fits, GlmFitter, Picture
 from bicpick.regression.problem import Ledger, Problem, pack, unpack
 from bicpick.regression.search import ENUMERATION, SCREENING, Found, search
 from bicpick.regression.space import Floats, Masks
+from bicpick.regression.summary import triangular
 
 _WINDOW = 20.0  # A model this far behind has under 1/20,000 of the best one's weight.
 _LEAST_CONTENDERS, _MOST_CONTENDERS, _FEW_MODELS = 5, 24, 8
@@ -46,9 +48,9 @@ class ScreeningFitter:
     @classmethod
     def of(cls, data: AllRows, on_pilot: GlmFitter) -> "ScreeningFitter":
         every = np.ones((1, len(data.scales)), dtype=bool)
-        first = on_pilot.fit(every)
+        first, intercept = on_pilot.fit(every), data.over_rows.recipe.encoding.intercept
         if first.status[0] != glm.CONVERGED:  # What separates a sample need not separate all rows.
-            first = on_pilot.fit(np.arange(every.size)[None] < data.over_rows.recipe.encoding.intercept)
+            first = on_pilot.fit(np.arange(every.size)[None] < intercept)
         [full] = data.fit(every, [data.point_of(first.coefficients[0])], first.dispersion[0])
         if full.fits.status == glm.FAILED:
             raise BicpickError(
@@ -56,7 +58,7 @@ class ScreeningFitter:
                 "that predict the response exactly, or try another family."
             )
         columns = np.vstack([data.coordinates, full.point]) @ full.factor
-        lengths = np.linalg.norm(columns[:-1], axis=1)
+        lengths = scaled_columns(triangular(columns[:-1].T), intercept)[1] if every.size else data.scales
         columns[:-1] /= lengths[:, None]
         return cls(data, full, columns, lengths * data.scales, np.zeros(every.size), {pack(every)[0]: full})
 
@@ -130,12 +132,20 @@ def screen(problem: Problem, fitter: ScreeningFitter, n_rows: int, average: bool
     fitter.correct(problem)
     for _ in range(_MOST_ROUNDS):
         found = search(problem, n_rows, average, time_limit)
-        contenders = space.columns(_contenders(problem, found))
-        surprise = float(np.abs(fitter.refine(contenders[~fitter.knows(contenders)])).max(initial=0.0))
+        surprise = _surprise(problem, fitter, _contenders(problem, found))
         if surprise < (_NEGLIGIBLE if average else _MOST_ERROR):
             break
     is_settled = surprise < (_STALE if average else _MOST_ERROR)
     return _among_fitted(problem, fitter, _with_median(problem, fitter, found), is_settled)
+
+
+def _surprise(problem: Problem, fitter: ScreeningFitter, contenders: Masks) -> float:
+    """Fit the contenders. Returns the largest new error, less an allowance for models that are far behind."""
+    chosen = problem.space.columns(contenders)
+    is_new = ~fitter.knows(chosen)
+    errors, scores = np.abs(fitter.refine(chosen)), problem.fit(contenders)[1]
+    allowances = np.clip(scores - scores.min() - _WINDOW, 0.0, 1e300) / 4
+    return float((errors - allowances)[is_new].max(initial=0.0))
 
 
 def _contenders(problem: Problem, found: Found) -> Masks:

@@ -1,7 +1,6 @@
 """`select_regression` on a Dask table: learn the encoding, then reduce all the rows to one triangular factor."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
@@ -30,14 +29,14 @@ from bicpick.regression.design import (
     require_rows,
     unusable,
 )
-from bicpick.regression.encoding import MOST_LEVELS, Floats, Variable, learn, unfit_contents
+from bicpick.regression.encoding import MOST_LEVELS, Encoding, Floats, Variable, learn, unfit_contents
 from bicpick.regression.families import GAUSSIAN, Family
 from bicpick.regression.fitters import Fitter, GlmFitter
 from bicpick.regression.formula import Expression, parse
 from bicpick.regression.problem import Problem
 from bicpick.regression.search import Found, search
 from bicpick.regression.source import Digest
-from bicpick.regression.summary import Summary, block_rows, origin_of, summarise_in_place
+from bicpick.regression.summary import Summary, block_rows, origin_of, summarise_in_place, triangular
 
 PILOT_ROWS, _PILOT_CELLS, _LEAST_PILOT_ROWS = 50_000, 2_000_000, 5_000
 _MOST_LEADING_ROWS = 200
@@ -45,22 +44,31 @@ _BLOCK_CELLS = 90_000  # Narrow tables take longer blocks, or the calls would co
 
 
 class _Totals(NamedTuple):
-    """`leading` has the first usable row of partitions. `corners` has the encoded rows with each column's extremes."""
+    """`leading` has the first usable row of partitions. `corners` has the encoded rows with each column's extremes.
+
+    `seen` has each column and level that occurs, of those declared. A partition with any other has no summary.
+    """
 
     tally: Tally
     summary: Summary | None
     leading: pd.DataFrame
     corners: Floats
+    seen: frozenset[tuple[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
 class PartitionedSource:
-    """`pilot` is a bounded table of usable rows, which has taught the recipe."""
+    """`pilot` is a bounded table of usable rows, which has taught the recipe.
+
+    `declared` are the levels that it took on trust from the columns' types. `earlier` spares it the pass.
+    """
 
     partitions: Partitions
     reader: Reader
     pilot: Design
     notes: tuple[Note, ...]
+    declared: frozenset[tuple[str, Any]]
+    earlier: _Totals | None = None
 
     @classmethod
     def of(cls, text: str, data: Any, family: Family, extras: Mapping[str, Any], seed: int) -> "PartitionedSource":
@@ -76,27 +84,28 @@ class PartitionedSource:
             # The columns left out come back empty, so the formula reads as before and they are left out again.
             return build_design(text, frame.reindex(columns=list(partitions.columns)), family, sides)
 
-        pilot = None
-        if family == GAUSSIAN:
-            with suppress(BicpickError):  # The first rows may be too few, or all alike.
-                pilot = design_of(reader.usable(head).frame)
-        if pilot is None or not _is_settled(pilot.recipe, reader):
-            size = min(PILOT_ROWS, max(_PILOT_CELLS // len(reader.columns), _LEAST_PILOT_ROWS))
+        def source_of(pilot: Design, declared: Mapping[str, list[Any]]) -> "PartitionedSource":
+            dropped = f"Left out {listed(f'{name!r} ({why})' for name, why in left_out.items())}."
+            notes = [Note("columns_dropped", dropped)] if left_out else []
+            notes += identifier_notes(reader.formula, head)
+            notes += [note for note in pilot.notes if note.code not in ("columns_dropped", "identifier_kept")]
+            pairs = frozenset((name, level) for name, levels in declared.items() for level in levels)
+            return cls(partitions.only(reader.columns), reader, pilot, (*notes, *_transform_notes(pilot)), pairs)
+
+        if family == GAUSSIAN and (source := _from_first_rows(partitions, reader, head, design_of, source_of)):
+            return source
+        size = min(PILOT_ROWS, max(_PILOT_CELLS // len(reader.columns), _LEAST_PILOT_ROWS))
+        drawn = rows.draw_pilot(partitions, reader, size, seed)
+        while more := _unusable_in(reader, drawn):
+            left_out, reader = left_out | more, _without(reader, more)
             drawn = rows.draw_pilot(partitions, reader, size, seed)
-            while more := _unusable_in(reader, drawn):
-                left_out, reader = left_out | more, _without(reader, more)
-                drawn = rows.draw_pilot(partitions, reader, size, seed)
-            require_rows(drawn.tally.n_usable, drawn.tally.notes(reader.columns))
-            try:
-                pilot = design_of(drawn.rows)
-            except BicpickError as error:
-                where = f"In a sample of {len(drawn.rows):,} usable rows (counts and row numbers are the sample's)"
-                raise BicpickError(f"{where}: {error}") from None
-        dropped = f"Left out {listed(f'{name!r} ({why})' for name, why in left_out.items())}."
-        notes = [Note("columns_dropped", dropped)] if left_out else []
-        notes += identifier_notes(reader.formula, head)
-        notes += [note for note in pilot.notes if note.code not in ("columns_dropped", "identifier_kept")]
-        return cls(partitions.only(reader.columns), reader, pilot, (*notes, *_transform_notes(pilot)))
+        require_rows(drawn.tally.n_usable, drawn.tally.notes(reader.columns))
+        try:
+            pilot = design_of(drawn.rows)
+        except BicpickError as error:
+            where = f"In a sample of {len(drawn.rows):,} usable rows (counts and row numbers are the sample's)"
+            raise BicpickError(f"{where}: {error}") from None
+        return source_of(pilot, {})
 
     @property
     def recipe(self) -> Recipe:
@@ -104,8 +113,10 @@ class PartitionedSource:
 
     @cached_property
     def totals(self) -> _Totals:
-        of_partition = partial(_totals_of, self.reader, self.recipe, origin_of(self.pilot))
-        totals = self.partitions.reduce(of_partition, _merged, "Reading all rows")
+        of_partition = partial(_totals_of, self.reader, self.recipe, self.declared, origin_of(self.pilot))
+        totals = self.earlier or self.partitions.reduce(of_partition, _merged, "Reading all rows")
+        if not totals.seen <= self.declared:
+            return totals
         # Each partition may agree with itself, as `year - year.mean()` does in files by year.
         for variable in _variables(self.recipe):
             rows.require_row_wise(variable.guarded(totals.leading, variable.read(totals.leading)))
@@ -113,14 +124,14 @@ class PartitionedSource:
         return totals
 
     def digest(self, workers: Workers) -> Digest:
-        tally, summary, _, _ = self.totals
+        tally, summary = self.totals.tally, self.totals.summary
         assert summary is not None
         observations = Observations(None, self.recipe.family.measure, name=self.recipe.response)
         notes = (*self.notes, *tally.notes(self.reader.columns))
         return Digest(summary, self.pilot.may_saturate, observations, notes)
 
     def glm_fitter(self, layout: Layout, workers: Workers) -> Fitter:
-        tally, summary, _, corners = self.totals
+        tally, summary, _, corners, _ = self.totals
         assert summary is not None
         on_pilot = GlmFitter.of(self.pilot, layout, workers)
         if self.pilot.n_rows == tally.n_usable:
@@ -133,6 +144,45 @@ class PartitionedSource:
         if isinstance(problem.fitter, ScreeningFitter):
             return screen(problem, problem.fitter, self.totals.tally.n_usable, average, time_limit)
         return search(problem, self.totals.tally.n_usable, average, time_limit)
+
+
+def _from_first_rows(
+    partitions: Partitions,
+    reader: Reader,
+    head: pd.DataFrame,
+    design_of: Callable[[pd.DataFrame], Design],
+    source_of: Callable[[Design, Mapping[str, list[Any]]], PartitionedSource],
+) -> PartitionedSource | None:
+    """A source that needs no sample, if the first rows and the columns' types teach all there is to learn."""
+    try:
+        head = reader.usable(head).frame
+        declared = rows.declared_levels(partitions, reader, head)
+        pilot = design_of(rows.with_levels(head, declared))
+    except BicpickError:  # The first rows may be too few, or all alike.
+        return None
+    if not _is_settled(pilot.recipe, reader, declared):
+        return None
+    source = source_of(pilot, declared)
+    if not declared or (seen := source.totals.seen) == source.declared:
+        return source
+    if not seen < source.declared:
+        return None
+    # A level that never occurs must get no column, nor be the one that the others are compared with.
+    declared = {name: [level for level in levels if (name, level) in seen] for name, levels in declared.items()}
+    narrower = source_of(design_of(rows.with_levels(head, declared)), declared)
+    return replace(narrower, earlier=_narrowed(source.totals, source.recipe.encoding, narrower.recipe.encoding))
+
+
+def _narrowed(totals: _Totals, wide: Encoding, narrow: Encoding) -> _Totals | None:
+    """The totals of an encoding with fewer levels, if its columns are among the other's, as plain indicators are."""
+    places = {label: place for place, label in enumerate(wide.column_labels)}
+    is_plain = all(part.code is None for part, variable in wide.variables.items() if variable.levels)
+    if not (is_plain and len(places) == len(wide.column_labels) and places.keys() >= set(narrow.column_labels)):
+        return None
+    summary, kept = totals.summary, [*map(places.__getitem__, narrow.column_labels), -1]
+    assert summary is not None
+    factor = triangular(summary.factor[:, kept])
+    return totals._replace(summary=replace(summary, factor=factor, origin=summary.origin[kept]))
 
 
 def predict_lazily(
@@ -201,10 +251,12 @@ def _variables(recipe: Recipe) -> list[Variable]:
     return [*recipe.encoding.variables.values(), *recipe.offsets]
 
 
-def _is_settled(recipe: Recipe, reader: Reader) -> bool:
+def _is_settled(recipe: Recipe, reader: Reader, declared: Mapping[str, list[Any]]) -> bool:
     """Whether other rows than the first could teach the recipe nothing."""
     has_all = all(part in recipe.encoding.variables for term in reader.formula.terms for part in term)
-    return has_all and not any(variable.levels or rows.learns(variable) for variable in _variables(recipe))
+    factors = [variable.expression.names for variable in _variables(recipe) if variable.levels]
+    knows_levels = all(len(names) == 1 and names[0] in declared for names in factors)
+    return has_all and knows_levels and not any(map(rows.learns, _variables(recipe)))
 
 
 def _transform_notes(pilot: Design) -> list[Note]:
@@ -222,10 +274,18 @@ def _transform_notes(pilot: Design) -> list[Note]:
     return [Note("transform_sampled", message)] if labels else []
 
 
-def _totals_of(reader: Reader, recipe: Recipe, origin: Floats, frame: pd.DataFrame, number: int) -> _Totals:
+def _totals_of(
+    reader: Reader,
+    recipe: Recipe,
+    declared: frozenset[tuple[str, Any]],
+    origin: Floats,
+    frame: pd.DataFrame,
+    number: int,
+) -> _Totals:
     usable, corners = reader.usable(frame), np.empty((len(origin) - 1, 0))
-    if not len(usable.frame):
-        return _Totals(usable.tally, None, usable.frame.copy(), corners)
+    seen = frozenset((name, level) for name in dict(declared) for level in usable.frame[name].unique())
+    if not len(usable.frame) or not seen <= declared:
+        return _Totals(usable.tally, None, usable.frame[:0].copy(), corners, seen)
     design, summary = reader.design(recipe, usable), None
     length = max(block_rows(len(origin)), _BLOCK_CELLS // len(origin))
     # One buffer serves every block: Dask's workers hand freed memory straight back, so each new array is slow.
@@ -238,7 +298,7 @@ def _totals_of(reader: Reader, recipe: Recipe, origin: Floats, frame: pd.DataFra
             corners = _corners(corners, block[:-1])
         part = summarise_in_place(block, design.rows[places], origin, _triangular_in_place)
         summary = part if summary is None else summary.merge(part)
-    return _Totals(usable.tally, summary, usable.frame.take([0]), corners)
+    return _Totals(usable.tally, summary, usable.frame.take([0]), corners, seen)
 
 
 def _triangular_in_place(matrix: Floats) -> Floats:
@@ -258,4 +318,5 @@ def _merged(first: _Totals, second: _Totals) -> _Totals:
         reduce(Summary.merge, summaries) if summaries else None,
         leading[:: len(leading) // _MOST_LEADING_ROWS + 1],
         _corners(first.corners, second.corners),
+        first.seen | second.seen,
     )

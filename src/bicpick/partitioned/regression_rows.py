@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
 from numpy.typing import NDArray
 
 from bicpick.errors import BicpickError
-from bicpick.frames import refuse_stray_words, rows_named
-from bicpick.notes import Note, counted, listed
+from bicpick.frames import as_frame, dropped_rows_note, refuse_stray_words, rows_named
+from bicpick.notes import Note
 from bicpick.partitioned.partitions import Partitions
 from bicpick.partitioned.sampling import row_keys
 from bicpick.regression.design import Design, Recipe, Rows, read_response, sift, zero_notes
@@ -25,6 +26,7 @@ from bicpick.regression.formula import Expression, Formula
 
 _ROWS_PER_LEVEL = 10
 _MOST_NAMED = 5
+_MOST_UNSEEN_LEVELS = 100  # Columns for more levels than this, which may never occur, cost more than a pass.
 _RESCALING = re.compile(r"(center|scale|standardize|poly)\(")
 _SPLINE_SETTINGS = ("knots", "lower_bound", "upper_bound")
 
@@ -53,13 +55,9 @@ class Tally:
     def notes(self, columns: Iterable[str]) -> list[Note]:
         if not self.n_incomplete:
             return zero_notes(self.zeros)
-        where = listed(f"'{name}' ({self.missing[name]:,})" for name in columns if self.missing[name])
         first = "the first are " if self.n_incomplete > _MOST_NAMED else ""
-        message = (
-            f"Left out {self.n_incomplete:,} of {counted(self.n_rows, 'row')} with missing values in {where}: "
-            f"{first}{rows_named(np.array(self.first_dropped))}."
-        )
-        return [Note("rows_dropped", message, doubt=self.n_incomplete > self.n_rows / 5), *zero_notes(self.zeros)]
+        missing, which = {name: self.missing[name] for name in columns}, rows_named(np.array(self.first_dropped))
+        return dropped_rows_note(missing, self.n_incomplete, self.n_rows, first + which) + zero_notes(self.zeros)
 
 
 class Usable(NamedTuple):
@@ -152,6 +150,31 @@ def _needs_all_rows(expression: Expression) -> BicpickError:
         "out beforehand with Dask, or write its constants into the formula (for a spline: knots, lower_bound and "
         "upper_bound)."
     )
+
+
+def declared_levels(partitions: Partitions, reader: Reader, head: pd.DataFrame) -> dict[str, list[Any]]:
+    """The levels of the predictors whose types list them, where the usable rows `head` can stand for them all."""
+    types = as_frame(partitions.collection._meta).dtypes if isinstance(partitions.collection, dd.DataFrame) else {}
+    declared = {}
+    for name in {name for term in reader.formula.terms for part in term for name in part.names}:
+        dtype = head[name].dtype
+        if pd.api.types.is_bool_dtype(dtype) and not isinstance(dtype, pd.CategoricalDtype):
+            declared[name] = [False, True]
+        elif isinstance(dtype, pd.CategoricalDtype) and name in types and types[name] == dtype:
+            declared[name] = list(dtype.categories)
+    return {
+        name: levels
+        for name, levels in declared.items()
+        if len(levels) <= min(len(head) / 2, head[name].nunique() + _MOST_UNSEEN_LEVELS)
+    }
+
+
+def with_levels(head: pd.DataFrame, levels: Mapping[str, list[Any]]) -> pd.DataFrame:
+    """Made-up rows from which to learn an encoding: these columns run through just these levels."""
+    head = head.copy()
+    for name, own in levels.items():
+        head[name] = pd.Series(own, dtype=head[name].dtype).array[np.arange(len(head)) % len(own)]
+    return head
 
 
 class Pilot(NamedTuple):
