@@ -26,3 +26,12 @@ def test_a_gross_outlier_does_not_send_the_search_in_circles(seed, monkeypatch):
 
 def test_groups_of_unlike_sizes_are_not_called_equal_in_size():
     assert select_kmeans(three_groups(0)[70:], 3, "EII").answer().endswith("(EII: round, of equal spread).")
+
+
+@pytest.mark.parametrize("rare_centre", [(0, 4), (300, 0)])
+def test_a_cluster_too_rare_for_the_sample_is_found(rare_centre):
+    """Beside a tight cluster, where k-means would sooner split the wide one; or far from both."""
+    random = np.random.default_rng(0)
+    groups = [((40, 0), 5, 40_000), ((0, 0), 0.3, 40_000), (rare_centre, 0.3, 15)]
+    rows = np.vstack([centre + spread * random.normal(size=(size, 2)) for centre, spread, size in groups])
+    assert sorted(select_kmeans(rows, range(1, 7)).best.model.sizes) == [15, 40_000, 40_000]

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from scipy.linalg import expm
 from scipy.optimize import minimize
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
 
 from bicpick.clustering.families import FAMILIES
-from bicpick.clustering.mixture.components import moments_of_partition, unpacked
+from bicpick.clustering.mixture.components import expected_log_likelihood, moments_of_partition, unpacked
 from bicpick.clustering.mixture.e_step import NO_NOISE, moments, summarise
 from bicpick.clustering.mixture.em import Pace, race
 from bicpick.clustering.mixture.hierarchy import partitions
@@ -146,3 +148,15 @@ def test_a_task_can_travel_to_another_process():
     solutions = pickle.loads(pickle.dumps(perform(task, rows, setting)))
     converged = MCLUST["from_labels"]["datasets/iris"]["families"]["VVV"][2]
     assert solutions["VVV"].log_likelihood == pytest.approx(converged, abs=1e-3)
+
+
+def test_the_objective_of_em_equals_its_naive_twin():
+    rows, start, _ = labelled(next(iter(MCLUST["from_labels"])))
+    before, after = (maximise(*M_STEPS[code], start, start, 5) for code in ("EII", "VEV"))
+    found = moments(summarise(rows, before, False, NO_NOISE, GO_ON)[0], before, len(rows))
+    logs = [
+        np.log([w * multivariate_normal(m, c).pdf(rows) for w, m, c in zip(*unpacked(mixture), strict=True)])
+        for mixture in (before, after)
+    ]
+    gain = expected_log_likelihood(after, found) - expected_log_likelihood(before, found)
+    assert gain * len(rows) == pytest.approx(np.sum(softmax(logs[0], axis=0) * (logs[1] - logs[0])), rel=1e-9)

@@ -19,5 +19,7 @@ def cluster(idle_cluster):
     """Two worker processes, as the active scheduler for one test."""
     import dask
 
-    with idle_cluster.as_current(), dask.config.set(scheduler=idle_cluster):
+    idle_cluster.wait_for_workers(2, timeout=60)  # A test may have killed one.
+    # By name: Dask cannot restart a worker while its settings hold a client.
+    with idle_cluster.as_current(), dask.config.set(scheduler="distributed"):
         yield idle_cluster

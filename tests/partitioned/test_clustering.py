@@ -1,4 +1,6 @@
 import json
+import pickle
+import shutil
 import threading
 import time
 
@@ -11,6 +13,8 @@ import pytest
 
 from bicpick import BicpickError, select_distribution, select_kmeans, select_mixture
 from bicpick.partitioned import cluster_data
+from bicpick.partitioned.partitions import Partitions
+from bicpick.partitioned.sampling import row_keys, survey
 from tests.kmeans import naive
 
 FAMILIES = ["EII", "VII", "EEE", "VVV"]
@@ -69,8 +73,7 @@ def test_mixtures_agree_with_memory(cluster, table, partitioned, noise):
 
 
 @pytest.mark.parametrize("select", [select_kmeans, select_mixture])
-def test_screened_candidates_say_so_and_have_no_likelihood(monkeypatch, partitioned, tmp_path, select):
-    monkeypatch.setattr("bicpick.partitioned.screening._ROW_BUDGET", 0)
+def test_screened_candidates_say_so_and_have_no_likelihood(least_shortlist, partitioned, select):
     result = select(partitioned, range(1, 10), FAMILIES)
     rows = json.loads(json.dumps(result.to_dict(), allow_nan=False))["models"]
     screened = [row for row in rows if row["status"].startswith("screened")]
@@ -116,20 +119,107 @@ def test_a_bad_partition_is_named(table):
         select_distribution(dd.from_pandas(table, npartitions=2)["a"])
 
 
-def test_a_worker_killed_in_mid_run_changes_nothing(cluster, table, tmp_path):
+@pytest.mark.parametrize("select", [select_kmeans, select_mixture])
+def test_a_worker_killed_in_mid_run_changes_nothing(cluster, table, tmp_path, select):
     def die_once(frame, marker):
         import os
 
         visits = len(list(marker.iterdir()))
         (marker / f"{os.getpid()}-{time.monotonic_ns()}-{threading.get_ident()}").touch()
-        if visits >= 6 and not (marker / "died").exists():
+        if visits >= 10 and not (marker / "died").exists():
             (marker / "died").touch()
             os._exit(1)
         return frame
 
     steady = dd.from_pandas(table[["a", "b"]], npartitions=4)
-    expected = select_kmeans(steady, range(1, 7)).to_dict()
-    assert (
-        select_kmeans(steady.map_partitions(die_once, tmp_path, meta=steady._meta), range(1, 7)).to_dict() == expected
-    )
+    with dask.config.set(scheduler="sync"):
+        expected = select(steady, range(3, 6), ["VII"])
+    found = select(steady.map_partitions(die_once, tmp_path, meta=steady._meta), range(3, 6), ["VII"])
     assert (tmp_path / "died").exists()
+    assert found.to_dict() == expected.to_dict()
+
+
+@pytest.fixture
+def least_shortlist(monkeypatch):
+    """As for a table so long that only a few candidates meet all its rows."""
+    monkeypatch.setattr("bicpick.partitioned.screening._ROW_BUDGET", 0)
+
+
+def three_clusters(n_rows, noise=None):
+    random = np.random.default_rng(0)
+    centres = np.array([[0, 0], [12, 0], [0, 12]])[np.sort(random.integers(3, size=n_rows))]
+    return centres + (random.normal(size=(n_rows, 2)) if noise is None else noise(random))
+
+
+def test_a_family_that_only_all_rows_can_show_wins(least_shortlist, monkeypatch):
+    monkeypatch.setattr(cluster_data, "SAMPLE_ROWS", 1_000)
+    rows = three_clusters(90_000, lambda random: random.normal(size=(90_000, 2)) @ [[1, 0.03], [0, 1]])
+    result = select_mixture(da.from_array(rows, chunks=30_000), range(2, 6))
+    assert result.best.name == "EEE,3"
+    assert result.best.bic == pytest.approx(select_mixture(rows, 3, "EEE").best.bic, rel=1e-9)
+    assert {row.fit.details["n_clusters"] for row in result.rows if row.ok} >= {2, 3, 4}
+
+
+def test_the_default_range_grows_for_a_count_that_the_sample_hides(least_shortlist):
+    random = np.random.default_rng(0)
+    centres = np.append(np.repeat(20.0 * np.arange(9), 5_000), np.full(15, 400))
+    result = select_mixture(da.from_array(centres + random.normal(size=len(centres)), chunks=20_000), families="E")
+    assert result.best.model.sizes.tolist() == [5_000] * 9 + [15]
+    assert max(result.counts) > 10
+
+
+@pytest.mark.parametrize("families", [None, ["EII-t"]])
+def test_heavy_tails_are_not_taken_for_rare_clusters(least_shortlist, families):
+    rows = three_clusters(
+        24_000, lambda random: random.normal(size=(24_000, 2)) / np.sqrt(random.chisquare(4, size=(24_000, 1)) / 4)
+    )
+    local, spread = (select_kmeans(data, range(1, 9), families) for data in (rows, da.from_array(rows, chunks=8_000)))
+    assert spread.best.name == local.best.name == "EII-t,3"
+    assert spread.best.bic == pytest.approx(local.best.bic, rel=1e-4)
+
+
+def test_a_column_of_mostly_gaps_leaves_a_full_sample():
+    rows = three_clusters(90_000)
+    rows[np.arange(90_000) % 20 > 0, 1] = np.nan
+    local, spread = (select_kmeans(data, range(1, 6)) for data in (rows, da.from_array(rows, chunks=30_000)))
+    assert (len(spread.data.uniform), spread.n_obs, spread.best.name) == (3_000, 4_500, local.best.name)
+    assert spread.best.bic == pytest.approx(local.best.bic, rel=1e-9)
+
+
+@pytest.mark.parametrize("lengths", [[500] * 40, [19_610] + [10] * 39, [0] * 39 + [20_000]])
+def test_the_sample_is_the_rows_of_lowest_key_however_uneven_the_partitions(lengths):
+    rows = da.from_array(np.arange(20_000.0), chunks=(tuple(lengths),))
+    keys = np.concatenate([row_keys(5, number, length) for number, length in enumerate(lengths)])
+    found = survey(Partitions.of(rows), 1_000, seed=5)
+    assert found.sample["x1"].tolist() == sorted(np.argsort(keys)[:1_000])
+    assert (found.lengths, sorted(found.extremes["x1"])) == (tuple(lengths), [0, 19_999])
+
+
+@pytest.mark.parametrize("select", [select_kmeans, select_mixture])
+def test_a_result_shows_and_pickles_without_its_files(tmp_path, select):
+    dd.from_array(three_clusters(9_000), 3_000, ["a", "b"]).to_parquet(tmp_path / "parts")
+    result = select(dd.read_parquet(tmp_path / "parts"), range(2, 5), ["EII"])
+    shutil.rmtree(tmp_path / "parts")
+    assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
+    assert "3 clusters" in repr(result)
+
+
+@pytest.mark.parametrize("damage", ["cut short", "other columns"])
+def test_a_file_that_dask_cannot_read_is_named(tmp_path, damage):
+    frame = pd.DataFrame(three_clusters(300), columns=["a", "b"])
+    for number in range(5):
+        frame.to_parquet(tmp_path / f"{number}.parquet")
+    if damage == "cut short":
+        (tmp_path / "3.parquet").write_bytes((tmp_path / "3.parquet").read_bytes()[:500])
+    else:
+        frame.rename(columns={"b": "c"}).to_parquet(tmp_path / "3.parquet")
+    with pytest.raises(BicpickError, match=r"Dask cannot read '.*3\.parquet'"):
+        select_kmeans(dd.read_parquet(tmp_path))
+
+
+def test_a_csv_file_with_other_columns_is_named(tmp_path):
+    frame = pd.DataFrame(three_clusters(300), columns=["a", "b"])
+    frame.to_csv(tmp_path / "0.csv", index=False)
+    frame.rename(columns={"b": "c"}).to_csv(tmp_path / "1.csv", index=False)
+    with pytest.raises(BicpickError, match=r"1\.csv'"):
+        select_kmeans(dd.read_csv(tmp_path / "*.csv"))

@@ -34,9 +34,12 @@ class PartitionedSearch(Search):
 
     def _look_closer(self, counts: list[int], refine: bool) -> list[Note]:
         """Lloyd's iteration is finished last, because refinement may have made that needless."""
-        self.passes_left = _FIRST_LLOYD_PASSES if refine else _MOST_LLOYD_PASSES
+        self.passes_left = _MOST_LLOYD_PASSES
+        if not refine or self._heavy:  # Named tails are fitted to the partitions as they stand, once.
+            return super()._look_closer(counts, refine)
+        self.passes_left = _FIRST_LLOYD_PASSES
         notes = super()._look_closer(counts, refine)
-        self.passes_left = _MOST_LLOYD_PASSES if refine else 0
+        self.passes_left = _MOST_LLOYD_PASSES
         self._polish_leaders()
         return notes
 

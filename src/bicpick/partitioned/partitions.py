@@ -5,11 +5,15 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 from numpy.typing import DTypeLike, NDArray
 
 from bicpick import progress
@@ -68,15 +72,7 @@ class Partitions:
     ) -> da.Array:
         """A lazy array with one chunk per partition."""
         lengths: Sequence[float] = self.lengths or [np.nan] * len(self)
-        chunks = [
-            da.from_delayed(task, (length, *trailing_shape), dtype)
-            for task, length in zip(self._tasks(_WithoutNumber(function)), lengths, strict=True)
-        ]
-        # Dask's own concatenate drops empty chunks, which would break the match with the partitions.
-        name = f"bicpick-{dask.base.tokenize(*(chunk.name for chunk in chunks))}"
-        zeros = (0,) * len(trailing_shape)
-        layer: Any = {(name, number, *zeros): (chunk.name, 0, *zeros) for number, chunk in enumerate(chunks)}
-        graph = dask.highlevelgraph.HighLevelGraph.from_collections(name, layer, chunks)
+        name, graph = self._layer(_WithoutNumber(function), (0,) * len(trailing_shape))
         return da.Array(graph, name, (tuple(lengths), *((size,) for size in trailing_shape)), dtype)
 
     def first_rows(self, most: int = 10_000) -> pd.DataFrame:
@@ -102,9 +98,20 @@ class Partitions:
     def _places(self) -> list[str]:
         return places_of(self._pieces)
 
+    def _layer(
+        self, function: Callable[[pd.DataFrame, int], Any], key_end: tuple[int, ...] = ()
+    ) -> tuple[str, HighLevelGraph]:
+        """The name and the graph of one task for each partition."""
+        job, name = _Job(function, self.columns), f"bicpick-{uuid4().hex}"
+        tasks = [
+            Task((name, number, *key_end), job, TaskRef(piece.key), number, self._places[number])
+            for number, piece in enumerate(self._pieces)
+        ]
+        return name, HighLevelGraph.from_collections(name, {task.key: task for task in tasks}, self._pieces[:1])
+
     def _tasks(self, function: Callable[[pd.DataFrame, int], Any]) -> list[Any]:
-        job = opaque(_Job(function, self.columns))
-        return [job(piece, number, self._places[number]) for number, piece in enumerate(self._pieces)]
+        name, graph = self._layer(function)
+        return [Delayed((name, number), graph, layer=name) for number in range(len(self))]
 
     def _computed(self, task: Any) -> Any:
         try:
@@ -139,8 +146,6 @@ class Partitions:
 
 @dataclass(frozen=True)
 class _Job:
-    __name__ = "bicpick"  # Or Dask would name each task by printing all its arrays.
-
     function: Callable[[pd.DataFrame, int], Any]
     columns: tuple[str, ...]
 
@@ -167,7 +172,7 @@ class _WithoutNumber:
 
 @dataclass(frozen=True)
 class _Merge:
-    __name__ = "merge"
+    __name__ = "merge"  # Or Dask would name each task by printing all of this.
 
     merge: Callable[[Any, Any], Any]
 
@@ -182,9 +187,7 @@ def opaque(function: Any) -> Any:
 
 def computed(task: Any, scheduler: Any = None) -> Any:
     try:
-        # Fused with its reading, a partition is never stored or sent to another worker.
-        with dask.config.set({"optimization.fuse.delayed": True}):
-            return task.compute(scheduler=scheduler)
+        return task.compute(scheduler=scheduler)
     except BicpickError as error:
         # Dask's process scheduler appends a traceback to the message.
         raise BicpickError(str(error).partition("\n\nTraceback")[0]) from None
