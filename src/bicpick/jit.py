@@ -42,6 +42,7 @@ def kernel(
             plain.__qualname__ += f"_{zlib.crc32(''.join(map(inspect.getsource, calls)).encode()):08x}"
         options: dict[str, Any] = {
             "nogil": True,
+            "no_cfunc_wrapper": True,  # No kernel is called from C, and the wrapper takes time to compile.
             "error_model": "numpy",
             "fastmath": {"reassoc", "contract", "nsz"} if reorder_sums else False,
             "forceinline": inline,
