@@ -78,7 +78,7 @@ def _merged(first: list[Sums], second: list[Sums]) -> list[Sums]:
 
 def _copied(arrays: Arrays) -> Arrays:
     """What Dask has sent may be read-only, for which the kernels would compile again."""
-    return arrays._make(map(np.array, arrays))
+    return type(arrays)(*map(np.array, arrays))
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,9 @@ from bicpick.regression.newton import Climb, advance, begin, finish
 from bicpick.regression.space import Floats, Integers, Masks
 
 _MOST_PASSES = 400
-# The climbs that a model may get, in order.
-_FROM_NEIGHBOUR, _FROM_FLAT, _OTHER_SIDE_HELD, _OTHER_SIDE = range(4)
+# The climbs that a model may get, in order. The negative binomial's likelihood can have one peak near the Poisson
+# limit and another far from it, so it is also climbed from each end of theta, with theta held there at first.
+_FROM_NEIGHBOUR, _FROM_FLAT, _HELD_POISSON, _FROM_POISSON, _HELD_WIDE, _FROM_WIDE = range(6)
 
 
 class Workspace(NamedTuple):
@@ -39,7 +40,7 @@ class Workspace(NamedTuple):
 @kernel(reorder_sums=True, calls=[glm_sums])
 def _append(column: Floats, basis: Floats, transform: Floats, rank: int) -> bool:
     """Orthonormalise a column into `basis[rank]`; `transform[:, rank]` is that vector in terms of the columns."""
-    vector, n_rows, zero = basis[rank], len(column), np.int64(0)
+    vector, n_rows = basis[rank], len(column)
     for i in range(n_rows):
         vector[i] = column[i]
     for i in range(len(transform)):
@@ -47,11 +48,11 @@ def _append(column: Floats, basis: Floats, transform: Floats, rank: int) -> bool
     # The first vector goes twice: if it is the intercept, a large mean leaves a rounding error behind.
     for turn in range(-1 if rank else 0, rank):
         unit = max(turn, 0)
-        along = dot(basis, unit, zero, vector, n_rows)
-        add(vector, n_rows, -along, basis, unit, zero)
+        along = dot(basis, unit, vector, n_rows)
+        add(vector, n_rows, -along, basis, unit)
         for i in range(unit + 1):
             transform[i, rank] -= along * transform[i, unit]
-    length = math.sqrt(dot(basis, rank, zero, vector, n_rows))
+    length = math.sqrt(dot(basis, rank, vector, n_rows))
     for i in range(n_rows):
         vector[i] *= 1 / length
     for i in range(rank + 1):
@@ -65,30 +66,31 @@ def _fit(
 ) -> tuple[float, float, int]:
     """ln L, the spread and the status. Leaves the estimates in `work`, and the next model's start in `starts[0]`."""
     basis, climb, trial, state = work.basis, work.climb, work.trial, work.climb.state[0]
-    value, status, n_rows, zero = -np.inf, FAILED, basis.shape[1], np.int64(0)
-    for attempt in range(4 if sample.family == NEGBIN else 2):
-        if (attempt == _FROM_FLAT and status == CONVERGED) or (attempt > _FROM_FLAT and status == FAILED):
+    value, status, n_rows = -np.inf, FAILED, basis.shape[1]
+    for attempt in range(6 if sample.family == NEGBIN else 2):
+        is_rival, is_held = attempt > _FROM_FLAT, attempt in (_HELD_POISSON, _HELD_WIDE)
+        if not is_rival:
+            side, is_needed = spread, status != CONVERGED
+        elif attempt < _HELD_WIDE:
+            side, is_needed = LEAST_SPREAD, spread > LEAST_SPREAD and (is_held or state.log_likelihood > value - 5)
+        else:
+            side, is_needed = 1.0, spread < 0.01
+        if not is_needed or (is_rival and status == FAILED):
             continue
-        # The likelihood can have one peak near the Poisson limit and another far from it.
-        side = spread if attempt < _OTHER_SIDE_HELD else 1.0 if spread < 0.01 else LEAST_SPREAD
-        if attempt == _OTHER_SIDE and side != 1 and not state.log_likelihood > value - 5:
-            break
-        for j in range(rank if attempt < _OTHER_SIDE_HELD else 0):
-            trial.point[j] = dot(basis, j, zero, starts[attempt], n_rows)
-        is_free = sample.family >= NEGBIN and attempt != _OTHER_SIDE_HELD
-        begin(climb, trial, sample.family, rank, side, is_free, np.int64(_MOST_PASSES))
+        for j in range(0 if is_rival else rank):
+            trial.point[j] = dot(basis, j, starts[attempt], n_rows)
+        begin(climb, trial, sample.family, rank, side, sample.family >= NEGBIN and not is_held, _MOST_PASSES)
         while not stop[0]:
             summarise(sample, basis, trial, work.sums, work.scratch)
             if advance(climb, trial, work.sums):
                 break
-        is_better = attempt < _OTHER_SIDE_HELD or (attempt == _OTHER_SIDE and state.log_likelihood > value + 1e-7)
-        if is_better and state.status != FAILED:
+        if state.status != FAILED and not is_held and (not is_rival or state.log_likelihood > value + 1e-7):
             value, spread, status = state.log_likelihood, state.spread, state.status
             finish(climb, trial, work.transform, work.estimates[0], work.estimates[1])
             for i in range(n_rows):
                 starts[0, i] = 0.0
             for j in range(rank):
-                add(starts[0], n_rows, trial.point[j], basis, j, zero)
+                add(starts[0], n_rows, trial.point[j], basis, j)
     for i in range(n_rows if status != CONVERGED else 0):
         starts[0, i] = starts[1, i]
     return value, spread, status

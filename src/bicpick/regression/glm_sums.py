@@ -67,7 +67,7 @@ def new_scratch(size: int) -> Floats:
 
 
 @kernel(reorder_sums=True, inline=True)
-def dot(matrix: Floats, row: int, first: int, vector: Floats, length: int) -> float:
+def dot(matrix: Floats, row: int, vector: Floats, length: int, first: int = 0) -> float:
     """Of the start of `vector` with a row from `first` on. Unsigned places let the loop vectorise."""
     total = 0.0
     for i in range(np.uint64(length)):
@@ -76,7 +76,7 @@ def dot(matrix: Floats, row: int, first: int, vector: Floats, length: int) -> fl
 
 
 @kernel(reorder_sums=True, inline=True)
-def add(vector: Floats, length: int, scale: float, matrix: Floats, row: int, first: int) -> None:
+def add(vector: Floats, length: int, scale: float, matrix: Floats, row: int, first: int = 0) -> None:
     """To the start of `vector`, a multiple of a row from `first` on."""
     for i in range(np.uint64(length)):
         vector[i] += scale * matrix[row, np.uint64(first) + i]
@@ -86,7 +86,7 @@ def add(vector: Floats, length: int, scale: float, matrix: Floats, row: int, fir
 def summarise(sample: Sample, basis: Floats, trial: Trial, sums: Sums, scratch: Floats) -> None:
     """Overwrite `sums` with those of the rows of `sample`, which are the columns of `basis`."""
     settings, (totals, gradients, matrices, extremes) = trial.settings[0], sums
-    rank, rows, framed, zero = settings.rank, scratch[0], scratch[1], np.int64(0)
+    rank, rows, framed = settings.rank, scratch[0], scratch[1]
     linear, move, weighted = np.empty(_CHUNK), np.empty(_CHUNK), np.empty(_CHUNK)
     for i in range(N_TOTALS):
         totals[i] = 0.0
@@ -109,7 +109,7 @@ def summarise(sample: Sample, basis: Floats, trial: Trial, sums: Sums, scratch: 
                     reach, change = max(reach, abs(linear[i])), max(change, abs(move[i]))
         add_rows(sample, first, linear[:length], settings.spread, rows, totals)
 
-        vectors, start = (framed, zero) if settings.is_framed else (basis, first)
+        vectors, start = (framed, 0) if settings.is_framed else (basis, first)
         for j in range(rank if settings.is_framed else 0):
             for i in range(length):
                 framed[j, i] = 0.0
@@ -117,7 +117,7 @@ def summarise(sample: Sample, basis: Floats, trial: Trial, sums: Sums, scratch: 
                 add(framed[j], length, trial.frame[j, i], basis, i, first)
         for kind in range(2 if sample.family >= NEGBIN else 1):
             for j in range(rank):
-                gradients[kind, j] += dot(vectors, j, start, rows[kind], length)
+                gradients[kind, j] += dot(vectors, j, rows[kind], length, start)
         for kind in range(3):
             if (kind == FISHER and not settings.wants_fisher) or (kind == LIVE and not settings.least_curvature):
                 continue
@@ -128,6 +128,6 @@ def summarise(sample: Sample, basis: Floats, trial: Trial, sums: Sums, scratch: 
                 for i in range(np.uint64(length)):
                     weighted[i] = weights[i] * vectors[j, np.uint64(start) + i]
                 for i in range(j + 1):
-                    matrices[kind, j, i] += dot(vectors, i, start, weighted, length)
+                    matrices[kind, j, i] += dot(vectors, i, weighted, length, start)
     extremes[REACH], extremes[CHANGE] = reach, change
     add_levels(sample, settings.spread, totals)

@@ -28,6 +28,7 @@ _STATE = [
     *((name, "f8") for name in ("log_likelihood", "value", "spread", "reach", "variance_scale")),
     # The step from there, what it promises, and the share of it on trial. See `_spread_step` for `unit`.
     *((name, "f8") for name in ("spread_step", "unit", "gain", "share")),
+    # Whether the spread is estimated, `frame` is in use, nothing is left to gain, and the live rows fall short.
     *((name, "?") for name in ("is_free", "is_framed", "is_idle", "has_lost_rank")),
 ]
 
@@ -71,12 +72,12 @@ def begin(climb: Climb, trial: Trial, family: int, rank: int, spread: float, is_
 @kernel(reorder_sums=True, calls=[glm_sums])
 def _factorise(matrix: Floats, rank: int, ridge: float, lower: Floats) -> bool:
     """Cholesky, with a floor under the pivots. Says whether any was worn away."""
-    is_worn, zero = False, np.int64(0)
+    is_worn = False
     for j in range(rank):
         row, whole = lower[j], matrix[j, j] + ridge
         for i in range(j):
-            row[i] = (matrix[j, i] - dot(lower, i, zero, row, i)) / lower[i, i]
-        pivot = whole - dot(lower, j, zero, row, j)
+            row[i] = (matrix[j, i] - dot(lower, i, row, i)) / lower[i, i]
+        pivot = whole - dot(lower, j, row, j)
         is_worn |= not pivot > _WORN * whole
         row[j] = math.sqrt(max(pivot, 1e-14 * whole, 1e-200))
     return is_worn
@@ -90,7 +91,7 @@ def _divide(lower: Floats, rank: int, frame: Floats, quotient: Floats) -> None:
         for i in range(j + 1):
             row[i] = frame[j, i] / lower[j, j]
         for i in range(j):
-            add(row, i + 1, -lower[j, i] / lower[j, j], quotient, i, np.int64(0))
+            add(row, i + 1, -lower[j, i] / lower[j, j], quotient, i)
 
 
 @kernel
@@ -110,7 +111,7 @@ def _spread_step(slope: float, bend: float, least: float) -> tuple[float, float]
 @kernel(paste=True)
 def _plan(climb: Climb, rank: int, sums: Sums) -> bool:
     """Newton's step from these sums, and its gain. Says whether the information is worn away in some direction."""
-    state, totals, zero = climb.state[0], sums.totals, np.int64(0)
+    state, totals = climb.state[0], sums.totals
     step, cross, lower = climb.step, climb.cross, climb.lower
     is_worn = _factorise(sums.matrices[OBSERVED], rank, 0.0, lower)
     unit = state.unit = totals[glm.PRECISION] / totals[glm.SQUARED_PRECISION] if state.is_free else 1.0
@@ -118,8 +119,8 @@ def _plan(climb: Climb, rank: int, sums: Sums) -> bool:
     for j in range(rank):
         # Gradient and information shrink alike as the variance grows. Only the rest of its effect moves the step.
         effect = unit * sums.gradients[1, j] + sums.gradients[0, j] if state.is_free else 0.0
-        step[j] = (sums.gradients[0, j] - dot(lower, j, zero, step, j)) / lower[j, j]
-        cross[j] = (effect - dot(lower, j, zero, cross, j)) / lower[j, j]
+        step[j] = (sums.gradients[0, j] - dot(lower, j, step, j)) / lower[j, j]
+        cross[j] = (effect - dot(lower, j, cross, j)) / lower[j, j]
         gain, overlap, shared = gain + step[j] ** 2 / 2, overlap + step[j] * cross[j], shared + cross[j] ** 2
     state.gain, pull = gain, 0.0
     if state.is_free:
@@ -139,7 +140,7 @@ def _plan(climb: Climb, rank: int, sums: Sums) -> bool:
         cross[j] = total / lower[j, j]
     for j in range(rank):
         step[j] = 0.0
-        add(step, j + 1, cross[j], climb.frame, j, zero)
+        add(step, j + 1, cross[j], climb.frame, j)
     return is_worn
 
 
@@ -195,6 +196,28 @@ def _examine(climb: Climb, trial: Trial, sums: Sums) -> bool:
     return bool(state.has_lost_rank and state.is_idle)
 
 
+@kernel(paste=True)
+def _conclude(climb: Climb, trial: Trial, sums: Sums, is_converged: bool, negligible: float) -> bool:
+    """End the climb, or else ask for the sums at the same point that `_examine` needs. Says which."""
+    state, settings, totals, rank = climb.state[0], trial.settings[0], sums.totals, trial.settings[0].rank
+    if settings.wants_fisher:
+        _factorise(sums.matrices[FISHER], rank, 0.0, climb.lower)
+    _divide(climb.lower, rank, climb.frame, climb.root)
+    # Pearson's dispersion, as in R's tables.
+    pearson = max(totals[glm.PEARSON], 1e-100) / (totals[glm.N_OBS] - rank)
+    state.variance_scale = pearson if state.family == GAMMA else 1.0
+    if is_converged:
+        state.status, state.log_likelihood = CONVERGED, state.log_likelihood + min(state.gain, negligible)
+        _propose(climb, trial, 1.0)
+        state.spread = settings.spread
+        return True
+    settings.is_framed, settings.least_curvature = True, 1e3 * max(state.gain if state.is_idle else 0.0, negligible)
+    for j in range(rank):
+        for i in range(j + 1):
+            trial.frame[j, i] = climb.root[j, i]
+    return False
+
+
 @kernel(calls=[glm, glm_sums])
 def advance(climb: Climb, trial: Trial, sums: Sums) -> bool:
     """Take in the sums of `trial` over all rows, and set up the next. Says whether the climb is over instead.
@@ -236,22 +259,8 @@ def advance(climb: Climb, trial: Trial, sums: Sums) -> bool:
         _propose(climb, trial, _STRIDE if is_on_tail and state.share >= 1 and state.gain > 100 * negligible else 1.0)
         return False
 
-    if settings.wants_fisher:
-        _factorise(sums.matrices[FISHER], rank, 0.0, climb.lower)
-    _divide(climb.lower, rank, climb.frame, climb.root)
-    # Pearson's dispersion, as in R's tables.
-    pearson = max(totals[glm.PEARSON], 1e-100) / (totals[glm.N_OBS] - rank)
-    state.variance_scale, state.is_idle = pearson if state.family == GAMMA else 1.0, may_end
-    if may_end and is_still and not is_worn:
-        state.status, state.log_likelihood = CONVERGED, state.log_likelihood + min(state.gain, negligible)
-        _propose(climb, trial, 1.0)
-        state.spread = settings.spread
-        return True
-    settings.is_framed, settings.least_curvature = True, 1e3 * max(state.gain if may_end else 0.0, negligible)
-    for j in range(rank):
-        for i in range(j + 1):
-            trial.frame[j, i] = climb.root[j, i]
-    return False
+    state.is_idle = may_end
+    return _conclude(climb, trial, sums, may_end and is_still and not is_worn, negligible)
 
 
 @kernel(reorder_sums=True, calls=[glm_sums])
@@ -260,14 +269,14 @@ def finish(climb: Climb, trial: Trial, transform: Floats, coefficients: Floats, 
 
     `transform[i]` has the weights of column `i` in the vectors of the basis.
     """
-    state, rank, zero = climb.state[0], trial.settings[0].rank, np.int64(0)
+    state, rank = climb.state[0], trial.settings[0].rank
     for i in range(rank):
         weights, variance, live_variance = transform[i], 0.0, 0.0
         for j in range(rank):
-            variance += dot(climb.root, j, zero, weights, j + 1) ** 2
+            variance += dot(climb.root, j, weights, j + 1) ** 2
         for j in range(rank if state.status == SEPARATED else 0):
-            live_variance += dot(climb.live_root, j, zero, weights, j + 1) ** 2
+            live_variance += dot(climb.live_root, j, weights, j + 1) ** 2
         if state.status == SEPARATED:  # At the limit only the live rows inform.
             variance = live_variance if live_variance <= 100 * variance else np.inf
-        coefficients[i] = dot(transform, i, zero, trial.point, rank)
+        coefficients[i] = dot(transform, i, trial.point, rank)
         variances[i] = variance * state.variance_scale
