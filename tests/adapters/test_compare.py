@@ -244,3 +244,16 @@ def test_adapters_import_nothing_that_the_user_has_not():
         "print({'statsmodels', 'sklearn', 'pandas', 'numba', 'scipy.stats'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("outcomes", [np.repeat([0, 1], 15), np.tile([1, 0], 15)])
+def test_outcomes_laid_out_by_design_do_not_prove_that_the_rows_are_the_same(d, outcomes):
+    first, second = (half.assign(case=outcomes) for half in (d[:30], d[30:]))
+
+    def notes_against(formula, rows):
+        models = {"a": logit("case ~ x", first), "b": logit(formula, rows)}
+        return codes(compare({name: model.fit(disp=0) for name, model in models.items()}))
+
+    assert "rows_unconfirmed" in notes_against("case ~ x + z", second)
+    assert "rows_unconfirmed" in notes_against("case ~ x + z", second.assign(case=1 - outcomes))
+    assert "rows_unconfirmed" not in notes_against("case ~ x + z", first.assign(x=first["x"] * 10))

@@ -156,8 +156,8 @@ def _different_observations(samples: dict[str, Sample], first: str, second: str)
 def _rescaled(fit: Fit, how: Match, base: str, observations: Observations) -> Fit:
     if how.is_unconfirmed:
         message = (
-            f"The response has the values of that of '{base}' in another order, and no shared predictor confirms "
-            "that the rows are the same. Check that they are."
+            f"The response has the values of that of '{base}', as other rows could too, and no shared predictor "
+            "confirms that the rows are the same. Check that they are."
         )
         fit = replace(fit, notes=(*fit.notes, Note("rows_unconfirmed", message, doubt=True)))
     if not how.curves:

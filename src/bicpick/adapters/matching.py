@@ -11,6 +11,8 @@ from bicpick.adapters.transforms import LINEAR, Curve, agree, recognise
 from bicpick.errors import BicpickError
 from bicpick.observations import Observations
 
+_FEW_LEVELS = 20
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -58,11 +60,29 @@ def match(base: Sample, other: Sample) -> Match | None:
     if np.array_equal(base.counts, other.counts):
         pairs = Pairs(base.values, other.values, base.counts)
         if found := _same(pairs) or _recoded(pairs, base, other) or _transformed(pairs, base):
-            return found
+            return found._replace(is_unconfirmed=_is_patterned(base.values) and _predictors_differ(base, other))
     for pairs in _reorderings(base, other):
         if found := _same(pairs) or _transformed(pairs, base):
             return _confirmed(found, base, other)
     return None
+
+
+def _is_patterned(values: Array) -> bool:
+    """Few outcomes, sorted or in a cycle: other rows laid out by the same design would have them too."""
+    column = values[:, 0]
+    if values.shape[1] > 1 or len(np.unique(column[:1_000])) > _FEW_LEVELS:
+        return False
+    is_sorted = np.count_nonzero(np.diff(column)) < len(np.unique(column)) <= _FEW_LEVELS
+    return is_sorted or any(np.array_equal(column[lag:], column[:-lag]) for lag in range(2, _FEW_LEVELS + 1))
+
+
+def _predictors_differ(base: Sample, other: Sample) -> bool:
+    """They share a predictor's name, yet no two predictors put the rows in the same order."""
+    first, second = (
+        {name: hash(np.argsort(column, kind="stable").tobytes()) for name, column in columns.items() if np.ptp(column)}
+        for columns in (base.source.predictors, other.source.predictors)
+    )
+    return bool(first.keys() & second.keys()) and set(first.values()).isdisjoint(second.values())
 
 
 def _same(pairs: Pairs) -> Match | None:
@@ -122,7 +142,7 @@ def _confirmed(found: Match, base: Sample, other: Sample) -> Match | None:
     """Other rows can hold the same values by chance if few are distinct, or evenly spaced: ask the predictors."""
     levels = np.unique(base.values, axis=0)
     is_evenly_spaced = found.curves == (LINEAR,) and len(levels) > 2 and np.allclose(np.diff(levels, 2, axis=0), 0)
-    if len(levels) > min(len(base.values) / 2, 20) and not is_evenly_spaced:
+    if len(levels) > min(len(base.values) / 2, _FEW_LEVELS) and not is_evenly_spaced:
         return found
     first, second = base.source.predictors, other.source.predictors
     shared = [name for name in first if name in second and np.ptp(first[name]) > 0]
