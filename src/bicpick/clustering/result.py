@@ -113,11 +113,7 @@ class ClusterComparison(Comparison):
             else:
                 yield note
         if self.data.is_sampled:
-            yield Note(
-                "sampled_search",
-                f"The search ran on {len(self.data.values):,} rows drawn from all partitions, and the best candidates "
-                f"were then scored on all {self.n_obs:,}. Any that were only screened say so, and get no weight.",
-            )
+            yield Note("sampled_search", f"{self._sampling()} Any that were only screened say so, and get no weight.")
         counts = self.counts
         at_top = self.n_clusters == counts[-1] < self._most_possible
         if len(counts) > 1 and (at_top or self.n_clusters == counts[0] > 1):
@@ -127,6 +123,14 @@ class ClusterComparison(Comparison):
                 f"{'more' if at_top else 'fewer'} clusters may fit better. Widen the range.",
                 doubt=True,
             )
+
+    def _sampling(self) -> str:
+        if not self.data.is_sampled:
+            return ""
+        return (
+            f"The search ran on {len(self.data.values):,} rows drawn from all partitions, and the best candidates "
+            f"were then fitted and scored on all {self.n_obs:,}."
+        )
 
     def answer(self) -> str:
         code = self.best.details["family"]

@@ -29,9 +29,14 @@ class Plane:
 
 
 def shown_rows(result: ClusterComparison) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """At most `MOST_POINTS` rows in the data's units, with their clusters."""
-    data = result.data
-    rows = random_stream(0).choice(len(data.values), min(len(data.values), MOST_POINTS), replace=False)
+    """At most `MOST_POINTS` rows in the data's units, with their clusters.
+
+    A scatter plot of a sample also shows the rows picked for being unusual. They would distort a histogram.
+    """
+    data, n_rows = result.data, len(result.data.uniform)
+    rows = random_stream(0).choice(n_rows, min(n_rows, MOST_POINTS), replace=False)
+    if data.n_columns > 1:
+        rows = np.append(np.arange(n_rows, len(data.values)), rows)[:MOST_POINTS]
     points = data.values[rows] + data.columns.offsets
     return points, result.best.model.predict(points)
 

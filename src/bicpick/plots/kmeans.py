@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from bicpick.clustering.result import ClusterComparison
 from bicpick.comparison import DECISIVE
@@ -27,13 +27,19 @@ def draw_overview(figure: Figure, result: ClusterComparison) -> None:
 
 
 def _draw_curve(axes: Axes, result: ClusterComparison) -> None:
-    counts, scores = np.array(sorted((row.fit.details["n_clusters"], row.score) for row in result.best_per_count())).T
-    axes.plot(counts, scores, color=MAIN, marker="o" if len(counts) <= 40 else "", markersize=3.5)
+    scores = {row.fit.details["n_clusters"]: row.score for row in result.best_per_count()}
+    counts = [count for count in result.counts if min(scores) <= count <= max(scores)]
+    has_gaps = len(scores) < len(counts)  # No line crosses a count that has no score.
+    marker = "o" if len(counts) <= 40 or has_gaps else ""
+    axes.plot(counts, [scores.get(count, np.nan) for count in counts], color=MAIN, marker=marker, markersize=3.5)
     axes.axvline(result.n_clusters, color=WINNER, linewidth=0.8, linestyle=":")
     axes.plot(result.n_clusters, result.rows[0].score, "o", color=WINNER, markersize=8)
-    axes.set(title="Every count, in its best family (lower is better)", xlabel="number of clusters")
+    shown = "The counts scored on all rows" if result.data.is_sampled else "Every count, in its best family"
+    axes.set(title=f"{shown} (lower is better)", xlabel="number of clusters")
     axes.set_ylabel(result.ranked_by.label)
     axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 8))
+    if abs(result.rows[0].score) >= 1e7:
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
@@ -53,7 +59,7 @@ def _draw_close_up(axes: Axes, result: ClusterComparison) -> None:
     axes.scatter(range(len(counts)), heights, c=colours, zorder=3, clip_on=False)
     for place, count in enumerate(counts):
         is_likely = shares.get(count, 0) >= 0.001
-        text = probability(shares[count]) if is_likely else f"+{fixed(deltas[count], 0)}" * (count != result.n_clusters)
+        text = probability(shares[count]) if is_likely else f"+{_short(deltas[count])}" * (count != result.n_clusters)
         weight, colour = ("bold", colours[place]) if is_likely else ("normal", MUTED)
         axes.annotate(
             text,
@@ -66,11 +72,15 @@ def _draw_close_up(axes: Axes, result: ClusterComparison) -> None:
             weight=weight,
         )
     axes.set_xticks(range(len(counts)), [str(count) for count in counts])
-    axes.yaxis.set_major_formatter("{x:.6g}")
-    axes.set(xlim=(-0.6, len(counts) - 0.4), ylim=(0, 4 * max(*heights, DECISIVE)))
+    axes.yaxis.set_major_formatter(lambda value, _: _short(value))
+    axes.set(xlim=(-0.6, len(counts) - 0.4), ylim=(0, 4 * max(*heights, DECISIVE) ** 1.06))
     axes.set(xlabel="number of clusters", ylabel="above the best")
     legends = {"probability": " (bold: probability; shaded: not ruled out)", "weight": " (bold: weight)", None: ""}
     axes.set_title(f"The decision{legends[result.ranked_by.weights]}")
+
+
+def _short(delta: float) -> str:
+    return fixed(delta, 0) if delta < 1e5 else EngFormatter(sep="")(float(f"{delta:.3g}"))
 
 
 FIGURES = {"overview": draw_overview}

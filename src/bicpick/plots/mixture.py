@@ -54,7 +54,7 @@ def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison) -> None:
     reach = max(_CLOSE_UP, 1.5 * runner_up.delta)
     near = [row.fit.details["n_clusters"] for row in result.rows if row.ok and row.delta <= reach]
     handles: list[Line2D] = []
-    for code in result.families:
+    for code in scores.dropna(axis=1, how="all"):
         style = {**_look(code), "marker": "o", "linewidth": 1.1, "label": code}
         size = 3.5 if len(scores) <= _MOST_MARKED else 1.5
         handles += whole.plot(scores.index, scores[code], markersize=size, **style)  # type: ignore[arg-type]
@@ -63,7 +63,8 @@ def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison) -> None:
         axes.plot(result.n_clusters, height, "o", markersize=12, markerfacecolor="none", color=INK, clip_on=False)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.set_xlabel("number of clusters")
-    whole.set(title="Every family and count (lower is better)", ylabel=label)
+    shown = "The candidates fitted to all rows" if result.data.is_sampled else "Every family and count"
+    whole.set(title=f"{shown} (lower is better)", ylabel=label)
     whole.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 9))
     whole.get_figure().legend(handles=handles, loc="outside lower center", ncols=14, columnspacing=1)  # type: ignore[union-attr]
 

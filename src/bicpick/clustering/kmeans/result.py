@@ -34,8 +34,8 @@ class KMeansComparison(ClusterComparison):
     def method(self) -> str:
         opening = (
             f"The rows were partitioned by k-means into {described_counts(self.counts)} clusters, along one path "
-            "of principal-axis splits and Ward merges, each followed by Lloyd's iteration."
-        )
+            f"of principal-axis splits and Ward merges, each followed by Lloyd's iteration. {self._sampling()}"
+        ).strip()
         if self.ranked_by.weights is None:
             return (
                 f"{opening} Each partition was scored by its sum of squared standardised distances to the cluster "

@@ -159,8 +159,9 @@ class MixtureComparison(ClusterComparison):
             "model-based hierarchical agglomeration, from k-means and from the fits of neighbouring counts and "
             f"related families (seed {self.seed}). A run was discarded if a component collapsed onto a few rows, "
             "or had less variance in any direction than a quarter of the squared recording step. The best "
-            f"remaining fit of each count and family was ranked by {self.ranked_by.label}, lower being better."
-        )
+            f"remaining fit of each count and family was ranked by {self.ranked_by.label}, lower being better. "
+            f"{self._sampling()}"
+        ).strip()
 
     def _parameters(self) -> Mapping[str, Any]:
         if self._noise_box is None:
