@@ -60,14 +60,20 @@ def add_rows(sample: Sample, first: int, linear: Floats, spread: float, rows: Fl
     response, offset = sample.response[first:last], sample.offset[first:last]
     frequencies, sizes = sample.frequencies[first:last], sample.sizes[first:last]
     core = spread_slope = spread_bend = precisions = squares = 0.0
+    product = 1.0
     for i in range(len(linear)):
         y, eta, count = response[i], linear[i] + offset[i], frequencies[i]
         if family == BINOMIAL:
             odds = math.exp(-abs(eta))
             rare, size = odds / (1 + odds), sizes[i]
-            surprises = size - y if eta > 0 else y
-            core -= count * (surprises * abs(eta) + size * math.log(1 + odds))
-            rows[SLOPE, i] = count * (size * rare - surprises) * (1.0 if eta > 0 else -1.0)
+            sign = math.copysign(1.0, eta)
+            surprises = y + (1 + sign) / 2 * (size - 2 * y)  # The less likely outcomes, without a branch.
+            core -= count * surprises * abs(eta)
+            if count * size == 1 and product < 1e300:  # One logarithm serves many single trials.
+                product *= 1 + odds
+            else:
+                core -= count * size * math.log(1 + odds)
+            rows[SLOPE, i] = count * (size * rare - surprises) * sign
             rows[CURVATURE, i] = rows[EXPECTED, i] = count * size * rare * (1 - rare)
         elif family == POISSON:
             mean = math.exp(eta)
@@ -99,7 +105,7 @@ def add_rows(sample: Sample, first: int, linear: Floats, spread: float, rows: Fl
         pearson += rows[SLOPE, i] ** 2 / (rows[EXPECTED, i] + 1e-200)
         n_obs += frequencies[i]
     for place, total in (
-        (CORE, core),
+        (CORE, core - math.log(product)),
         (SPREAD_SLOPE, spread_slope),
         (SPREAD_BEND, spread_bend),
         (PRECISION, precisions),
@@ -134,7 +140,8 @@ def _stirling(inverse: float) -> tuple[float, float, float]:
 @kernel(paste=True)
 def add_levels(sample: Sample, spread: float, totals: Floats) -> None:
     """Add the part of the log-likelihood that does not depend on the linear predictor."""
-    base, rest, slope, bend = _stirling(spread), 0.0, 0.0, 0.0
+    base = _stirling(spread) if sample.family == NEGBIN else (0.0, 0.0, 0.0)
+    rest = slope = bend = 0.0
     for i in range(len(sample.levels)):
         level, tally = sample.levels[i], sample.tallies[i]
         if sample.family == GAMMA:

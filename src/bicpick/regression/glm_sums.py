@@ -63,7 +63,7 @@ def one_record(fields: list[tuple[str, str]]) -> NDArray[Any]:
 
 
 def new_scratch(size: int) -> Floats:
-    return np.zeros((2, max(size, 4), _CHUNK))
+    return np.zeros((2, max(size, 7), _CHUNK))
 
 
 @kernel(reorder_sums=True, inline=True)
@@ -87,7 +87,7 @@ def summarise(sample: Sample, basis: Floats, trial: Trial, sums: Sums, scratch: 
     """Overwrite `sums` with those of the rows of `sample`, which are the columns of `basis`."""
     settings, (totals, gradients, matrices, extremes) = trial.settings[0], sums
     rank, rows, framed = settings.rank, scratch[0], scratch[1]
-    linear, move, weighted = np.empty(_CHUNK), np.empty(_CHUNK), np.empty(_CHUNK)
+    linear, move, weighted = rows[4], rows[5], rows[6]  # After the four that `add_rows` fills.
     for i in range(N_TOTALS):
         totals[i] = 0.0
     for j in range(rank):
@@ -100,8 +100,10 @@ def summarise(sample: Sample, basis: Floats, trial: Trial, sums: Sums, scratch: 
         for i in range(length):
             linear[i] = move[i] = 0.0
         for j in range(rank):
-            add(linear, length, trial.point[j], basis, j, first)
-            add(move, length, trial.step[j], basis, j, first)
+            along, further = trial.point[j], trial.step[j]
+            for i in range(np.uint64(length)):
+                entry = basis[j, np.uint64(first) + i]
+                linear[i], move[i] = linear[i] + along * entry, move[i] + further * entry
         for i in range(length):
             if abs(linear[i]) > reach or abs(move[i]) > change:
                 after = linear[i] + sample.offset[first + i]
@@ -127,7 +129,12 @@ def summarise(sample: Sample, basis: Floats, trial: Trial, sums: Sums, scratch: 
             for j in range(rank):
                 for i in range(np.uint64(length)):
                     weighted[i] = weights[i] * vectors[j, np.uint64(start) + i]
-                for i in range(j + 1):
-                    matrices[kind, j, i] += dot(vectors, i, weighted, length, start)
+                for pair in range(0, j + 1, 2):  # Two at a time, to share the loads. The last may repeat itself.
+                    other, one, two = min(pair + 1, j), 0.0, 0.0
+                    for i in range(np.uint64(length)):
+                        one += weighted[i] * vectors[pair, np.uint64(start) + i]
+                        two += weighted[i] * vectors[other, np.uint64(start) + i]
+                    matrices[kind, j, pair] += one
+                    matrices[kind, j, other] += two if other > pair else 0.0
     extremes[REACH], extremes[CHANGE] = reach, change
     add_levels(sample, settings.spread, totals)
