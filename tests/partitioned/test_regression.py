@@ -125,8 +125,7 @@ def test_a_worker_killed_in_mid_run_changes_nothing(cluster, tmp_path, family, f
         return frame
 
     steady = dd.from_pandas(table(family), npartitions=3)
-    with dask.config.set(scheduler="distributed"):  # Dask cannot restart a worker while its settings hold a client.
-        found = select_regression("y ~ a + g", steady.map_partitions(die_once, tmp_path, meta=steady._meta), family)
+    found = select_regression("y ~ a + g", steady.map_partitions(die_once, tmp_path, meta=steady._meta), family)
     assert (tmp_path / "died").exists()
     with dask.config.set(scheduler="synchronous"):
         assert found.to_dict() == select_regression("y ~ a + g", steady, family).to_dict()
