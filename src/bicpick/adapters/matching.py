@@ -72,7 +72,7 @@ def _is_patterned(values: Array) -> bool:
     column = values[:, 0]
     if values.shape[1] > 1 or len(np.unique(column[:1_000])) > _FEW_LEVELS:
         return False
-    is_sorted = np.count_nonzero(np.diff(column)) < len(np.unique(column)) <= _FEW_LEVELS
+    is_sorted = int(np.count_nonzero(np.diff(column))) < len(np.unique(column)) <= _FEW_LEVELS
     return is_sorted or any(np.array_equal(column[lag:], column[:-lag]) for lag in range(2, _FEW_LEVELS + 1))
 
 

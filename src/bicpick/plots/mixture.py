@@ -57,8 +57,8 @@ def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison) -> None:
     for code in scores.dropna(axis=1, how="all"):
         style = {**_look(code), "marker": "o", "linewidth": 1.1, "label": code}
         size = 3.5 if len(scores) <= _MOST_MARKED else 1.5
-        handles += whole.plot(scores.index, scores[code], markersize=size, **style)  # type: ignore[arg-type]
-        close.plot(scores.index, scores[code] - best, markersize=5, **style)  # type: ignore[arg-type]
+        handles += whole.plot(scores.index, scores[code], markersize=size, **style)
+        close.plot(scores.index, scores[code] - best, markersize=5, **style)
     for axes, height in ((whole, best), (close, 0)):
         axes.plot(result.n_clusters, height, "o", markersize=12, markerfacecolor="none", color=INK, clip_on=False)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -47,7 +47,10 @@ class Contest:
             for entry, (_, heavy) in zip(entries, tried, strict=True)
             if heavy is not None and heavy.cost < least + self._margin
         }
-        scores = self._on_all_rows(list(close.values()), codes, reassign=False, most_passes=_FIRST_PASSES)
+        scores: Sequence[Candidate | None] = list(close.values())
+        if len(self.sample) < self.n_obs:
+            trials = [heavy.trial for heavy in close.values()]
+            scores = self._climbed(trials, codes, reassign=False, most_passes=_FIRST_PASSES)
         for entry, scored in zip(close, scores, strict=True):
             if scored and _is_heavy(scored):
                 self._add_tailed(entry, scored)
@@ -58,8 +61,10 @@ class Contest:
     def settle_tails(self, codes: Sequence[str]) -> None:
         """Finish the fits of `add_tails` that refinement has not left far behind."""
         bar = self._bar
-        due = {entry: found for entry, found in self._unsettled if found.cost - _MOST_PASSES * found.late_gain < bar}
-        for entry, scored in zip(due, self._on_all_rows(list(due.values()), codes, reassign=False), strict=True):
+        due = {
+            entry: found.trial for entry, found in self._unsettled if found.cost - _MOST_PASSES * found.late_gain < bar
+        }
+        for entry, scored in zip(due, self._climbed(list(due.values()), codes, reassign=False), strict=True):
             self._add_tailed(entry, scored)
 
     def add_named_tails(self, codes: Sequence[str]) -> None:
@@ -138,13 +143,13 @@ class Contest:
         counts: Sequence[int],
     ) -> list[Note]:
         """Add refined partitions only if they change the answer or cast doubt on it: plain data get plain k-means."""
-        if not (found := [*self._worth_scoring(found), *rare]):
+        if not (found := self._worth_scoring(found, rare)):
             return []
         plain_cost, plain = self.board.leaders()[0]
         scored = [
             candidate
             for codes, tails in ((light, False), (heavy, True))
-            for candidate in self._on_all_rows([c for c in found if bool(c.trial.tails) == tails], codes, reassign=True)
+            for candidate in self._refined_on_all_rows([c for c in found if bool(c.trial.tails) == tails], codes)
             if candidate is not None and len(candidate) in counts
         ]
         entries = [entry for candidate in scored for entry in self._refined_entries(candidate, light)]
@@ -164,16 +169,37 @@ class Contest:
         is_unsettled = best.cost < plain_cost and best.late_gain > DECISIVE and len(self.sample) < self.n_obs
         return [Note("refined", message), *([_unsettled_note(best.late_gain)] if is_unsettled else [])]
 
-    def _worth_scoring(self, found: Sequence[Candidate]) -> list[Candidate]:
+    def _worth_scoring(self, found: Sequence[Candidate], rare: Sequence[Candidate]) -> list[Candidate]:
         if not (found := sorted(found, key=lambda candidate: candidate.cost)):
-            return []
+            return list(rare)
         plain = self.board.leaders()[0].entry
         is_contested = any(len(other) != len(plain) and other.cost < found[0].cost + DECISIVE for other in found)
-        if not is_contested and _agreement(plain.rule, found[0].trial.rule, self.sample) >= _SAME_PARTITION:
+        if not (rare or is_contested) and _agreement(plain.rule, found[0].trial.rule, self.sample) >= _SAME_PARTITION:
             return []
         if len(self.sample) == self.n_obs:
             return found
-        return found[:2] + [other for other in found[2:5] if other.cost < found[0].cost + DECISIVE]
+        close = [other for other in found[2:5] if other.cost < found[0].cost + DECISIVE]
+        runner_up = [other for other in found if len(other) != len(found[0])][:1]
+        return list(dict.fromkeys([*rare, *found[:2], *runner_up, *close]))
+
+    def _refined_on_all_rows(self, found: list[Candidate], codes: Sequence[str]) -> Sequence[Candidate | None]:
+        """A few rows of a sample can pass for a cluster, and refining gains at any count.
+
+        So the first also meets itself without its smallest cluster, and the plain leader refined if that has fewer.
+        """
+        if len(self.sample) == self.n_obs or not found:
+            return found
+        trials, first, climber = [candidate.trial for candidate in found], found[0], self.on_sample(codes)
+        sizes, plain = first.summary.moments.sizes, self.board.leaders()[0].entry
+        df, starts = first.trial.tails.df if first.trial.tails else math.inf, []
+        if sizes.min() < sizes.mean() / 10:
+            kept = np.arange(len(sizes)) != sizes.argmin()
+            starts.append(climber.start(first.summary.weighted.take(kept), sizes[kept], df))
+        if len(plain) < len(first) - len(starts) and len(plain) not in map(len, found):
+            moments = moments_of(self.sample, plain.rule.assign(self.sample), len(plain))
+            starts.append(climber.start(moments.take(moments.sizes > 0), moments.sizes[moments.sizes > 0], df))
+        trials += filter(None, starts)
+        return self._climbed(trials, codes, reassign=True)
 
     @property
     def sample_price(self) -> float:
@@ -190,12 +216,10 @@ class Contest:
     def on_sample(self, codes: Sequence[str]) -> Climber:
         return Climber(one_block(self.sample), codes, self.rounding, self.sample_price)
 
-    def _on_all_rows(
-        self, found: list[Candidate], codes: Sequence[str], *, reassign: bool, most_passes: int = _MOST_PASSES
+    def _climbed(
+        self, trials: Sequence[Trial], codes: Sequence[str], *, reassign: bool, most_passes: int = _MOST_PASSES
     ) -> Sequence[Candidate | None]:
-        if len(self.sample) == self.n_obs:
-            return found
-        trials = [replace(candidate.trial, df_stride=1.1) for candidate in found]
+        trials = [replace(trial, df_stride=1.1) for trial in trials]
         climber = Climber(self.full_pass, codes, self.rounding, self.board.price)
         bar = self._bar if most_passes == _MOST_PASSES else math.inf
         least_gain = 0.1 + 1e-5 * self.n_obs

@@ -13,10 +13,14 @@ from bicpick.clustering.kmeans.moves import merges
 
 _FLATNESS = 6  # The power in the flat-topped density exp(-|x / a|^power).
 _LEAST_ROWS = 30
+_UNLIKE_SHAPES = 0.1  # Log-likelihood per row. Pieces of one even stretch gain less than this off the line.
 
 
 def has_flat_cut(rows: Floats, labels: Labels, moments: Moments, rounding: Floats, *, clearly: bool = False) -> bool:
-    """Along the line between the two likest clusters, one flat-topped density beats their two Gaussians."""
+    """Along the line between the two likest clusters, one flat-topped density beats their two Gaussians.
+
+    Unless `clearly`, two that differ in shape across that line do not count: they are groups that overlap.
+    """
     if len(moments) < 2:
         return False
     pair = list(next(merges(moments, rounding, tilted=False)))
@@ -33,7 +37,21 @@ def has_flat_cut(rows: Floats, labels: Labels, moments: Moments, rounding: Float
     distances = np.abs(along - along.mean()) + math.sqrt(blur)
     width = distances.max() * (_FLATNESS * np.mean((distances / distances.max()) ** _FLATNESS)) ** (1 / _FLATNESS)
     together = -n_rows * (1 / _FLATNESS + math.log(2 * width * math.gamma(1 + 1 / _FLATNESS)))
-    return bool(together > apart + clearly * (2 + 0.04 * n_rows))
+    if together <= apart + clearly * (2 + 0.04 * n_rows):
+        return False
+    gain_along = (math.log(along.var() + blur) * n_rows - sizes @ np.log(variances)) / 2
+    return clearly or bool(_gain_of_cut(moments.take(pair), rounding) - gain_along < _UNLIKE_SHAPES * n_rows)
+
+
+def _gain_of_cut(pair: Moments, rounding: Floats) -> float:
+    """What two Gaussians of any shape gain over one in all the columns, less their price and without proportions."""
+    n_rows, n_columns = pair.sizes.sum(), len(rounding)
+    if not pair.is_full or pair.sizes.min() < 10 * n_columns:
+        return -math.inf
+    three = pair.joined(pair.take([0]).merged(pair.take([1])))
+    log_dets = np.linalg.slogdet(three.scatter / three.sizes[:, None, None] + np.diag(rounding))[1]
+    gain = (n_rows * log_dets[2] - pair.sizes @ log_dets[:2] - n_columns * (n_columns + 3) / 2 * math.log(n_rows)) / 2
+    return float(gain) if np.isfinite(log_dets).all() else -math.inf
 
 
 def is_even_box(rows: Floats, rounding: Floats) -> bool:
