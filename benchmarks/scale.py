@@ -5,11 +5,11 @@ It writes 80 bytes a row to the temporary folder. `BICPICK_SCALE_ROWS` sets the 
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.dataframe as dd
 import numpy as np
@@ -22,58 +22,76 @@ from benchmarks.harness import Options, Table, timed
 N_ROWS = int(os.environ.get("BICPICK_SCALE_ROWS", 50_000_000))
 FILE_ROWS = 500_000
 
+SUM, KMEANS = "column sum", "k-means, 1-50"
 TASKS: dict[str, Callable[[Any], Any]] = {
-    "column sum": lambda table: table.sum().compute(),
+    SUM: lambda table: table.sum().compute(),
     "Gaussian regression": lambda table: bicpick.select_regression("x10 ~ .", table),
-    "k-means, 1-50": lambda table: bicpick.select_kmeans(table, range(1, 51)),
+    KMEANS: lambda table: bicpick.select_kmeans(table, range(1, 51)),
     "mixture, 126 cells": lambda table: bicpick.select_mixture(table),
 }
 
 
+class Measured(NamedTuple):
+    """`megabytes` is this process's peak resident memory (Linux)."""
+
+    seconds: float
+    megabytes: float
+    winner: str
+
+
 def run(options: Options) -> list[Table]:
-    with tempfile.TemporaryDirectory() as folder:
-        files = [_write(Path(folder), number) for number in range(N_ROWS // FILE_ROWS)]
-        tenth = files[: len(files) // 10]
+    with _files(_round_clusters) as files:
         with _cluster(2):
-            _measure(files[:2])  # Workers load their kernels.
-            small, large = _measure(tenth), _measure(files)
+            small, large = _measure(files[: len(files) // 10], TASKS), _measure(files, TASKS)
         with _cluster(1):
-            _measure(files[:2], ["Gaussian regression"])
-            alone = _measure(files, ["column sum", "Gaussian regression"])
-            _measure(files[:2], ["k-means, 1-50"])
-            alone |= _measure(files, ["k-means, 1-50"])
+            alone = _measure(files, TASKS)
+    with _files(_ellipsoids) as files, _cluster(2):
+        harder = _measure(files, [SUM, KMEANS])
+
+    def against_sum(name: str, found: dict[str, Measured]) -> list[str]:
+        seconds = found[name].seconds
+        return [name, found[name].winner, f"{seconds:.1f}", f"{seconds / found[SUM].seconds:.1f}x"]
+
     rows = [
         [
-            name,
-            winner,
-            f"{seconds:.1f}",
-            f"{seconds / large['column sum'][0]:.1f}x",
-            f"{seconds / small[name][0]:.1f}x",
-            f"{small[name][1]:.0f}, {memory:.0f}",
-            f"{alone[name][0] / seconds:.2f}x" if name in alone else "-",
+            *against_sum(name, large),
+            f"{seconds / small[name].seconds:.1f}x",
+            f"{small[name].megabytes:.0f}, {megabytes:.0f}",
+            f"{alone[name].seconds / seconds:.2f}x",
         ]
-        for name, (seconds, memory, winner) in large.items()
+        for name, (seconds, megabytes, _) in large.items()
     ]
-    headings = [
-        "task",
-        "winner",
-        "s",
-        "of the sum",
-        "of a tenth of the rows",
-        "client MB: a tenth, all",
-        "two workers to one",
+    headings = ["task", "winner", "s", "of the sum"]
+    scaling = ["of a tenth of the rows", "client MB: a tenth, all", "two workers to one"]
+    return [
+        Table(f"{N_ROWS:,} rows by 10 columns on Dask: round clusters", headings + scaling, rows),
+        Table("The same size: overlapping ellipsoids", headings, [against_sum(name, harder) for name in harder]),
     ]
-    return [Table(f"{N_ROWS:,} rows by 10 columns on Dask", headings, rows)]
 
 
-def _write(folder: Path, number: int) -> Path:
-    """Five round clusters."""
+def _round_clusters(random: np.random.Generator) -> np.ndarray:
     centres = np.random.default_rng(0).normal(scale=2.5, size=(5, 10))
-    random = np.random.default_rng([1, number])
-    rows = centres[random.integers(5, size=FILE_ROWS)] + random.normal(size=(FILE_ROWS, 10))
-    path = folder / f"part-{number:04}.parquet"
-    pd.DataFrame(rows, columns=[f"x{j + 1}" for j in range(10)]).to_parquet(path, use_dictionary=False)
-    return path
+    return centres[random.integers(5, size=FILE_ROWS)] + random.normal(size=(FILE_ROWS, 10))
+
+
+def _ellipsoids(random: np.random.Generator) -> np.ndarray:
+    """Nearest centres cut these wrongly, so k-means has to refine on all rows."""
+    shared = np.random.default_rng(0)
+    centres, roots = shared.normal(scale=1.5, size=(5, 10)), shared.normal(size=(5, 10, 10)) / np.sqrt(10) + np.eye(10)
+    sizes = random.multinomial(FILE_ROWS, [0.35, 0.25, 0.2, 0.15, 0.05])
+    clusters = zip(centres, roots, sizes, strict=True)
+    return random.permutation(np.vstack([mean + random.normal(size=(n, 10)) @ root for mean, root, n in clusters]))
+
+
+@contextmanager
+def _files(draw: Callable[[np.random.Generator], np.ndarray]) -> Iterator[list[Path]]:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder) / f"part-{number:04}.parquet" for number in range(N_ROWS // FILE_ROWS)]
+        for number, path in enumerate(paths):
+            rows = draw(np.random.default_rng([1, number]))
+            pd.DataFrame(rows, columns=[f"x{j + 1}" for j in range(10)]).to_parquet(path, use_dictionary=False)
+        os.sync()  # Or the system would still be writing them out while the first tasks run.
+        yield paths
 
 
 @contextmanager
@@ -86,18 +104,20 @@ def _cluster(n_workers: int) -> Iterator[None]:
         yield
 
 
-def _measure(files: list[Path], names: list[str] | None = None) -> dict[str, tuple[float, float, str]]:
-    """Each task's seconds, this process's peak resident megabytes (Linux), and its winner."""
+def _measure(files: list[Path], names: Iterable[str]) -> dict[str, Measured]:
     measured = {}
-    for file in files:  # Into the system's cache, or the first task alone would wait for the disk.
-        file.read_bytes()
-    for name in names or TASKS:
+    for name in names:
+        TASKS[name](dd.read_parquet(files[:4]))  # Every worker loads its kernels.
+        for file in files:  # Into the system's cache, or some tasks would wait for the disk and others not.
+            file.read_bytes()
         Path("/proc/self/clear_refs").write_text("5")
-        seconds, result = timed(partial(TASKS[name], dd.read_parquet([str(file) for file in files])))
+        seconds, result = timed(partial(TASKS[name], dd.read_parquet(files)))
         peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-        best = result.best if isinstance(result, bicpick.Comparison) else None
-        winner = (
-            "-" if best is None else f"{len(best.details['terms'])} terms" if "terms" in best.details else best.name
-        )
-        measured[name] = seconds, peak, winner
+        measured[name] = Measured(seconds, peak, _winner(result))
     return measured
+
+
+def _winner(result: Any) -> str:
+    if not isinstance(result, bicpick.Comparison):
+        return "-"
+    return f"{len(result.best.details['terms'])} terms" if "terms" in result.best.details else result.best.name
