@@ -249,3 +249,22 @@ def test_a_scheduler_without_workers_is_refused(run_cli, rows, monkeypatch):
     monkeypatch.setattr(cluster_module, "WORKER_SECONDS", 0.2)
     with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as idle:
         assert "has no workers" in refusal(run_cli("kmeans", "data", "--scheduler", idle.scheduler_address))
+
+
+def test_a_csv_file_that_stops_in_mid_line_is_doubted_by_name(run_cli, tmp_path):
+    lines = ["a,b", *(f"{i % 7 + i / 100},{i % 3 + i / 50}" for i in range(60))]
+    (folder := tmp_path / "cut").mkdir()
+    (folder / "0.csv").write_text("\n".join(lines))
+    (folder / "1.csv").write_text("\n".join([*lines[:30], "4.2"]))
+    notes = run_cli("kmeans", folder, "--clusters", 2, "--json").json["notes"]
+    [message] = [note["message"] for note in notes if note["code"] == "file_cut_short"]
+    assert "1.csv" in message
+    assert "line 31" in message
+
+
+def test_text_is_parsed_once_for_all_passes(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (file := tmp_path / "once.csv").write_text("a,b\n1,x\n2.5,y\n")
+    frame = read_folder([str(file)], ReadOptions(), scratch).frame
+    file.unlink()
+    assert frame.compute().to_dict("list") == {"a": [1, 2.5], "b": ["x", "y"]}

@@ -14,6 +14,7 @@ import inspect
 import json
 import shutil
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -137,11 +138,11 @@ def _open_files(
         return
     folder = find_files(file)
     folder.check_outputs(outputs, "--labels")
-    with scheduling(scheduler, jobs):
+    with scheduling(scheduler, jobs), tempfile.TemporaryDirectory(prefix="bicpick-") as scratch:
         from bicpick.reading.folder import read_folder
 
         with stage("Checking the files"):
-            table = read_folder(folder.files, read_options)
+            table = read_folder(folder.files, read_options, Path(scratch) if scheduler is None else None)
         yield DaskRun(replace(table, notes=(*folder.notes, *table.notes)), seed, jobs)
 
 

@@ -51,8 +51,8 @@ class InputFolder:
             computed(dask.delayed(tasks))
 
 
-def read_folder(files: Sequence[str], options: ReadOptions) -> InputFolder:
-    """Checks that the files agree, and leaves their rows where they are."""
+def read_folder(files: Sequence[str], options: ReadOptions, scratch: Path | None = None) -> InputFolder:
+    """Checks that the files agree, and leaves their rows where they are. `scratch` is a folder that workers share."""
     example_of = {_is_parquet(name): name for name in reversed(files)}
     if len(example_of) > 1:
         raise BicpickError(
@@ -61,7 +61,7 @@ def read_folder(files: Sequence[str], options: ReadOptions) -> InputFolder:
         )
     if True in example_of and options.sheet is not None:
         raise BicpickError("Parquet files have no sheets. Leave out --sheet.")
-    survey = (survey_parquet if True in example_of else survey_text)(files, options)
+    survey = survey_parquet(files, options) if True in example_of else survey_text(files, options, scratch)
     meta = clear_known_categories(pd.DataFrame({name: as_column([], kind) for name, kind in survey.kinds.items()}))
     with dask.config.set({"dataframe.convert-string": False}):
         frame = dd.from_map(_Reader(survey.kinds), survey.parts, meta=meta, label="read", enforce_metadata=False)

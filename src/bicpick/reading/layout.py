@@ -43,6 +43,7 @@ class Delimited:
     separator: str
     widest: int
     notes: Sequence[Note]
+    is_ended: bool  # Whether its last line was.
 
 
 def delimited(text: str, options: ReadOptions) -> Delimited:
@@ -56,7 +57,8 @@ def delimited(text: str, options: ReadOptions) -> Delimited:
     check_width(widest)
     if separator == WHITESPACE:
         text = without_padding(text)
-    return Delimited((text if text.endswith("\n") else text + "\n").encode(), separator, widest, notes)
+    is_ended = text.endswith("\n")
+    return Delimited((text if is_ended else text + "\n").encode(), separator, widest, notes, is_ended)
 
 
 def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> Layout:
@@ -88,6 +90,11 @@ def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> Layout:
         places = np.sort(np.r_[places, unrecorded[(above < unrecorded) & (unrecorded < places[-1])]])
     if width == 1 and (n_empty := lines[places[-1]] - lines[places[0]] + 1 - len(places)):
         notes.append(Note("lines_skipped", f"Passed over {counted(n_empty, 'empty line')} among the values."))
+    if not text.is_ended and places[-1] == len(lines) - 1 and len(cells.rows(places[-1:])[0]) < width:
+        message = (
+            f"The file stops in the middle of line {lines[-1]}. If it was cut off, rows are missing; copy it again."
+        )
+        notes.append(Note("file_cut_short", message, doubt=True))
     if skipped:
         what = listed((f"line {line} ('{as_line(row)}')" for line, row in skipped.items()), most=3)
         could_be_data = any(sum(map(bool, row)) == width and not row[0].startswith("#") for row in skipped.values())

@@ -1,8 +1,10 @@
 """CSV files as partitions. Each goes through the one reader, and then all must agree."""
 
+import shutil
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +23,19 @@ from bicpick.reading.options import ReadOptions
 from bicpick.reading.parts import CODES, EMPTY, LABELS, REAL, WHOLE, Survey, agreed_kinds, as_column, naming
 from bicpick.reading.table import InputTable
 
+_ROOM_PER_BYTE = 50  # Parsed numbers can be many times their compressed text, and the disk is not ours to fill.
+
 
 @dataclass(frozen=True)
 class TextPart:
-    """In the `signed` columns some file has a '+', beside which '-' is a label and not a gap."""
+    """In the `signed` columns some file has a '+', beside which '-' is a label and not a gap.
+
+    `parsed` holds the file's frame, if there was room to keep it.
+    """
 
     path: str
     options: ReadOptions
+    parsed: Path | None
     signed: frozenset[str] = frozenset()
 
     @property
@@ -35,9 +43,10 @@ class TextPart:
         return f"'{self.path}'"
 
     def read(self, kinds: Mapping[str, str]) -> pd.DataFrame:
-        table = self._table()
-        columns = {name: as_column(self._values(table, name, kind), kind) for name, kind in kinds.items()}
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(table.frame)), copy=False)
+        table = cache(self._table)
+        frame = table().frame if self.parsed is None else pd.read_pickle(self.parsed)
+        columns = {name: as_column(self._values(frame[name], kind, table), kind) for name, kind in kinds.items()}
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=False)
 
     def write_with(self, stem: Path, columns: Mapping[str, Any]) -> None:
         self._table().write_with(stem.with_suffix(".csv"), columns)
@@ -46,11 +55,11 @@ class TextPart:
         with naming(self.path):
             return read_table(self.path, self.options, jobs=1)
 
-    def _values(self, table: InputTable, name: str, kind: str) -> Any:
-        column = table.frame[name]
+    def _values(self, column: pd.Series, kind: str, table: Callable[[], InputTable]) -> Any:
+        name = str(column.name)
         # A file with nothing but "none" in a column takes it for a gap, though the others show it to be a label.
         if kind in (LABELS, CODES) and (column.dtype.kind == "f" or name in self.signed):
-            cells = np.array([*table.text(name), "+" if name in self.signed else ""], dtype=object)
+            cells = np.array([*table().text(name), "+" if name in self.signed else ""], dtype=object)
             return labels(without_words(cells, self.options.missing))[:-1]
         return column.to_numpy(dtype=object, na_value=None) if kind in (LABELS, CODES) else column.to_numpy()
 
@@ -65,10 +74,16 @@ class _Findings:
     signed: frozenset[str] = frozenset()
 
 
-def survey_text(files: Sequence[str], options: ReadOptions) -> Survey:
-    """Reads every file once, on the workers."""
-    examine = opaque(_examine)
-    tasks = [examine(name, str(Path(name).absolute()), options) for name in files]
+def survey_text(files: Sequence[str], options: ReadOptions, scratch: Path | None) -> Survey:
+    """Reads every file once, on the workers. If `scratch` has room to spare, later passes need not parse them again."""
+    n_bytes = sum(Path(name).stat().st_size for name in files)
+    if scratch and _ROOM_PER_BYTE * n_bytes > shutil.disk_usage(scratch).free:
+        scratch = None
+    parts = {
+        name: TextPart(str(Path(name).absolute()), options, scratch and scratch / str(number))
+        for number, name in enumerate(files)
+    }
+    tasks = [opaque(_examine)(name, opaque(part)) for name, part in parts.items()]
     found: dict[str, _Findings] = dict(zip(files, computed(dask.delayed(tasks)), strict=True))
     filled = {name: one for name, one in found.items() if one.kinds}
     kinds = agreed_kinds({name: one.kinds for name, one in filled.items()})
@@ -82,18 +97,20 @@ def survey_text(files: Sequence[str], options: ReadOptions) -> Survey:
     notes = _gathered_notes(filled)
     if empty := [name for name in files if name not in filled]:
         notes.append(Note("files_empty", f"Found no rows in {quoted(empty, most=3)}."))
-    return Survey([TextPart(str(Path(name).absolute()), options, signed) for name in filled], kinds, notes)
+    return Survey([replace(parts[name], signed=signed) for name in filled], kinds, notes)
 
 
-def _examine(name: str, path: str, options: ReadOptions) -> _Findings:
+def _examine(name: str, part: TextPart) -> _Findings:
     with naming(name):
         try:
-            table = read_table(path, options, jobs=1)
+            table = read_table(part.path, part.options, jobs=1)
         except NoRowsError:
             return _Findings()
         columns = {str(label): column for label, column in table.frame.items()}
         for column in columns.values():
             refuse_stray_words(column)
+    if part.parsed:
+        table.frame.to_pickle(part.parsed)
     kinds = {label: _kind(column) for label, column in columns.items()}
     has_fractions = any((columns[label] % 1 > 0).any() for label, kind in kinds.items() if kind == REAL)
     has_mark = has_fractions or table.decimal == "," or any(note.code == "thousands_marks" for note in table.notes)
