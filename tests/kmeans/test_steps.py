@@ -49,3 +49,8 @@ def test_partly_copied_rows_are_flagged_but_rounded_ones_are_not():
     rows = np.random.default_rng(0).normal(size=(400, 2))
     for table, is_flagged in ((np.vstack([rows, rows[:200]]), True), (rows.round(1), False), (rows.round(), False)):
         assert any(note.code == "repeated_rows" for note in select_kmeans(table, 1).notes) == is_flagged
+
+
+def test_a_few_ties_in_a_long_continuous_column_make_no_coarse_step():
+    values = np.append(np.random.default_rng(0).normal(size=20_000 - 40), np.full(39, -20.0))
+    assert recording_step(values) < 1e-3

@@ -27,6 +27,9 @@ def is_identifier(name: str, values: NDArray[np.float64], share: float = 1) -> b
     if gaps.min() == 0:
         return False
     evenly_spaced = len(values) >= 8 and gaps.min() == gaps.max()
+    if share < 1 and gaps.sum() < 2**53:  # A sample of a regular series spans as many steps as there are rows.
+        n_steps = gaps.sum() / np.gcd.reduce(gaps.astype(np.int64))
+        evenly_spaced = len(values) >= 30 and abs(n_steps * share / len(values) - 1) < 0.1
     too_packed_for_chance = len(values) >= 30 and np.median(gaps) <= 1 / share
     return bool(evenly_spaced or too_packed_for_chance or _IDENTIFIER_NAME.search(name))
 
@@ -58,7 +61,9 @@ def recording_step(values: NDArray[np.float64]) -> float:
         spacing = np.median(sliding_window_view(gaps, _NEIGHBOURS), axis=1)
         around = (np.arange(len(levels)) - _NEIGHBOURS // 2).clip(0, len(spacing) - 1)
         nearest = np.minimum(nearest, 4 * spacing[around])
-    return float(np.quantile(nearest, 0.5, weights=counts - 1, method="inverted_cdf"))
+    step = float(np.quantile(nearest, 0.5, weights=counts - 1, method="inverted_cdf"))
+    # A few ties far out in a continuous column, where values are sparse, must not make all of it coarse.
+    return min(step, float(np.median(gaps))) if counts[counts > 1].sum() < counts.sum() / 20 else step
 
 
 def heaped_share(values: NDArray[np.float64]) -> tuple[float, float] | None:
