@@ -236,3 +236,14 @@ def test_one_column_reads_any_code_by_its_volume():
 def test_refusals(shape, options, message):
     with pytest.raises(BicpickError, match=message):
         select_mixture(np.random.default_rng(0).normal(size=shape), **options)
+
+
+@pytest.mark.parametrize(
+    ("rare", "n_clusters", "sizes"),
+    [([[-9_999, 0]], range(1, 6), [1]), ([[-30, 0]] * 12 + [[0, 40]] * 15, 5, [12, 15])],
+)
+def test_rows_that_the_first_sample_misses_get_their_components(rare, n_clusters, sizes):
+    random = np.random.default_rng(0)
+    centres = np.vstack([np.repeat([[0, 0], [12, 12], [24, 24]], 15_000, axis=0), rare])
+    result = select_mixture(centres + random.normal(size=centres.shape), n_clusters, ["EII", "VII", "EEE", "VVV"])
+    assert sorted(result.best.model.sizes) == [*sizes, 15_000, 15_000, 15_000]

@@ -3,6 +3,7 @@ import pickle
 import shutil
 import threading
 import time
+import warnings
 
 import dask
 import dask.array as da
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bicpick import BicpickError, select_distribution, select_kmeans, select_mixture
+from bicpick import BicpickError, BicpickWarning, select_distribution, select_kmeans, select_mixture
 from bicpick.partitioned import cluster_data
 from bicpick.partitioned.partitions import Partitions
 from bicpick.partitioned.sampling import row_keys, survey
@@ -223,3 +224,27 @@ def test_a_csv_file_with_other_columns_is_named(tmp_path):
     frame.rename(columns={"b": "c"}).to_csv(tmp_path / "1.csv", index=False)
     with pytest.raises(BicpickError, match=r"1\.csv'"):
         select_kmeans(dd.read_csv(tmp_path / "*.csv"))
+
+
+def test_a_regular_series_is_an_identifier_in_a_sample_too():
+    frame = pd.DataFrame(three_clusters(20_000), columns=["a", "b"]).assign(time=1.7e9 + 60 * np.arange(20_000))
+    assert select_kmeans(dd.from_pandas(frame, npartitions=3), 3, "EII").data.columns.names == ("a", "b")
+
+
+def test_a_dask_array_is_predicted_by_position_like_any_array():
+    frame = pd.DataFrame(three_clusters(300) * [1, 3], columns=["x2", "x1"])
+    model = select_kmeans(frame, 3).best.model
+    assert model.predict(da.from_array(frame.to_numpy(), chunks=70)).compute().tolist() == model.labels.tolist()
+    with pytest.raises(BicpickError, match="lack 'x1'"):
+        model.predict(dd.from_pandas(frame[["x2"]], npartitions=2))
+
+
+def test_labels_of_a_shuffled_table_warn_until_it_is_persisted():
+    frame = pd.DataFrame(three_clusters(300), columns=["a", "b"]).assign(key=np.arange(300) % 7)
+    model = select_kmeans(frame, 3, columns=["a", "b"]).best.model
+    shuffled = dd.from_pandas(frame, npartitions=3).set_index("key")
+    with pytest.warns(BicpickWarning, match="persist"):
+        model.predict(shuffled)
+    with warnings.catch_warnings(action="error", category=BicpickWarning):
+        labels = model.predict(kept := shuffled.persist())
+    assert labels.compute().tolist() == model.predict(kept.compute()).tolist()

@@ -1,5 +1,6 @@
 """The Dask scheduler of one command: threads of this process, or the cluster that --scheduler names."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -25,13 +26,25 @@ def scheduling(address: str | None, jobs: int | None) -> Iterator[Any]:
         with dask.config.set(scheduler="threads", num_workers=n_threads(jobs)):
             yield None
     else:
-        with _connected(address) as client, dask.config.set(scheduler=client):
+        with _without_logs(), _connected(address) as client, dask.config.set(scheduler=client):
             yield client
+
+
+@contextmanager
+def _without_logs() -> Iterator[None]:
+    """Dask logs pages of tracebacks for a failure that the command then names in one line."""
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
     from distributed import Client
+
+    from bicpick.partitioned.partitions import LOST_CLUSTER
 
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -45,4 +58,7 @@ def _connected(address: str) -> Iterator[Any]:
             client.wait_for_workers(1, timeout=WORKER_SECONDS)
         except TimeoutError as error:
             raise BicpickError(f"The scheduler at '{address}' has no workers. Run: dask worker {address}") from error
-        yield client
+        try:
+            yield client
+        except BicpickError as error:
+            raise BicpickError(str(error).replace(LOST_CLUSTER, f"{LOST_CLUSTER} at '{address}'")) from error

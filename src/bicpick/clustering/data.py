@@ -1,6 +1,6 @@
 """From a user's table to the matrix that is clustered, saying what was left out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -51,10 +51,9 @@ class Columns:
         """`function` of what `read` gives; lazily for a Dask table."""
         if not is_partitioned(new_rows):
             return function(self.read(new_rows))
-        from bicpick.partitioned.cluster_data import lazily
-        from bicpick.partitioned.partitions import Partitions
+        from bicpick.partitioned.cluster_data import lazily_on_new
 
-        return lazily(Partitions.of(new_rows), self, function)
+        return lazily_on_new(new_rows, self, function)
 
     def read(self, new_rows: Any) -> NDArray[np.float64]:
         """New rows less the offsets, NaN where missing: a table by name, an array by position."""
@@ -69,23 +68,30 @@ class Columns:
                 np.subtract(vector[rows], offset, out=values[rows, j])
         return values
 
+    def by_position(self, n_columns: int) -> tuple[str, ...]:
+        """The names of an array's columns: the clustered ones, or all those of the input."""
+        layouts = {len(self.input_names): self.input_names, len(self.names): self.names}
+        if n_columns not in layouts:
+            raise BicpickError(
+                f"The new rows have {counted(n_columns, 'column')}, but the clusters are in "
+                f"{len(self.names)}: {quoted(self.names)}. Pass those."
+            )
+        return layouts[n_columns]
+
+    def require_among(self, present: Container[str]) -> None:
+        if absent := [name for name in self.names if name not in present]:
+            raise BicpickError(f"The new rows lack {quoted(absent)}; give every column that was clustered.")
+
     def vectors(self, new_rows: Any) -> list[NDArray[np.float64]]:
         """The clustered columns of `new_rows`, checked but not yet centred."""
         if isinstance(new_rows, list | tuple | np.ndarray) and not getattr(new_rows, "dtype", np.dtype(float)).names:
             frame = as_frame(new_rows)
             if np.ndim(new_rows) == 1 and len(self.names) > 1:
                 frame = frame.T
-            layouts = {len(self.input_names): self.input_names, len(self.names): self.names}
-            if frame.shape[1] not in layouts:
-                raise BicpickError(
-                    f"The new rows have {counted(frame.shape[1], 'column')}, but the clusters are in "
-                    f"{len(self.names)}: {quoted(self.names)}. Pass those."
-                )
-            frame = frame.set_axis(list(layouts[frame.shape[1]]), axis=1)
+            frame = frame.set_axis(list(self.by_position(frame.shape[1])), axis=1)
         else:
             frame = as_frame(new_rows)
-        if absent := [name for name in self.names if name not in frame]:
-            raise BicpickError(f"The new rows lack {quoted(absent)}; give every column that was clustered.")
+        self.require_among(frame.columns)
         for name in self.names:
             if not is_number_column(frame[name]) and frame[name].notna().any():
                 raise BicpickError(f"Column '{name}' of the new rows is not numeric; convert it first.")
@@ -186,7 +192,7 @@ def prepare_frame(frame: pd.DataFrame, columns: Iterable[str] | str | None, shar
         redundant = _redundant(list(usable), values, offsets, scales)
         if not redundant:
             break
-        left_out |= redundant
+        left_out |= {name: why if share == 1 else f"in a sample, {why}" for name, why in redundant.items()}
         usable = {name: column for name, column in usable.items() if name not in redundant}
 
     steps = np.array(

@@ -127,9 +127,11 @@ class ClusterComparison(Comparison):
     def _sampling(self) -> str:
         if not self.data.is_sampled:
             return ""
+        n_scored = sum(row.ok for row in self.rows)
+        which = "every candidate was" if n_scored == len(self) else f"{n_scored:,} of {len(self):,} candidates were"
         return (
-            f"The search ran on {len(self.data.values):,} rows drawn from all partitions, and the best candidates "
-            f"were then fitted and scored on all {self.n_obs:,}."
+            f"The search ran on {len(self.data.values):,} rows drawn from all partitions, and {which} then fitted "
+            f"and scored on all {self.n_obs:,}."
         )
 
     def answer(self) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, TypeVar
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -68,6 +69,15 @@ class PartitionedData(ClusterData):
 def lazily(partitions: Partitions, columns: Columns, function: PerRow) -> Any:
     kind = function(np.zeros((1, len(columns.names))))
     return partitions.only(columns.names).per_row(partial(_applied, columns, function), kind.dtype, kind.shape[1:])
+
+
+def lazily_on_new(new_rows: Any, columns: Columns, function: PerRow) -> Any:
+    """A table is read by name, and an array by position."""
+    partitions = Partitions.of(new_rows)
+    if isinstance(new_rows, da.Array):
+        partitions = replace(partitions, columns=columns.by_position(len(partitions.columns)))
+    columns.require_among(partitions.columns)
+    return lazily(partitions, columns, function)
 
 
 def prepare_partitions(data: Any, names: Iterable[str] | str | None, seed: int) -> PartitionedData:

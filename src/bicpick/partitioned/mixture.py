@@ -10,14 +10,12 @@ import numpy as np
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.families import FAMILIES
 from bicpick.clustering.kmeans.moments import read_only
-from bicpick.clustering.kmeans.rules import Densities
-from bicpick.clustering.kmeans.shapes import Spread
-from bicpick.clustering.kmeans.unusual import unexplained
 from bicpick.clustering.mixture import e_step, em
 from bicpick.clustering.mixture.collapse import has_collapsed
-from bicpick.clustering.mixture.components import Floats, expected_log_likelihood, unpacked
+from bicpick.clustering.mixture.components import Floats, expected_log_likelihood
 from bicpick.clustering.mixture.grid import Cell, Grid
 from bicpick.clustering.mixture.m_steps import M_STEPS
+from bicpick.clustering.mixture.outlying import outlying
 from bicpick.clustering.mixture.tasks import Solution
 from bicpick.comparison import DECISIVE
 from bicpick.partitioned.screening import SCREENED, beside, ranked, shortlist
@@ -52,9 +50,8 @@ def refitted(
 def _leaves_rows_unexplained(grid: Grid, data: ClusterData) -> bool:
     if (leader := grid.leader()) is None:
         return True
-    weights, means, covariances = map(np.array, unpacked(grid.solutions[leader[0]][leader[1]].components))
-    fitted = Densities(weights, means, Spread(covariances, np.linalg.slogdet(covariances)[1]), np.zeros(data.n_columns))
-    return bool(unexplained(data.values[len(grid.rows) :], fitted, len(grid.rows), data.n_obs).any())
+    components, n_sampled = grid.solutions[leader[0]][leader[1]].components, len(grid.rows)
+    return bool(len(outlying(data.values[n_sampled:], components, n_sampled, data.n_obs)))
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 """A Dask DataFrame or array as a sequence of pandas frames, and passes over them."""
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
@@ -18,12 +19,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from bicpick import progress
 from bicpick.blocks import serial_blas
-from bicpick.errors import BicpickError
+from bicpick.errors import BicpickError, BicpickWarning
 from bicpick.frames import as_frame
 from bicpick.partitioned.places import places_of
 
 S = TypeVar("S")
 
+LOST_CLUSTER = "Lost the Dask cluster"
 _FAN_IN = 8
 
 
@@ -71,6 +73,12 @@ class Partitions:
         self, function: Callable[[pd.DataFrame], NDArray[Any]], dtype: DTypeLike, trailing_shape: tuple[int, ...] = ()
     ) -> da.Array:
         """A lazy array with one chunk per partition."""
+        if self._is_shuffled:
+            message = (
+                "This Dask table comes from a shuffle (set_index, merge or the like), so its rows can change order "
+                "each time it is computed, and what is given per row may not line up. Call .persist() on it first."
+            )
+            warnings.warn(message, BicpickWarning, stacklevel=2)
         lengths: Sequence[float] = self.lengths or [np.nan] * len(self)
         name, graph = self._layer(_WithoutNumber(function), (0,) * len(trailing_shape))
         return da.Array(graph, name, (tuple(lengths), *((size,) for size in trailing_shape)), dtype)
@@ -93,6 +101,11 @@ class Partitions:
         pieces = self.collection.to_delayed()
         is_same = len(pieces) == self.collection.npartitions
         return list(pieces if is_same else self.collection.simplify().to_delayed(optimize_graph=False))
+
+    @property
+    def _is_shuffled(self) -> bool:
+        steps = () if isinstance(self.collection, da.Array) else self.collection.expr.lower_completely().walk()
+        return any(word in type(step).__name__ for step in steps for word in ("Shuffle", "P2P"))
 
     @cached_property
     def _places(self) -> list[str]:
@@ -198,5 +211,5 @@ def computed(task: Any, scheduler: Any = None) -> Any:
                 "about four times a partition's size, or use smaller partitions."
             ) from error
         if isinstance(error, CancelledError) or type(error).__module__.startswith("distributed"):
-            raise BicpickError(f"Lost the Dask cluster in mid-run ({error}). Check it, and run again.") from error
+            raise BicpickError(f"{LOST_CLUSTER} in mid-run. Check that it is running, and start again.") from error
         raise

@@ -49,8 +49,8 @@ class Contest:
         }
         scores: Sequence[Candidate | None] = list(close.values())
         if len(self.sample) < self.n_obs:
-            trials = [heavy.trial for heavy in close.values()]
-            scores = self._climbed(trials, codes, reassign=False, most_passes=_FIRST_PASSES)
+            trials = [_near(heavy).trial for heavy in close.values()]
+            scores = self._climbed(trials, codes, math.inf, reassign=False, most_passes=_FIRST_PASSES)
         for entry, scored in zip(close, scores, strict=True):
             if scored and _is_heavy(scored):
                 self._add_tailed(entry, scored)
@@ -62,9 +62,11 @@ class Contest:
         """Finish the fits of `add_tails` that refinement has not left far behind."""
         bar = self._bar
         due = {
-            entry: found.trial for entry, found in self._unsettled if found.cost - _MOST_PASSES * found.late_gain < bar
+            entry: _near(found).trial
+            for entry, found in self._unsettled
+            if found.cost - _MOST_PASSES * found.late_gain < bar
         }
-        for entry, scored in zip(due, self._climbed(list(due.values()), codes, reassign=False), strict=True):
+        for entry, scored in zip(due, self._climbed(list(due.values()), codes, bar, reassign=False), strict=True):
             self._add_tailed(entry, scored)
 
     def add_named_tails(self, codes: Sequence[str]) -> None:
@@ -110,14 +112,15 @@ class Contest:
     def explore_rare(
         self, unusual: Unusual, found: Sequence[Candidate], codes: Sequence[str], counts: Sequence[int], *, tails: bool
     ) -> list[Candidate]:
-        """With the `unusual` rows added to the sample, the best partitions that give them a cluster."""
+        """With the `unusual` rows added to the sample, the best partitions that give them a cluster or tails."""
         rule = min(found, key=lambda known: known.cost).trial.rule if found else self.board.leaders()[0].entry.rule
-        if not codes or len(unusual.rows) < LEAST_TAILED_SIZE or not (fitted := self.on_sample(codes).gaussians(rule)):
+        if not codes or not len(unusual.rows) or not (fitted := self.on_sample(codes).gaussians(rule)):
             return []
         is_far = unexplained(unusual.rows, fitted, len(self.sample), self.n_obs)
         far = unusual.rows[is_far]
         groups = moments_of(far, unusual.regions[is_far], int(unusual.regions.max()) + 1)
-        if not (is_group := groups.sizes >= LEAST_TAILED_SIZE).any():
+        is_group = groups.sizes >= LEAST_TAILED_SIZE
+        if not (len(far) if tails else is_group.any()):
             return []
         common = moments_of(self.sample, rule.assign(self.sample), len(rule))
         rows = np.concatenate([self.sample, far])
@@ -128,6 +131,8 @@ class Contest:
             own = np.bincount(candidate.trial.rule.assign(far), minlength=len(candidate))
             return bool(np.any(2 * own > candidate.summary.moments.sizes))
 
+        if tails:  # The sample now overstates the tails, so the degrees of freedom have far to go.
+            return [replace(best, trial=replace(best.trial, df_stride=1.3)) for best in refinement.results()[:1]]
         return list(filter(has_rare_cluster, refinement.results()[:2]))
 
     def suggests_tails(self, codes: Sequence[str], found: Sequence[Candidate]) -> bool:
@@ -146,12 +151,11 @@ class Contest:
         if not (found := self._worth_scoring(found, rare)):
             return []
         plain_cost, plain = self.board.leaders()[0]
-        scored = [
-            candidate
-            for codes, tails in ((light, False), (heavy, True))
-            for candidate in self._refined_on_all_rows([c for c in found if bool(c.trial.tails) == tails], codes)
-            if candidate is not None and len(candidate) in counts
-        ]
+        scored: list[Candidate] = []
+        for codes, tails in ((light, False), (heavy, True)):
+            bar = min([self._bar, *(candidate.cost + DECISIVE for candidate in scored)])
+            climbed = self._refined_on_all_rows([c for c in found if bool(c.trial.tails) == tails], codes, bar)
+            scored += [candidate for candidate in climbed if candidate is not None and len(candidate) in counts]
         entries = [entry for candidate in scored for entry in self._refined_entries(candidate, light)]
         entries.sort(key=self.board.cost, reverse=True)  # So that the best of each cell is added last.
         gains = [(plain_cost - self.board.cost(entry), len(entry)) for entry in entries]
@@ -180,9 +184,11 @@ class Contest:
             return found
         close = [other for other in found[2:5] if other.cost < found[0].cost + DECISIVE]
         runner_up = [other for other in found if len(other) != len(found[0])][:1]
-        return list(dict.fromkeys([*rare, *found[:2], *runner_up, *close]))
+        return [*rare, *map(_near, dict.fromkeys([*found[:2], *runner_up, *close]))]
 
-    def _refined_on_all_rows(self, found: list[Candidate], codes: Sequence[str]) -> Sequence[Candidate | None]:
+    def _refined_on_all_rows(
+        self, found: list[Candidate], codes: Sequence[str], bar: float
+    ) -> Sequence[Candidate | None]:
         """A few rows of a sample can pass for a cluster, and refining gains at any count.
 
         So the first also meets itself without its smallest cluster, and the plain leader refined if that has fewer.
@@ -199,7 +205,7 @@ class Contest:
             moments = moments_of(self.sample, plain.rule.assign(self.sample), len(plain))
             starts.append(climber.start(moments.take(moments.sizes > 0), moments.sizes[moments.sizes > 0], df))
         trials += filter(None, starts)
-        return self._climbed(trials, codes, reassign=True)
+        return self._climbed(trials, codes, bar, reassign=True)
 
     @property
     def sample_price(self) -> float:
@@ -217,11 +223,15 @@ class Contest:
         return Climber(one_block(self.sample), codes, self.rounding, self.sample_price)
 
     def _climbed(
-        self, trials: Sequence[Trial], codes: Sequence[str], *, reassign: bool, most_passes: int = _MOST_PASSES
+        self,
+        trials: Sequence[Trial],
+        codes: Sequence[str],
+        bar: float,
+        *,
+        reassign: bool,
+        most_passes: int = _MOST_PASSES,
     ) -> Sequence[Candidate | None]:
-        trials = [replace(trial, df_stride=1.1) for trial in trials]
         climber = Climber(self.full_pass, codes, self.rounding, self.board.price)
-        bar = self._bar if most_passes == _MOST_PASSES else math.inf
         least_gain = 0.1 + 1e-5 * self.n_obs
         return climber.climb(trials, reassign=reassign, most_passes=most_passes, least_gain=least_gain, bar=bar)
 
@@ -239,6 +249,11 @@ class Contest:
         for code, outcome in log_likelihoods(light, moments, self.rounding).items():
             if code not in ("EII", entry.code):
                 yield replace(entry, code=code, outcome=outcome, tails=None)
+
+
+def _near(candidate: Candidate) -> Candidate:
+    """A sample has brought the degrees of freedom close, so all rows need try only small changes."""
+    return replace(candidate, trial=replace(candidate.trial, df_stride=1.1))
 
 
 def _unsettled_note(gain: float) -> Note:

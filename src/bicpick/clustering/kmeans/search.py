@@ -151,6 +151,7 @@ class Search:
         if len(contest.sample) < len(self.data.values) and self.board.leaders():
             unusual = self._unusual_rows(contest, sampled)
             rare += contest.explore_rare(unusual, found, light, counts, tails=False)
+            heavy = light if self.chooses_tails else heavy  # Outliers that the sample missed can call for tails.
             rare += contest.explore_rare(unusual, found, heavy, counts, tails=True)
         return contest.adopt(found, rare, light, heavy, counts)
 

@@ -18,6 +18,7 @@ from bicpick.blocks import Workers, random_stream
 from bicpick.clustering.mixture.components import Floats
 from bicpick.clustering.mixture.e_step import NO_NOISE
 from bicpick.clustering.mixture.m_steps import M_STEPS
+from bicpick.clustering.mixture.outlying import outlying, thinned
 from bicpick.clustering.mixture.starts import first_starts
 from bicpick.clustering.mixture.tasks import WORTHWHILE, Setting, Solution, Task, perform
 from bicpick.comparison import DECISIVE
@@ -31,6 +32,7 @@ _GROWTH = 8
 _LARGEST_SAMPLE = 200_000
 _SMALL_WORK = 4e6  # Rows x clusters x (columns + 4), over the grid. Below it, there is time for more starts.
 _MOST_SPLITS = 15
+_MOST_OUTLYING, _RARE_CELLS = 100, 4
 _MOST_LEADER_ROUNDS = 12
 _MOST_MENDING_ROUNDS = 4
 _CYCLES_AHEAD = 100  # A run may stop once this many more cycles like its last would not make it a contender.
@@ -71,6 +73,7 @@ class Grid:
                 self._dig(rows, found)
         self.solutions |= found
         self.late_gain = 0.0
+        self._seek_rare(counts)
         self._mend()
         dug: set[Cell | None] = set()
         while (leader := self.leader()) not in dug:
@@ -119,6 +122,28 @@ class Grid:
             orders = self._neighbour_orders(found, news, len(rows))
             news = self._round("Trying neighbouring counts", rows, found, orders, breadth)
         return {count: found[count] for count in counts}
+
+    def _seek_rare(self, counts: list[int]) -> None:
+        """Explore again with the rows that the leader cannot explain, and offer the best fits to all rows."""
+        n_obs, sample, starts, leader = len(self.rows), self.sample, self.starts, self.leader()
+        if len(sample) == n_obs or leader is None:
+            return
+        # A component too light for the sample to have shown does not count as explaining its rows.
+        far = outlying(self.rows, self.solutions[leader[0]][leader[1]].components, 8 * len(sample), n_obs)
+        if not len(far):
+            return
+        far = thinned(far, self.setting.scales, _MOST_OUTLYING, random_stream(self.seed, 4))
+        known = {row.tobytes() for row in sample}  # A copy would look like a tie.
+        rows = _frozen(np.vstack([sample, *(row for row in far if row.tobytes() not in known)]))
+        found, orders = (
+            self._explore(rows, counts),
+            defaultdict[int, dict[str, Any]](lambda: {"searched": [], "starts": []}),
+        )
+        self.sample, self.starts = sample, starts
+        for count, code in self._ranked(found, len(rows))[:_RARE_CELLS]:
+            orders[count]["searched"].append(code)
+            orders[count]["starts"].append(found[count][code].components)
+        self._round("Trying rare clusters", self.rows, self.solutions, orders)
 
     def _carry_over(self, rows: Floats, found: dict[int, dict[str, Solution]]) -> None:
         orders = {count: {"refits": dict.fromkeys(self._feasible(count), _loose(len(rows)))} for count in found}
