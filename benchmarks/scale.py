@@ -105,15 +105,17 @@ def _cluster(n_workers: int) -> Iterator[None]:
 
 
 def _measure(files: list[Path], names: Iterable[str]) -> dict[str, Measured]:
-    measured = {}
-    for name in names:
+    measured: dict[str, Measured] = {}
+    # The sum is short and every ratio rests on it, so it counts at its best of three.
+    for name in [SUM, SUM, *names]:
         TASKS[name](dd.read_parquet(files[:4]))  # Every worker loads its kernels.
         for file in files:  # Into the system's cache, or some tasks would wait for the disk and others not.
             file.read_bytes()
         Path("/proc/self/clear_refs").write_text("5")
         seconds, result = timed(partial(TASKS[name], dd.read_parquet(files)))
         peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-        measured[name] = Measured(seconds, peak, _winner(result))
+        found = Measured(seconds, peak, _winner(result))
+        measured[name] = min(found, measured.get(name, found))
     return measured
 
 

@@ -13,14 +13,15 @@ from bicpick.clustering.kmeans.moments import Floats, Moments
 from bicpick.clustering.kmeans.rules import NearestSite
 from bicpick.clustering.kmeans.search import Search
 from bicpick.clustering.kmeans.shapes import CODES, n_params
+from bicpick.clustering.kmeans.tails import add_named_tails
 from bicpick.clustering.kmeans.tiles import tiled
 from bicpick.clustering.kmeans.unusual import unexplained
 from bicpick.notes import Note
 from bicpick.partitioned.cluster_data import PartitionedData
 from bicpick.partitioned.screening import SCREENED, Key, beside, ranked, shortlist
 
-_LEAST_PARTITIONS, _WITH_UNUSUAL_ROWS = 3, 2
-_FIRST_LLOYD_PASSES, _MOST_LLOYD_PASSES = 2, 30
+_LEAST_PARTITIONS, _WITH_UNUSUAL_ROWS = 2, 2
+_FIRST_LLOYD_PASSES, _MOST_LLOYD_PASSES = 1, 30
 _TOLERANCE, _ROWS_AT_TOLERANCE = 1e-6, 2e7  # Fewer rows make passes cheap, and can afford to converge further.
 
 
@@ -87,7 +88,7 @@ class PartitionedSearch(Search):
         """The partitions of a sample into these counts, and their keys from best to worst."""
         on_sample._walk(counts)
         rows, rounding = next(iter(on_sample.views.values())).values, self.data.columns.rounding
-        Contest(on_sample.board, rows, one_block(rows), len(rows), rounding, self.workers).add_named_tails(self._heavy)
+        add_named_tails(Contest(on_sample.board, rows, one_block(rows), len(rows), rounding, self.workers), self._heavy)
         partitions = on_sample.board.partitions.items()
         rules = {key: rule for key, (rule, _) in partitions if key[0] in counts and isinstance(rule, NearestSite)}
         merits: dict[Key, list[tuple[float, float]]] = {}

@@ -20,6 +20,7 @@ from bicpick.clustering.kmeans.shapes import (
     n_params,
     proportions_term,
 )
+from bicpick.comparison import DECISIVE
 
 LEAST_DF, MOST_DF = 1.0, 200.0
 FIRST_DF = 10.0
@@ -147,7 +148,8 @@ class Climber:
     ) -> list[Candidate | None]:
         """The best candidate met from each trial. All advance together, one pass over the rows at a time.
 
-        A trial is left once its remaining passes, each gaining like the last, would not bring its cost under `bar`.
+        A trial is left once its remaining passes, each gaining like the last, would not bring its cost under `bar`,
+        which if finite then follows the best of them.
         """
         best: list[Candidate | None] = [None] * len(trials)
         active = {place: trial for place, trial in enumerate(trials) if trial is not None}
@@ -160,6 +162,8 @@ class Climber:
                 if candidate is not None and gain > 0:
                     is_cut_short = not passes_left and gain > least_gain
                     best[place] = replace(candidate, late_gain=gain) if is_cut_short else candidate
+                if candidate is not None and bar < math.inf:
+                    bar = min(bar, candidate.cost + DECISIVE)
                 is_hopeless = candidate is not None and candidate.cost - bar > (passes_left + 1) * gain
                 goes_on = gain > least_gain and not is_hopeless
                 following = self._next(trial, summary, candidate, reassign) if goes_on else None

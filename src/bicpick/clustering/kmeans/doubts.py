@@ -83,7 +83,7 @@ def _overlap_notes(contest: Contest, leaders: list[Entry]) -> list[Note]:
     """Whether the mixture likelihood of the contenders, which allows overlap, clearly prefers another count."""
     winner = leaders[0]
     rivals = [e for place, e in enumerate(leaders[1:], 1) if place < N_CONTENDERS or 0 < len(e) - len(winner) <= 2]
-    if len(contest.sample) < contest.n_obs:  # A sample understates small clusters, so it cannot speak for fewer.
+    if contest.is_sampled:  # A sample understates small clusters, so it cannot speak for fewer.
         rivals = [entry for entry in rivals if len(entry) > len(winner)]
     own, *costs = contest.workers.map(lambda entry: _mixture_cost(contest, entry), [winner, *rivals])
     if not costs or own == math.inf or min(costs) > own - DECISIVE:

@@ -13,14 +13,16 @@ from bicpick import progress
 from bicpick.blocks import Workers, random_stream
 from bicpick.clustering.counts import MOST_CLUSTERS
 from bicpick.clustering.data import ClusterData
+from bicpick.clustering.kmeans.adoption import adopt, explore, explore_rare, finer_rules
 from bicpick.clustering.kmeans.board import Board
-from bicpick.clustering.kmeans.climb import Summary, Trial, summarise
+from bicpick.clustering.kmeans.climb import Candidate, Summary, Trial, summarise
 from bicpick.clustering.kmeans.contenders import Contest
 from bicpick.clustering.kmeans.doubts import doubts_of
 from bicpick.clustering.kmeans.moments import MOST_FULL_COLUMNS, Moments
 from bicpick.clustering.kmeans.path import plain_metric, polished, walk
 from bicpick.clustering.kmeans.rules import NearestSite
 from bicpick.clustering.kmeans.shapes import CODES, TAILS, log_likelihoods
+from bicpick.clustering.kmeans.tails import Unsettled, add_named_tails, add_tails, settle_tails, suggests_tails
 from bicpick.clustering.kmeans.textbook import STANDARDIZED, checked_sigma
 from bicpick.clustering.kmeans.tiles import Tiles, tiled
 from bicpick.clustering.kmeans.unusual import Regions, Unusual
@@ -135,25 +137,36 @@ class Search:
             contest = Contest(
                 board, data.values[sampled], self._full_pass, data.n_obs, data.columns.rounding, self.workers
             )
-            contest.add_named_tails(self._heavy)
-            has_tails = self.chooses_tails and contest.add_tails(self._light)
-            notes = self._refine(contest, sampled, counts, has_tails) if refine and self.codes != ["EII"] else []
-            contest.settle_tails(self._light)
+            add_named_tails(contest, self._heavy)
+            has_tails, unsettled = add_tails(contest, self._light) if self.chooses_tails else (False, {})
+            refines = refine and self.codes != ["EII"]
+            found, heavy = self._explore(contest, counts, has_tails, unsettled) if refines else ([], [])
+            settle_tails(contest, self._light, unsettled, found)
+            notes = self._adopt(contest, sampled, counts, found, heavy) if refines else []
             return [*notes, *doubts_of(contest, data.columns)]
 
-    def _refine(self, contest: Contest, sampled: Places, counts: list[int], has_tails: bool) -> list[Note]:
+    def _explore(
+        self, contest: Contest, counts: list[int], has_tails: bool, unsettled: Unsettled
+    ) -> tuple[list[Candidate], list[str]]:
+        """The refined partitions of the sample, and the families that were tried with tails."""
         light, heavy = self._light, self._heavy
-        found = contest.explore(light, counts, tails=False)
-        if has_tails or (self.chooses_tails and contest.suggests_tails(light, found)):
+        found = explore(contest, light, counts, tails=False)
+        if has_tails or (self.chooses_tails and suggests_tails(contest, light, found)):
             heavy = light
-        found += contest.explore(heavy, counts, tails=True, also=found)
+        starts = found[:1] + sorted(unsettled.values(), key=lambda candidate: candidate.cost)[:1]
+        return found + explore(contest, heavy, counts, tails=True, also=starts), heavy
+
+    def _adopt(
+        self, contest: Contest, sampled: Places, counts: list[int], found: list[Candidate], heavy: list[str]
+    ) -> list[Note]:
+        light = self._light
         rare = []
         if len(contest.sample) < len(self.data.values) and self.board.leaders():
             unusual = self._unusual_rows(contest, sampled)
-            rare += contest.explore_rare(unusual, found, light, counts, tails=False)
+            rare += explore_rare(contest, unusual, found, light, counts, tails=False)
             heavy = light if self.chooses_tails else heavy  # Outliers that the sample missed can call for tails.
-            rare += contest.explore_rare(unusual, found, heavy, counts, tails=True)
-        return contest.adopt(found, rare, light, heavy, counts)
+            rare += explore_rare(contest, unusual, found, heavy, counts, tails=True)
+        return adopt(contest, found, rare, light, heavy, counts)
 
     def _polish_leaders(self) -> None:
         """The path stops short of convergence. Finish the partitions for which that could matter."""
@@ -185,7 +198,7 @@ class Search:
         return np.sort(random_stream(self.seed).choice(n_rows, size, replace=False))
 
     def _unusual_rows(self, contest: Contest, sampled: Places) -> Unusual:
-        rule, values = contest.finer_rules()[-1], self.data.values
+        rule, values = finer_rules(contest)[-1], self.data.values
         assert isinstance(rule, NearestSite)
         regions, keys = Regions.around(rule, contest.sample), random_stream(self.seed, 1).random(len(values))
         keys[sampled] = np.inf
