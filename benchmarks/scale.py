@@ -22,12 +22,12 @@ from benchmarks.harness import Options, Table, timed
 N_ROWS = int(os.environ.get("BICPICK_SCALE_ROWS", 50_000_000))
 FILE_ROWS = 500_000
 
-SUM, KMEANS = "column sum", "k-means, 1-50"
+SUM, KMEANS, MIXTURE = "column sum", "k-means, 1-50", "mixture, 126 cells"
 TASKS: dict[str, Callable[[Any], Any]] = {
     SUM: lambda table: table.sum().compute(),
     "Gaussian regression": lambda table: bicpick.select_regression("x10 ~ .", table),
     KMEANS: lambda table: bicpick.select_kmeans(table, range(1, 51)),
-    "mixture, 126 cells": lambda table: bicpick.select_mixture(table),
+    MIXTURE: lambda table: bicpick.select_mixture(table),
 }
 
 
@@ -40,13 +40,15 @@ class Measured(NamedTuple):
 
 
 def run(options: Options) -> list[Table]:
+    # Each counts at its best of three, in turns. Mixtures take long enough to even out a busy host.
+    turns = [*TASKS, *2 * [name for name in TASKS if name != MIXTURE]]
     with _files(_round_clusters) as files:
         with _cluster(2):
-            small, large = _measure(files[: len(files) // 10], TASKS), _measure(files, TASKS)
+            small, large = _measure(files[: len(files) // 10], turns), _measure(files, turns)
         with _cluster(1):
-            alone = _measure(files, TASKS)
+            alone = _measure(files, turns)
     with _files(_ellipsoids) as files, _cluster(2):
-        harder = _measure(files, [SUM, KMEANS])
+        harder = _measure(files, [SUM, SUM, SUM, KMEANS])
 
     def against_sum(name: str, found: dict[str, Measured]) -> list[str]:
         seconds = found[name].seconds
@@ -106,8 +108,7 @@ def _cluster(n_workers: int) -> Iterator[None]:
 
 def _measure(files: list[Path], names: Iterable[str]) -> dict[str, Measured]:
     measured: dict[str, Measured] = {}
-    # The sum is short and every ratio rests on it, so it counts at its best of three.
-    for name in [SUM, SUM, *names]:
+    for name in names:
         TASKS[name](dd.read_parquet(files[:4]))  # Every worker loads its kernels.
         for file in files:  # Into the system's cache, or some tasks would wait for the disk and others not.
             file.read_bytes()
