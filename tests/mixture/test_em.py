@@ -9,7 +9,8 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from bicpick.clustering.families import FAMILIES
-from bicpick.clustering.mixture.components import expected_log_likelihood, moments_of_partition, unpacked
+from bicpick.clustering.mixture.components import moments_of_partition, unpacked
+from bicpick.clustering.mixture.densities import expected_log_likelihood
 from bicpick.clustering.mixture.e_step import NO_NOISE, moments, summarise
 from bicpick.clustering.mixture.em import Pace, race
 from bicpick.clustering.mixture.hierarchy import partitions

@@ -12,7 +12,8 @@ from bicpick.clustering.families import FAMILIES
 from bicpick.clustering.kmeans.moments import read_only
 from bicpick.clustering.mixture import e_step, em
 from bicpick.clustering.mixture.collapse import has_collapsed
-from bicpick.clustering.mixture.components import Floats, expected_log_likelihood
+from bicpick.clustering.mixture.components import Floats
+from bicpick.clustering.mixture.densities import expected_log_likelihood
 from bicpick.clustering.mixture.grid import Cell, Grid
 from bicpick.clustering.mixture.m_steps import M_STEPS
 from bicpick.clustering.mixture.outlying import outlying
@@ -90,13 +91,13 @@ class _Contest:
     def __init__(self, grids: Sequence[Grid], data: ClusterData, further: Callable[[int], list[int]]) -> None:
         self._grids, self._data, self._further = grids, data, further
         self._grid = grids[0]
+        self._order = self._ranked(self._grid)
         self._contenders: list[_Contender] = []
         self._entered: set[Cell] = set()
         self._scouted: set[Cell] = set()
 
     def run(self) -> tuple[dict[int, dict[str, Solution]], dict[Cell, str]]:
-        data, counts = self._data, self._grid.solutions
-        order = self._ranked(self._grid)
+        data, counts, order = self._data, self._grid.solutions, self._order
         chosen = shortlist(order, data.n_obs, data.n_columns, _LEAST_CELLS)
         for score in self._grid.scores if order else ():  # So that it shows where BIC and ICL disagree.
             chosen.append(min(order, key=lambda cell: score(cell, counts[cell[0]][cell[1]], len(data.uniform))))
@@ -154,13 +155,14 @@ class _Contest:
         """No count wins unless those beside it were fitted to all rows too, within the range or past it."""
         grid, leader = self._grid, min(self._contenders, key=self._score, default=None)
         if leader is None:  # All have collapsed.
-            self._enter_best(grid, [cell for cell in self._ranked(grid) if cell not in self._entered][:_LEAST_CELLS])
+            self._enter_best(grid, [cell for cell in self._order if cell not in self._entered][:_LEAST_CELLS])
             return
         count, code = leader.cell
         if leader.solution is not None and (more := self._further(count)):
             grid.extend(more)
-            self._enter_best(grid, [cell for cell in self._ranked(grid) if cell[0] in more][:_LATER_CELLS])
-        order = self._ranked(grid)
+            self._order = self._ranked(grid)
+            self._enter_best(grid, [cell for cell in self._order if cell[0] in more][:_LATER_CELLS])
+        order = self._order
         for other in beside(count, {cell[0] for cell in order}):
             like = self._first_equal((other, code))
             wanted = [next(cell for cell in order if cell[0] == other)]

@@ -58,20 +58,17 @@ def _survey_of(most: int, seed: int, only_complete: bool, frame: pd.DataFrame, n
         keys[frame.isna().any(axis=1)] = np.inf
     kept = _lowest(keys, most)
     horizon = keys[kept].max() if len(kept) == most < len(keys) else math.inf
-    missing, extremes = {}, set()
-    for name, column in frame.items():
-        missing[name], ends = _examined(column)
-        extremes.update(ends)
-    return Survey(frame.take(kept), keys[kept], frame.take(sorted(extremes)), (len(frame),), missing, horizon)
+    missing, extremes = _gaps_and_extremes(frame)
+    return Survey(frame.take(kept), keys[kept], extremes, (len(frame),), missing, horizon)
 
 
 def _merged(size: int, first: Survey, second: Survey) -> Survey:
     keys = np.concatenate([first.keys, second.keys])
-    kept, extremes = _lowest(keys, size), _stacked(first.extremes, second.extremes)
+    kept = _lowest(keys, size)
     return Survey(
         _stacked(first.sample, second.sample).take(kept),
         keys[kept],
-        extremes.take(sorted({end for _, column in extremes.items() for end in _examined(column)[1]})),
+        _gaps_and_extremes(_stacked(first.extremes, second.extremes))[1],
         first.lengths + second.lengths,
         {name: count + second.missing[name] for name, count in first.missing.items()},
         min(first.horizon, second.horizon),
@@ -87,6 +84,14 @@ def _lowest(keys: NDArray[np.float64], size: int) -> NDArray[np.intp]:
     """The places of the lowest finite keys, in order."""
     last = np.partition(keys, size - 1)[size - 1] if len(keys) > size else math.inf
     return np.flatnonzero(keys <= min(last, 1.0))
+
+
+def _gaps_and_extremes(frame: pd.DataFrame) -> tuple[dict[str, int], pd.DataFrame]:
+    missing, rows = {}, set()
+    for name, column in frame.items():
+        missing[name], ends = _examined(column)
+        rows.update(ends)
+    return missing, frame.take(sorted(rows))
 
 
 def _examined(column: pd.Series) -> tuple[int, list[int]]:

@@ -142,8 +142,7 @@ def _refined_on_all_rows(
         kept = np.arange(len(sizes)) != sizes.argmin()
         starts.append(climber.start(first.summary.weighted.take(kept), sizes[kept], df))
     if len(plain) < len(first) - len(starts) and len(plain) not in map(len, found):
-        moments = moments_of(contest.sample, plain.rule.assign(contest.sample), len(plain))
-        starts.append(climber.start(moments.take(moments.sizes > 0), moments.sizes[moments.sizes > 0], df))
+        starts.append(climber.start_from(plain.rule, df))
     trials += filter(None, starts)
     return contest.on_all_rows(trials, codes, bar, reassign=True)
 

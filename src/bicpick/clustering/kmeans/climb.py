@@ -116,11 +116,14 @@ class Climber:
             return None
         return self._in_family(best[1], weighted, sizes, df, rule)
 
-    def gaussians(self, rule: Rule) -> Densities | None:
-        """The best fit to the clusters that have rows under `rule`."""
+    def start_from(self, rule: Rule, df: float = math.inf) -> Trial | None:
+        """`start` from the clusters that have rows under `rule`."""
         moments = self.run_pass([Trial(rule, "")])[0].moments
         present = moments.take(moments.sizes > 0)
-        trial = self.start(present, present.sizes)
+        return self.start(present, present.sizes, df)
+
+    def gaussians(self, rule: Rule) -> Densities | None:
+        trial = self.start_from(rule)
         return trial.rule if trial is not None and isinstance(trial.rule, Densities) else None
 
     def _in_family(self, code: str, weighted: Moments, sizes: Floats, df: float, rule: Rule | None) -> Trial:

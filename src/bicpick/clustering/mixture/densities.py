@@ -1,5 +1,6 @@
-"""Log-densities row by row, for the few mixtures that need more than sums."""
+"""What few mixtures need beyond their sums: log-densities row by row, and EM's objective."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -31,3 +32,19 @@ def weighted_log_densities(
             np.matmul(to_standard, np.subtract(columns, mean[:, None], out=gaps), out=standard)
             scores[c] = height - np.einsum("ij,ij->j", standard, standard) / 2
         yield block, scores
+
+
+def expected_log_likelihood(components: Floats, moments: Floats) -> float:
+    """Per row and up to a constant, EM's objective for the memberships that gave these unconstrained `moments`."""
+    (weights, means, covariances), (shares, centres, spreads) = unpacked(components), unpacked(moments)
+    scales = np.sqrt(np.einsum("cii->ci", covariances))
+    gaps, units = centres - means, scales[:, None] * scales[:, :, None]
+    try:
+        roots = np.linalg.cholesky(covariances / units)
+    except np.linalg.LinAlgError:
+        return -math.inf
+    scatter = (spreads + gaps[:, None] * gaps[:, :, None]) / units
+    distances = np.einsum("cii->c", np.linalg.solve(covariances / units, scatter))
+    half_log_dets = np.log(np.einsum("cii->ci", roots) * scales).sum(axis=1)
+    noise = max(1 - shares.sum(), 0) * math.log(max(1 - weights.sum(), LEAST_NOISE_WEIGHT))
+    return float(shares @ (np.log(weights) - half_log_dets - distances / 2) + noise)

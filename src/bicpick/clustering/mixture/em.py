@@ -49,7 +49,7 @@ class Pace(NamedTuple):
 class Run(NamedTuple):
     """EM from one start, in cycles of two steps and a leap that is kept only if it gains.
 
-    `mixtures` has one for each of the first four phases; that of `state[PHASE]` is due to be summarised.
+    `mixtures[state[PHASE]]` is due to be summarised: CURRENT, SECOND, then LEAP. THIRD is where a failed leap returns.
     At the end of a cycle, `state[HEIGHT:]` describes `mixtures[CURRENT]`.
     """
 

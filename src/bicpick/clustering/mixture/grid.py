@@ -135,11 +135,9 @@ class Grid:
         far = thinned(far, self.setting.scales, _MOST_OUTLYING, random_stream(self.seed, 4))
         known = {row.tobytes() for row in sample}  # A copy would look like a tie.
         rows = _frozen(np.vstack([sample, *(row for row in far if row.tobytes() not in known)]))
-        found, orders = (
-            self._explore(rows, counts),
-            defaultdict[int, dict[str, Any]](lambda: {"searched": [], "starts": []}),
-        )
+        found = self._explore(rows, counts)
         self.sample, self.starts = sample, starts
+        orders: dict[int, dict[str, Any]] = defaultdict(lambda: {"searched": [], "starts": []})
         for count, code in self._ranked(found, len(rows))[:_RARE_CELLS]:
             orders[count]["searched"].append(code)
             orders[count]["starts"].append(found[count][code].components)

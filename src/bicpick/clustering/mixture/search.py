@@ -69,14 +69,13 @@ def select_mixture(
         counts = checked_counts(n_clusters, prepared.n_obs, MOST_CLUSTERS)
     _check_size(counts, codes, prepared.n_columns)
 
-    covariance = prepared.values.T @ prepared.values / len(prepared.values)
-    box = enclosing_box(prepared, covariance) if noise else None
-    floor = variance_floor(prepared.columns, covariance)
-    setting = Setting(prepared.columns.scales, floor, -box.log_volume if box else NO_NOISE)
-    scores = [partial(_score, c, prepared.n_columns, noise) for c in dict.fromkeys([ranked_by, BIC, ICL])]
-    notes = list(collinearity_notes(prepared.columns.names, covariance, prepared.n_obs))
-
     with Workers(jobs) as workers:
+        covariance = prepared.values.T @ prepared.values / len(prepared.values)
+        box = enclosing_box(prepared, covariance) if noise else None
+        floor = variance_floor(prepared.columns, covariance)
+        setting = Setting(prepared.columns.scales, floor, -box.log_volume if box else NO_NOISE)
+        scores = [partial(_score, c, prepared.n_columns, noise) for c in dict.fromkeys([ranked_by, BIC, ICL])]
+        notes = list(collinearity_notes(prepared.columns.names, covariance, prepared.n_obs))
         grid = Grid(prepared.uniform, setting, codes, scores, seed, workers, _spread(scheduler))
         further = partial(_further_counts, grid, n_distinct if n_clusters is None else 0)
         grid.extend(counts)
