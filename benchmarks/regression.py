@@ -9,10 +9,10 @@ import pandas as pd
 from benchmarks import workloads
 from benchmarks.harness import Options, Table, peak_megabytes, run_r, timed
 from bicpick import select_regression
-from bicpick.blocks import Workers
 from bicpick.regression.design import build_design
 from bicpick.regression.families import GAUSSIAN
 from bicpick.regression.summary import summarise
+from bicpick.runtime.workers import Workers
 
 _LEAPS = """
 seconds <- system.time(found <- leaps::regsubsets(y ~ ., data, nvmax = ncol(data) - 1, really.big = TRUE))[["elapsed"]]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 import bicpick
-from bicpick.plots.style import MAIN, MUTED, STYLE, WINNER
+from bicpick.output.plots.style import MAIN, MUTED, STYLE, WINNER
 
 SIZES = np.array([10, 30, 100, 300, 1000, 3000, 10_000, 30_000])
 N_SAMPLES = 20

@@ -6,7 +6,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
-from bicpick.plots.style import INK, MAIN, PALETTE, STYLE, WINNER
+from bicpick.output.plots.style import INK, MAIN, PALETTE, STYLE, WINNER
 
 DOCS = Path(__file__).parent.parent
 COLOURS = {"BIC": WINNER, "AIC": MAIN, "CV": PALETTE[2], "KL": INK}

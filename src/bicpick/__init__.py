@@ -6,7 +6,7 @@ Names load on first use, so that importing the package costs no Numba, pandas or
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bicpick.errors import BicpickError, BicpickWarning
+from bicpick.core.errors import BicpickError, BicpickWarning
 from bicpick.version import __version__
 
 if TYPE_CHECKING:
@@ -15,29 +15,29 @@ if TYPE_CHECKING:
     from bicpick.adapters.scoring import score as score
     from bicpick.clustering.kmeans.select import select_kmeans as select_kmeans
     from bicpick.clustering.mixture.search import select_mixture as select_mixture
-    from bicpick.comparison import Comparison as Comparison
-    from bicpick.criteria import aic as aic
-    from bicpick.criteria import aicc as aicc
-    from bicpick.criteria import bic as bic
-    from bicpick.criteria import hqic as hqic
+    from bicpick.core.comparison import Comparison as Comparison
+    from bicpick.core.criteria import aic as aic
+    from bicpick.core.criteria import aicc as aicc
+    from bicpick.core.criteria import bic as bic
+    from bicpick.core.criteria import hqic as hqic
+    from bicpick.core.fit import Fit as Fit
+    from bicpick.core.notes import Note as Note
+    from bicpick.core.observations import Observations as Observations
     from bicpick.distributions.search import select_distribution as select_distribution
     from bicpick.evidence.laplace import laplace_evidence as laplace_evidence
-    from bicpick.fit import Fit as Fit
-    from bicpick.notes import Note as Note
-    from bicpick.observations import Observations as Observations
-    from bicpick.progress import show_progress as show_progress
     from bicpick.regression.select import select_regression as select_regression
+    from bicpick.runtime.progress import show_progress as show_progress
 
 _HOMES = {
-    "Comparison": "comparison",
-    "Fit": "fit",
-    "Note": "notes",
-    "Observations": "observations",
-    "aic": "criteria",
-    "aicc": "criteria",
-    "bic": "criteria",
+    "Comparison": "core.comparison",
+    "Fit": "core.fit",
+    "Note": "core.notes",
+    "Observations": "core.observations",
+    "aic": "core.criteria",
+    "aicc": "core.criteria",
+    "bic": "core.criteria",
     "compare": "adapters.scoring",
-    "hqic": "criteria",
+    "hqic": "core.criteria",
     "laplace_evidence": "evidence.laplace",
     "register_adapter": "adapters.registry",
     "score": "adapters.scoring",
@@ -45,7 +45,7 @@ _HOMES = {
     "select_kmeans": "clustering.kmeans.select",
     "select_mixture": "clustering.mixture.search",
     "select_regression": "regression.select",
-    "show_progress": "progress",
+    "show_progress": "runtime.progress",
 }
 
 __all__ = ["BicpickError", "BicpickWarning", "__version__", *_HOMES]  # noqa: PLE0604, RUF100

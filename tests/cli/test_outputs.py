@@ -7,12 +7,12 @@ import typer
 
 from bicpick import BicpickError, Comparison, Fit
 from bicpick.cli.command import Output, as_command
-from bicpick.outputs import atomic
+from bicpick.core.writing import atomic
 
 
 @pytest.fixture
 def never_read(monkeypatch):
-    monkeypatch.setattr("bicpick.reading.read_table", lambda *_: pytest.fail("The work began."))
+    monkeypatch.setattr("bicpick.data.files.read_table", lambda *_: pytest.fail("The work began."))
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,9 @@ def test_a_closed_pipe(models):
 def test_ctrl_c_leaves_no_traceback_and_no_file(models, work):
     script = f"""
 import signal, time
-from bicpick import cli, outputs, reading
+from bicpick import cli
+from bicpick.core import writing as outputs
+from bicpick.data import files as reading
 
 def wait():
     with outputs.atomic("out.csv") as scratch:

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from bicpick import BicpickError, select_distribution
-from bicpick.plots import draw
+from bicpick.output.plots import draw
 from tests.distributions.truth import codes, of_model, polished
 
 VALUES = np.random.default_rng(1).gamma(2.5, 2, 200)

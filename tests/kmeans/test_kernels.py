@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn.cluster import KMeans
 
-from bicpick.blocks import Workers
 from bicpick.clustering.kmeans.moments import moments_of
 from bicpick.clustering.kmeans.partition import Partition
 from bicpick.clustering.kmeans.path import centres_by_count, walk
 from bicpick.clustering.kmeans.rules import Densities
 from bicpick.clustering.kmeans.shapes import Spread
 from bicpick.clustering.kmeans.tiles import tiled
+from bicpick.runtime.workers import Workers
 from tests.kmeans import naive
 
 seeds = st.integers(0, 10**6)

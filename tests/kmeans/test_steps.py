@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bicpick import select_kmeans
-from bicpick.clustering.screening import recording_step
+from bicpick.data.screening import recording_step
 
 pytestmark = pytest.mark.filterwarnings("ignore::bicpick.BicpickWarning")
 

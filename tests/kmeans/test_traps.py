@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bicpick import BicpickError, select_kmeans
-from bicpick.clustering.screening import is_identifier, recording_step
+from bicpick.data.identifiers import is_identifier
+from bicpick.data.screening import recording_step
 from tests.kmeans import naive
 
 

@@ -15,8 +15,8 @@ from bicpick.clustering.mixture.e_step import NO_NOISE, moments, summarise
 from bicpick.clustering.mixture.em import Pace, race
 from bicpick.clustering.mixture.hierarchy import partitions
 from bicpick.clustering.mixture.m_steps import M_STEPS, maximise
-from bicpick.clustering.mixture.matrices import diagonalise
 from bicpick.clustering.mixture.tasks import Setting, Task, perform
+from bicpick.numerics.matrices import diagonalise
 from tests.mixture.truth import CODES, MCLUST, assert_in_family, joint_densities, real_data
 
 GO_ON = np.zeros(1, np.int64)

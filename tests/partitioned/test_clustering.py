@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 from bicpick import BicpickError, BicpickWarning, select_distribution, select_kmeans, select_mixture
+from bicpick.data.dask.rows import DaskRows
+from bicpick.data.sampling import row_keys, survey
 from bicpick.partitioned import cluster_data
-from bicpick.partitioned.partitions import Partitions
-from bicpick.partitioned.sampling import row_keys, survey
 from tests.kmeans import naive
 
 FAMILIES = ["EII", "VII", "EEE", "VVV"]
@@ -191,7 +191,7 @@ def test_a_column_of_mostly_gaps_leaves_a_full_sample():
 def test_the_sample_is_the_rows_of_lowest_key_however_uneven_the_partitions(lengths):
     rows = da.from_array(np.arange(20_000.0), chunks=(tuple(lengths),))
     keys = np.concatenate([row_keys(5, number, length) for number, length in enumerate(lengths)])
-    found = survey(Partitions.of(rows), 1_000, seed=5)
+    found = survey(DaskRows.of(rows), 1_000, seed=5)
     assert found.sample["x1"].tolist() == sorted(np.argsort(keys)[:1_000])
     assert (found.lengths, sorted(found.extremes["x1"])) == (tuple(lengths), [0, 19_999])
 

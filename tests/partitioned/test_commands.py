@@ -14,8 +14,8 @@ from distributed import LocalCluster
 from bicpick import BicpickError
 from bicpick.cli import cluster as cluster_module
 from bicpick.cli.folders import find_files
-from bicpick.reading import ReadOptions, parquet_parts, read_table
-from bicpick.reading.folder import read_folder
+from bicpick.data.files import ReadOptions, parquet_parts, read_table
+from bicpick.data.files.folder import read_folder
 
 
 @pytest.fixture(autouse=True)
@@ -158,7 +158,7 @@ def test_a_failure_in_one_partition_leaves_no_labels(rows):
 def test_refusals_come_before_the_reading(run_cli, rows, monkeypatch, arguments, message):
     save(rows, "csv")
     Path("link").symlink_to("data")
-    monkeypatch.setattr("bicpick.reading.folder.read_folder", None)
+    monkeypatch.setattr("bicpick.data.files.folder.read_folder", None)
     assert message in refusal(run_cli(*arguments.split()))
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from bicpick.reading import ReadOptions, read_table
+from bicpick.data.files import ReadOptions, read_table
 
 
 @pytest.fixture

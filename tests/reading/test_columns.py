@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bicpick import BicpickError
-from bicpick.frames import refuse_stray_words, stray_words
-from bicpick.reading.numbers import SpelledColumn, spelling_of
+from bicpick.data.files.numbers import SpelledColumn, spelling_of
+from bicpick.data.frames import refuse_stray_words, stray_words
 from tests.reading.samples import CLEAN, assert_same, codes, spelled
 
 

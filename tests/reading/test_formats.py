@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from bicpick import BicpickError
-from bicpick.reading import read_table
+from bicpick.data.files import read_table
 from tests.reading.samples import CLEAN, assert_same, codes, spelled
 
 
@@ -137,7 +137,7 @@ def test_reading_needs_no_pyarrow_and_nothing_heavy(tmp_path):
     script = """
 import sys
 sys.modules["pyarrow"] = None
-from bicpick.reading import read_table
+from bicpick.data.files import read_table
 assert read_table("a.csv").frame.reset_index(drop=True).equals(read_table("a.parquet").frame)
 assert not {"scipy", "numba", "matplotlib", "jinja2", "python_calamine"} & set(sys.modules)
 """

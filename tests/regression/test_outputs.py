@@ -4,8 +4,9 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from bicpick import BicpickError, plots, select_regression
-from bicpick.plots.regression import FIGURES, SIGNS
+from bicpick import BicpickError, select_regression
+from bicpick.output import plots
+from bicpick.output.plots.regression import FIGURES, SIGNS
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ from bicpick.adapters.fits import with_more_params
 from bicpick.adapters.likelihoods import PSEUDO_LIKELIHOOD
 from bicpick.adapters.matching import Match, Sample, match
 from bicpick.adapters.sklearn_unsupervised import kmeans_as_mixture
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import Note, counted, listed, quoted
-from bicpick.observations import Observations
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.core.observations import Observations
 
 MEASURES_IN_WORDS = {"density": "density", "mass": "probability mass", "classification": "classification likelihood"}
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bicpick.adapters.likelihoods import Array, Response
-from bicpick.notes import Note
+from bicpick.core.notes import Note
 
 
 def _unit_columns(design: Array) -> tuple[Array, Array]:

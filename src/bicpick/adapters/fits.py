@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from bicpick.fit import OK, Fit
-from bicpick.notes import Note
-from bicpick.observations import Observations
+from bicpick.core.fit import OK, Fit
+from bicpick.core.notes import Note
+from bicpick.core.observations import Observations
 
 LIBRARY_DIFFERS = "library_differs"
 # A shortfall in log-likelihood that no comparison would notice.

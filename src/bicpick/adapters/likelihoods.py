@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-from bicpick.errors import BicpickError
-from bicpick.observations import Observations
+from bicpick.core.errors import BicpickError
+from bicpick.core.observations import Observations
 
 Array = NDArray[np.float64]
 

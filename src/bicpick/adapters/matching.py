@@ -8,8 +8,8 @@ import numpy as np
 
 from bicpick.adapters.likelihoods import Array
 from bicpick.adapters.transforms import LINEAR, Curve, agree, recognise
-from bicpick.errors import BicpickError
-from bicpick.observations import Observations
+from bicpick.core.errors import BicpickError
+from bicpick.core.observations import Observations
 
 _FEW_LEVELS = 20
 

@@ -14,11 +14,11 @@ from bicpick.adapters import (
     statsmodels_series,
 )
 from bicpick.adapters.training import Training
-from bicpick.comparison import Comparison
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import Note, quoted
-from bicpick.origins import fit_of
+from bicpick.core.comparison import Comparison
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, quoted
+from bicpick.core.origins import fit_of
 
 Adapter = Callable[[Any, Any, Any], Fit]
 

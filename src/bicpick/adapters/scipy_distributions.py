@@ -7,10 +7,10 @@ import numpy as np
 from bicpick.adapters.fits import NOT_CONVERGED, itemised_fit
 from bicpick.adapters.likelihoods import Array, Response
 from bicpick.adapters.training import Training, finite_numbers
-from bicpick.errors import BicpickError
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, listed, quoted
 from bicpick.evidence.newton import guarded
-from bicpick.fit import Fit
-from bicpick.notes import Note, listed, quoted
 
 DEFAULTS = {"loc": 0.0, "scale": 1.0}
 

@@ -11,12 +11,12 @@ from bicpick.adapters.common_scale import on_one_scale
 from bicpick.adapters.fits import LIBRARY_DIFFERS, with_more_params
 from bicpick.adapters.registry import adapt
 from bicpick.adapters.training import Training
-from bicpick.comparison import Comparison
-from bicpick.criteria import Criterion, criterion_named
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import Note, counted, quoted, warn_of_doubts
-from bicpick.ranking import Prior
+from bicpick.core.comparison import Comparison
+from bicpick.core.criteria import Criterion, criterion_named
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted, quoted, warn_of_doubts
+from bicpick.core.ranking import Prior
 
 
 def _minus_twice_log_evidence(fit: Fit) -> float:

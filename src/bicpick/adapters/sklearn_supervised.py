@@ -26,9 +26,9 @@ from bicpick.adapters.fits import (
 )
 from bicpick.adapters.likelihoods import Array, Response
 from bicpick.adapters.training import Training, finite_numbers, other_data
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import Note, quoted
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, quoted
 
 WEIGHTS_HINT = "if it had a sample_weight, pass that as weights= or frequencies="
 

@@ -11,9 +11,9 @@ from scipy.spatial.distance import cdist
 from bicpick.adapters.fits import NOT_CONVERGED, beside_library, itemised_fit
 from bicpick.adapters.likelihoods import Array, normal_at_best_variance
 from bicpick.adapters.training import Training, other_data
-from bicpick.fit import OK, Fit
-from bicpick.notes import Note
-from bicpick.observations import Observations
+from bicpick.core.fit import OK, Fit
+from bicpick.core.notes import Note
+from bicpick.core.observations import Observations
 
 BLOCK_ROWS = 8192
 

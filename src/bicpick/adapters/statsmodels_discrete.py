@@ -17,8 +17,8 @@ from bicpick.adapters.statsmodels_results import (
     response_of,
     shortfall_notes,
 )
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
 
 
 def binary(result: Any) -> Fit:

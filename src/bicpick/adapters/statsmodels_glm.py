@@ -20,9 +20,9 @@ from bicpick.adapters.statsmodels_results import (
     response_of,
     shortfall_notes,
 )
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import Note
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note
 
 CONTINUOUS = {
     "Gaussian": likelihoods.gaussian,

@@ -20,9 +20,9 @@ from bicpick.adapters.statsmodels_results import (
     mean_counts,
     response_of,
 )
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import Note, counted
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted
 
 VARIANCE_UNCOUNTED = "it does not count the error variance"
 

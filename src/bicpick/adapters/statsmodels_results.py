@@ -8,9 +8,9 @@ import numpy as np
 from bicpick.adapters.design import best_coefficients, coefficient_counts, rank
 from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, beside_library, penalised, rows_without_weight
 from bicpick.adapters.likelihoods import Array, Response
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note
 from bicpick.evidence.newton import guarded
-from bicpick.fit import Fit
-from bicpick.notes import Note
 
 
 def design_of(model: Any) -> Array:

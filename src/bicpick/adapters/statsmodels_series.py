@@ -18,10 +18,10 @@ from bicpick.adapters.design import rank
 from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, itemised_fit
 from bicpick.adapters.likelihoods import Array, Response
 from bicpick.adapters.statsmodels_results import beside_statsmodels, fitting_notes, has_converged
-from bicpick.errors import BicpickError
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note
 from bicpick.evidence.newton import guarded, maximise
-from bicpick.fit import Fit
-from bicpick.notes import Note
 
 ARIMA_ROWS = (
     "ARIMA models use up their first rows by differencing, and more with enforce_stationarity=False: compare at "

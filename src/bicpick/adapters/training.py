@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bicpick.adapters.likelihoods import Array
-from bicpick.errors import BicpickError
-from bicpick.notes import counted, quoted
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import counted, quoted
 
 MOST_DENSE_CELLS = 500_000_000
 

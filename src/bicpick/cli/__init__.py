@@ -9,8 +9,8 @@ import typer
 from bicpick.cli import compare, distribution, kmeans, mixture, regression
 from bicpick.cli.command import as_command
 from bicpick.cli.interrupt import quiet_interrupt
-from bicpick.display import printable
-from bicpick.errors import BicpickError
+from bicpick.core.display import printable
+from bicpick.core.errors import BicpickError
 from bicpick.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

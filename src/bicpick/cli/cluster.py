@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from bicpick.checks import n_threads
-from bicpick.errors import BicpickError
+from bicpick.core.checks import n_threads
+from bicpick.core.errors import BicpickError
 
 CONNECT_SECONDS = 5.0
 WORKER_SECONDS = 30.0
@@ -44,7 +44,7 @@ def _without_logs() -> Iterator[None]:
 def _connected(address: str) -> Iterator[Any]:
     from distributed import Client
 
-    from bicpick.partitioned.partitions import LOST_CLUSTER
+    from bicpick.data.dask.rows import LOST_CLUSTER
 
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

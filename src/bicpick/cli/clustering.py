@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from bicpick.cli.command import DaskRun, Output
-from bicpick.progress import stage
+from bicpick.runtime.progress import stage
 
 Columns = Annotated[
     str | None, typer.Option(metavar="A,B", help="The columns to cluster; every measurement by default.")
@@ -20,7 +20,7 @@ Labels = Annotated[
 
 def write_labels(run: DaskRun, path: Path, new_columns: Callable[..., Mapping[str, Any]], *arrays: Any) -> None:
     """Write the input rows followed by `new_columns(*arrays)`; for many files, a partition at a time."""
-    from bicpick.reading import InputTable
+    from bicpick.data.files import InputTable
 
     with stage("Writing the labels"):
         if isinstance(run.table, InputTable):

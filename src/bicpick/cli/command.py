@@ -23,19 +23,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
-from bicpick.checks import whole_number
 from bicpick.cli import options
 from bicpick.cli.cluster import scheduling
 from bicpick.cli.folders import find_files, is_folder
 from bicpick.cli.options import Output
-from bicpick.comparison import Comparison, note_text
-from bicpick.errors import BicpickError, BicpickWarning
-from bicpick.outputs import check_outputs, write_text
-from bicpick.progress import show_progress, stage
+from bicpick.core.checks import whole_number
+from bicpick.core.comparison import Comparison, note_text
+from bicpick.core.errors import BicpickError, BicpickWarning
+from bicpick.core.writing import check_outputs, write_text
+from bicpick.runtime.progress import show_progress, stage
 
 if TYPE_CHECKING:
-    from bicpick.reading import InputTable, ReadOptions
-    from bicpick.reading.folder import InputFolder
+    from bicpick.data.files import InputTable, ReadOptions
+    from bicpick.data.files.folder import InputFolder
 
 __all__ = ["DaskRun", "Output", "Run", "as_command", "split_list"]
 
@@ -102,7 +102,7 @@ def _open_file(
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
 ) -> Iterator[Run]:
-    from bicpick.reading import read_table
+    from bicpick.data.files import read_table
 
     if is_folder(file):
         raise BicpickError(
@@ -139,7 +139,7 @@ def _open_files(
     folder = find_files(file)
     folder.check_outputs(outputs, "--labels")
     with scheduling(scheduler, jobs), tempfile.TemporaryDirectory(prefix="bicpick-") as scratch:
-        from bicpick.reading.folder import read_folder
+        from bicpick.data.files.folder import read_folder
 
         with stage("Checking the files"):
             table = read_folder(folder.files, read_options, Path(scratch) if scheduler is None else None)
@@ -183,11 +183,11 @@ def _saver(
 ) -> Callable[[Comparison], None]:
     """Refuses an unknown format now, and returns the function that saves a result later."""
     if plot is not None:
-        from bicpick import plots
+        from bicpick.output import plots
 
         plots.check_request(task, plot, plot_kind)
     if table is not None:
-        from bicpick.report.tables import export_for
+        from bicpick.output.report.tables import export_for
 
         export = export_for(table)
 
@@ -195,7 +195,7 @@ def _saver(
         if plot is not None:
             result.plot(plot, kind=plot_kind)
         if report is not None:
-            from bicpick.report.page import render
+            from bicpick.output.report.page import render
 
             write_text(report, render(result, None if file == "-" else Path(file).name))
         if table is not None:
@@ -216,7 +216,7 @@ def _read_options(
     text: options.Text = None,
     numbers: options.Numbers = None,
 ) -> "ReadOptions":
-    from bicpick.reading import ReadOptions
+    from bicpick.data.files import ReadOptions
 
     return ReadOptions(
         sheet=sheet,

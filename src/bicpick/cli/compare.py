@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bicpick.cli.command import Run
-from bicpick.comparison import Comparison
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import Note, quoted, shortened
+from bicpick.core.comparison import Comparison
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, quoted, shortened
 
 if TYPE_CHECKING:
-    from bicpick.reading import InputTable
+    from bicpick.data.files import InputTable
 
 REQUIRED = ("name", "log_likelihood", "n_params", "n_obs")
 # Headings are matched on their letters alone, and R's and statsmodels' names serve too.
@@ -59,8 +59,8 @@ def _columns_by_role(headings: list[str]) -> dict[str, str]:
 
 
 def _numbers(table: "InputTable", name: str) -> list[float]:
-    from bicpick.frames import is_number_column, refuse_stray_words
-    from bicpick.reading.numbers import spelling_of
+    from bicpick.data.files.numbers import spelling_of
+    from bicpick.data.frames import is_number_column, refuse_stray_words
 
     column = table.frame[name]
     if is_number_column(column):

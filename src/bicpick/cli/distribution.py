@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from bicpick.cli.command import Run, split_list
-from bicpick.comparison import Comparison
-from bicpick.errors import BicpickError
-from bicpick.notes import Note, quoted
+from bicpick.core.comparison import Comparison
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, quoted
 
 
 def distribution(
@@ -31,8 +31,8 @@ def distribution(
     criterion: Annotated[str, typer.Option(help="bic, aic, aicc or hqic.")] = "bic",
 ) -> Comparison:
     """Which distribution describes this column?"""
+    from bicpick.data.frames import is_number_column, require_columns, stray_words
     from bicpick.distributions.search import select_distribution
-    from bicpick.frames import is_number_column, require_columns, stray_words
 
     frame, notes = run.table.frame, []
     roles = {"weights": weights, "censored": censored, "upper": upper}

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from bicpick.errors import BicpickError
-from bicpick.notes import Note, quoted
-from bicpick.outputs import atomic_folder, check_outputs
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, quoted
+from bicpick.core.writing import atomic_folder, check_outputs
 
 _TABLE = re.compile(r"[^.]*|.*\.(?:parquet|parq|pq|(?:csv|tsv|tab|txt|dat)(?:\.(?:gz|bz2|xz))?)", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?[]")

@@ -6,7 +6,7 @@ import typer
 
 from bicpick.cli.clustering import Columns, Labels, write_labels
 from bicpick.cli.command import DaskRun, split_list
-from bicpick.comparison import Comparison
+from bicpick.core.comparison import Comparison
 
 
 def mixture(

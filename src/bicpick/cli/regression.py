@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from bicpick.cli.command import DaskRun, split_list
-from bicpick.comparison import Comparison
-from bicpick.errors import BicpickError
+from bicpick.core.comparison import Comparison
+from bicpick.core.errors import BicpickError
 
 _PRIOR_HELP = "uniform, beta-binomial, 'beta-binomial(1,4)', an inclusion probability, or some by term: a=0.9,b=0.2."
 

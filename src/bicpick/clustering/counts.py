@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-from bicpick.checks import whole_number
-from bicpick.errors import BicpickError
-from bicpick.notes import counted, listed
+from bicpick.core.checks import whole_number
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import counted, listed
 
 MOST_CLUSTERS = 2_000
 

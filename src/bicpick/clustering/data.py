@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bicpick.blocks import block_slices
-from bicpick.clustering.screening import copied_share, dependent_columns, heaped_share, is_identifier, recording_step
-from bicpick.errors import BicpickError
-from bicpick.frames import (
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.core.observations import Observations
+from bicpick.data.frames import (
     as_frame,
     float_values,
     incomplete_rows_note,
@@ -20,8 +20,9 @@ from bicpick.frames import (
     refuse_stray_words,
     require_columns,
 )
-from bicpick.notes import Note, counted, listed, quoted
-from bicpick.observations import Observations
+from bicpick.data.identifiers import is_identifier
+from bicpick.data.screening import copied_share, dependent_columns, heaped_share, recording_step
+from bicpick.runtime.workers import block_slices
 
 S = TypeVar("S")
 PerRow = Callable[[NDArray[np.float64]], NDArray[Any]]

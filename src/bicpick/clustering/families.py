@@ -7,8 +7,8 @@ One column has only a volume, so its families are E and V.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from bicpick.checks import one_of
-from bicpick.errors import BicpickError
+from bicpick.core.checks import one_of
+from bicpick.core.errors import BicpickError
 
 
 @dataclass(frozen=True)

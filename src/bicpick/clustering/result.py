@@ -6,17 +6,17 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.checks import whole_number
 from bicpick.clustering.counts import described_counts
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.families import FAMILIES
-from bicpick.comparison import NEAR_TIE, Comparison
-from bicpick.criteria import Criterion
-from bicpick.display import Column, Table, significant
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import Note, counted
-from bicpick.ranking import Row
+from bicpick.core.checks import whole_number
+from bicpick.core.comparison import NEAR_TIE, Comparison
+from bicpick.core.criteria import Criterion
+from bicpick.core.display import Column, Table, significant
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted
+from bicpick.core.ranking import Row
 
 _MOST_CENTRE_COLUMNS = 6
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from scipy import stats
 
-from bicpick.checks import unknown
+from bicpick.core.checks import unknown
+from bicpick.core.errors import BicpickError
 from bicpick.distributions.continuous import CONTINUOUS
 from bicpick.distributions.counts import COUNTS
 from bicpick.distributions.custom import borrowed
 from bicpick.distributions.family import Family
 from bicpick.distributions.shifted import shifted
-from bicpick.errors import BicpickError
 
 BUILT_IN = {family.name: family for family in (*CONTINUOUS, *COUNTS)}
 

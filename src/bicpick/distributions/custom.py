@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from bicpick.core.errors import BicpickError
 from bicpick.distributions.counts import Mass
 from bicpick.distributions.family import (
     NOT_CONVERGED,
@@ -22,7 +23,6 @@ from bicpick.distributions.forms import Curve, Form, is_spike
 from bicpick.distributions.optimiser import Peak, best_whole_number
 from bicpick.distributions.sample import Rows, Sample
 from bicpick.distributions.special import Floats
-from bicpick.errors import BicpickError
 
 MOST_SHAPES = 4
 _UNSUITABLE = {

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note
 from bicpick.distributions.catalogue import BUILT_IN, built_in_name
 from bicpick.distributions.family import NOT_CONVERGED, Estimate, Family, NoFitError
 from bicpick.distributions.optimiser import resolution
 from bicpick.distributions.sample import Sample
 from bicpick.distributions.shifted import Shifted, shifted
-from bicpick.fit import Fit
-from bicpick.notes import Note
-from bicpick.progress import stage
+from bicpick.runtime.progress import stage
 
 Mapper = Callable[[Callable[[Family], Estimate | str], Iterable[Family]], Iterator[Estimate | str]]
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bicpick.distributions.special import Floats
-from bicpick.errors import BicpickError
-from bicpick.frames import (
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.data.frames import (
     as_frame,
     float_values,
     incomplete_rows_note,
@@ -18,7 +18,7 @@ from bicpick.frames import (
     refuse_stray_words,
     stray_words,
 )
-from bicpick.notes import Note, counted, listed, quoted
+from bicpick.distributions.special import Floats
 
 MOST_OBSERVATIONS = 10**12
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bicpick.comparison import Comparison
-from bicpick.criteria import Criterion
-from bicpick.display import Column, Table, significant
+from bicpick.core.comparison import Comparison
+from bicpick.core.criteria import Criterion
+from bicpick.core.display import Column, Table, significant
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted, listed
 from bicpick.distributions.goodness import Goodness
 from bicpick.distributions.sample import Sample
-from bicpick.fit import Fit
-from bicpick.notes import Note, counted, listed
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from bicpick.blocks import block_slices
 from bicpick.distributions.special import Floats, log_ratio
+from bicpick.runtime.workers import block_slices
 
 Axis = Literal["line", "log", "logit"]
 

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from bicpick.blocks import BLOCK_ROWS, Workers
-from bicpick.checks import one_of, whole_number
-from bicpick.criteria import Criterion, criterion_named
+from bicpick.core.checks import one_of, whole_number
+from bicpick.core.criteria import Criterion, criterion_named
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, quoted
+from bicpick.core.observations import Observations
 from bicpick.distributions.catalogue import chosen_families
 from bicpick.distributions.continuous import CONTINUOUS
 from bicpick.distributions.counts import COUNTS
@@ -20,10 +23,7 @@ from bicpick.distributions.result import DistributionComparison, Fitted
 from bicpick.distributions.sample import Rows, Sample
 from bicpick.distributions.special import Floats
 from bicpick.distributions.ties import audited
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import Note, quoted
-from bicpick.observations import Observations
+from bicpick.runtime.workers import BLOCK_ROWS, Workers
 
 KINDS = {kind: kind for kind in ("auto", "continuous", "counts")}
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from bicpick.comparison import DECISIVE, NEAR_TIE
-from bicpick.criteria import Criterion
+from bicpick.core.comparison import DECISIVE, NEAR_TIE
+from bicpick.core.criteria import Criterion
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, quoted
 from bicpick.distributions.family import Family
 from bicpick.distributions.fitting import fit_families, left_out
 from bicpick.distributions.sample import Rows, Sample
-from bicpick.fit import Fit
-from bicpick.notes import Note, quoted
 
 ON_TIES = "degenerate: its support ends on a tied value, which inflates the density"
 

@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 from bicpick.adapters.registry import adapt, register_adapter
 from bicpick.adapters.training import Training
-from bicpick.checks import whole_number
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
+from bicpick.core.checks import whole_number
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
 
 RandomState = int | np.random.RandomState | None
 

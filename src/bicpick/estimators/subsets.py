@@ -12,11 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from bicpick.checks import one_of
-from bicpick.errors import BicpickError
+from bicpick.core.checks import one_of
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import quoted
+from bicpick.data.frames import as_frame, is_number_column
 from bicpick.estimators.base import RandomState, SearchEstimator
-from bicpick.frames import as_frame, is_number_column
-from bicpick.notes import quoted
 from bicpick.regression.choices import ModelPrior
 from bicpick.regression.encoding import INTERCEPT, Floats
 from bicpick.regression.families import BINOMIAL, family_named

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bicpick.checks import whole_number
-from bicpick.errors import BicpickError
+from bicpick.core.checks import whole_number
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, warn_of_doubts
 from bicpick.evidence.newton import Array, Function, guarded, maximise, refined_differences
 from bicpick.evidence.parameters import Bounds, Parameters
 from bicpick.evidence.peak import doubts, require_regular
-from bicpick.fit import Fit
-from bicpick.notes import Note, warn_of_doubts
 
 
 @dataclass(frozen=True, eq=False)

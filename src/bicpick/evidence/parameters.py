@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
-from bicpick.errors import BicpickError
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import counted
 from bicpick.evidence.newton import Array
-from bicpick.notes import counted
 
 MOST_PARAMETERS = 200
 

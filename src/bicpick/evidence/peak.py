@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bicpick.errors import BicpickError
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, quoted
 from bicpick.evidence.newton import Array, Function, Peak, differences, guarded, refined_differences, target_bend
 from bicpick.evidence.parameters import Parameters
-from bicpick.notes import Note, quoted
 
 
 def require_regular(function: Function, peak: Peak, parameters: Parameters, *, allow_corners: bool) -> None:

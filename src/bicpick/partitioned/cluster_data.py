@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bicpick.blocks import Workers, block_slices
 from bicpick.clustering.data import SKIPPED, ClusterData, Columns, PerRow, prepare_frame
 from bicpick.clustering.kmeans.moments import Floats, Moments, moments_of
 from bicpick.clustering.kmeans.path import centres_by_count
 from bicpick.clustering.kmeans.rules import NearestSite
 from bicpick.clustering.kmeans.unusual import Regions, Unusual
-from bicpick.errors import BicpickError
-from bicpick.frames import dropped_rows_note, require_columns
-from bicpick.observations import Observations
-from bicpick.partitioned.partitions import Partitions
-from bicpick.partitioned.sampling import Survey, row_keys, survey
+from bicpick.core.errors import BicpickError
+from bicpick.core.observations import Observations
+from bicpick.data.dask.rows import DaskRows
+from bicpick.data.frames import dropped_rows_note, require_columns
+from bicpick.data.sampling import Survey, row_keys, survey
+from bicpick.runtime.workers import Workers, block_slices
 
 S = TypeVar("S")
 
@@ -36,7 +36,7 @@ _Census = tuple[Moments, Unusual]
 class PartitionedData(ClusterData):
     """`values` is only the sample. Whatever is given per row is a lazy Dask array."""
 
-    partitions: Partitions = field(repr=False)
+    partitions: DaskRows = field(repr=False)
     n_complete: int
     n_picked: int = 0
     whole: Moments | None = field(default=None, repr=False)  # All the rows as one cluster, if they were sampled.
@@ -66,14 +66,14 @@ class PartitionedData(ClusterData):
         return Observations(None, measure)
 
 
-def lazily(partitions: Partitions, columns: Columns, function: PerRow) -> Any:
+def lazily(partitions: DaskRows, columns: Columns, function: PerRow) -> Any:
     kind = function(np.zeros((1, len(columns.names))))
-    return partitions.only(columns.names).per_row(partial(_applied, columns, function), kind.dtype, kind.shape[1:])
+    return partitions.only(columns.names).map(partial(_applied, columns, function), kind.dtype, kind.shape[1:])
 
 
 def lazily_on_new(new_rows: Any, columns: Columns, function: PerRow) -> Any:
     """A table is read by name, and an array by position."""
-    partitions = Partitions.of(new_rows)
+    partitions = DaskRows.of(new_rows)
     if isinstance(new_rows, da.Array):
         partitions = replace(partitions, columns=columns.by_position(len(partitions.columns)))
     columns.require_among(partitions.columns)
@@ -82,7 +82,7 @@ def lazily_on_new(new_rows: Any, columns: Columns, function: PerRow) -> Any:
 
 def prepare_partitions(data: Any, names: Iterable[str] | str | None, seed: int) -> PartitionedData:
     """Two passes: one draws the sample that columns are screened on, and one looks for what it missed."""
-    partitions = Partitions.of(data)
+    partitions = DaskRows.of(data)
     if names is not None:
         names = [names] if isinstance(names, str) else [str(name) for name in names]
         require_columns(pd.DataFrame(columns=list(partitions.columns)), names)

@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dtrsm
 
-from bicpick.blocks import block_slices
-from bicpick.errors import BicpickError
-from bicpick.partitioned.partitions import Partitions
+from bicpick.core.errors import BicpickError
+from bicpick.data.dask.rows import DaskRows
 from bicpick.partitioned.regression_rows import Reader
 from bicpick.regression import glm, newton
 from bicpick.regression.aliasing import Layout, independent, scaled_columns
@@ -23,6 +22,7 @@ from bicpick.regression.fitters import Fits, sample_of
 from bicpick.regression.glm_sums import OBSERVED, Sums, Trial, new_scratch, summarise
 from bicpick.regression.space import Floats, Integers, Masks
 from bicpick.regression.summary import Summary
+from bicpick.runtime.workers import block_slices
 
 MOST_COLUMNS = 500
 _MOST_PASSES = 100
@@ -88,7 +88,7 @@ class AllRows:
     `probes` are some rows in that basis, the extreme ones among them, which show how far a step reaches.
     """
 
-    partitions: Partitions
+    partitions: DaskRows
     over_rows: _Pass
     coordinates: Floats
     scales: Floats
@@ -97,7 +97,7 @@ class AllRows:
 
     @classmethod
     def of(
-        cls, partitions: Partitions, reader: Reader, recipe: Recipe, layout: Layout, summary: Summary, probes: Floats
+        cls, partitions: DaskRows, reader: Reader, recipe: Recipe, layout: Layout, summary: Summary, probes: Floats
     ) -> "AllRows":
         if len(layout.columns) > MOST_COLUMNS:
             raise BicpickError(

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bicpick.errors import BicpickError
-from bicpick.notes import Note, counted
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, counted
 from bicpick.partitioned.glm_fits import AllRows, Exact
 from bicpick.regression import glm, least_squares
 from bicpick.regression.aliasing import scaled_columns

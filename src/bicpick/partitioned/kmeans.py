@@ -16,7 +16,7 @@ from bicpick.clustering.kmeans.shapes import CODES, n_params
 from bicpick.clustering.kmeans.tails import add_named_tails
 from bicpick.clustering.kmeans.tiles import tiled
 from bicpick.clustering.kmeans.unusual import unexplained
-from bicpick.notes import Note
+from bicpick.core.notes import Note
 from bicpick.partitioned.cluster_data import PartitionedData
 from bicpick.partitioned.screening import SCREENED, Key, beside, ranked, shortlist
 

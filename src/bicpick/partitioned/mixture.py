@@ -18,7 +18,7 @@ from bicpick.clustering.mixture.grid import Cell, Grid
 from bicpick.clustering.mixture.m_steps import M_STEPS
 from bicpick.clustering.mixture.outlying import outlying
 from bicpick.clustering.mixture.tasks import Solution
-from bicpick.comparison import DECISIVE
+from bicpick.core.comparison import DECISIVE
 from bicpick.partitioned.screening import SCREENED, beside, ranked, shortlist
 
 Sums = tuple[Floats, float, float]

@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy.linalg.lapack import dgeqrf
 
-from bicpick.blocks import Workers, block_slices
-from bicpick.errors import BicpickError
-from bicpick.frames import require_columns
-from bicpick.notes import Note, counted, listed, quoted
-from bicpick.observations import Observations
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.core.observations import Observations
+from bicpick.data.dask.rows import DaskRows
+from bicpick.data.frames import require_columns
 from bicpick.partitioned import regression_rows as rows
 from bicpick.partitioned.glm_fits import AllRows
 from bicpick.partitioned.glm_screening import ScreeningFitter, screen
-from bicpick.partitioned.partitions import Partitions
 from bicpick.partitioned.regression_rows import Reader, Tally
 from bicpick.regression.aliasing import Layout
 from bicpick.regression.design import (
@@ -37,6 +36,7 @@ from bicpick.regression.problem import Problem
 from bicpick.regression.search import Found, search
 from bicpick.regression.source import Digest
 from bicpick.regression.summary import Summary, block_rows, origin_of, summarise_in_place, triangular
+from bicpick.runtime.workers import Workers, block_slices
 
 PILOT_ROWS, _PILOT_CELLS, _LEAST_PILOT_ROWS = 50_000, 2_000_000, 5_000
 _MOST_LEADING_ROWS = 200
@@ -63,7 +63,7 @@ class PartitionedSource:
     `declared` are the levels that it took on trust from the columns' types. `earlier` spares it the pass.
     """
 
-    partitions: Partitions
+    partitions: DaskRows
     reader: Reader
     pilot: Design
     notes: tuple[Note, ...]
@@ -72,7 +72,7 @@ class PartitionedSource:
 
     @classmethod
     def of(cls, text: str, data: Any, family: Family, extras: Mapping[str, Any], seed: int) -> "PartitionedSource":
-        partitions = Partitions.of(data)
+        partitions = DaskRows.of(data)
         sides = _side_columns(family, extras, partitions)
         reader = Reader(parse(text, partitions.columns, list(sides.values())), family, sides)
         head = partitions.only(reader.columns).first_rows()
@@ -147,7 +147,7 @@ class PartitionedSource:
 
 
 def _from_first_rows(
-    partitions: Partitions,
+    partitions: DaskRows,
     reader: Reader,
     head: pd.DataFrame,
     design_of: Callable[[pd.DataFrame], Design],
@@ -194,16 +194,16 @@ def predict_lazily(
     for variable in _variables(recipe):
         if variable.expression in parts:
             rows.require_row_wise(variable)
-    partitions, names = Partitions.of(data), [name for part in parts for name in part.names]
+    partitions, names = DaskRows.of(data), [name for part in parts for name in part.names]
     _require_columns(partitions, names)
-    return partitions.only(names or partitions.columns[:1]).per_row(predict, np.float64)
+    return partitions.only(names or partitions.columns[:1]).map(predict, np.float64)
 
 
-def _require_columns(partitions: Partitions, names: Sequence[str]) -> None:
+def _require_columns(partitions: DaskRows, names: Sequence[str]) -> None:
     require_columns(pd.DataFrame(columns=list(partitions.columns)), names)
 
 
-def _side_columns(family: Family, extras: Mapping[str, Any], partitions: Partitions) -> dict[str, str]:
+def _side_columns(family: Family, extras: Mapping[str, Any], partitions: DaskRows) -> dict[str, str]:
     sides = {role: given for role, given in extras.items() if given is not None}
     check_roles(family, sides)
     for role, given in sides.items():

@@ -14,11 +14,11 @@ import pandas as pd
 from dask.dataframe.dispatch import concat
 from numpy.typing import NDArray
 
-from bicpick.errors import BicpickError
-from bicpick.frames import as_frame, dropped_rows_note, refuse_stray_words, rows_named
-from bicpick.notes import Note
-from bicpick.partitioned.partitions import Partitions
-from bicpick.partitioned.sampling import row_keys
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note
+from bicpick.data.dask.rows import DaskRows
+from bicpick.data.frames import as_frame, dropped_rows_note, refuse_stray_words, rows_named
+from bicpick.data.sampling import row_keys
 from bicpick.regression.design import Design, Recipe, Rows, read_response, sift, zero_notes
 from bicpick.regression.encoding import MOST_LEVELS, Floats, Variable, as_numbers, evaluate, level_codes
 from bicpick.regression.families import BINOMIAL, Family, check_values
@@ -152,7 +152,7 @@ def _needs_all_rows(expression: Expression) -> BicpickError:
     )
 
 
-def declared_levels(partitions: Partitions, reader: Reader, head: pd.DataFrame) -> dict[str, list[Any]]:
+def declared_levels(partitions: DaskRows, reader: Reader, head: pd.DataFrame) -> dict[str, list[Any]]:
     """The levels of the predictors whose types list them, where the usable rows `head` can stand for them all."""
     types = as_frame(partitions.collection._meta).dtypes if isinstance(partitions.collection, dd.DataFrame) else {}
     declared = {}
@@ -185,7 +185,7 @@ class Pilot(NamedTuple):
     tally: Tally
 
 
-def draw_pilot(partitions: Partitions, reader: Reader, size: int, seed: int) -> Pilot:
+def draw_pilot(partitions: DaskRows, reader: Reader, size: int, seed: int) -> Pilot:
     return partitions.only(reader.columns).reduce(
         partial(_pilot_of, reader, size, seed), partial(_merged, reader, size), "Sampling rows and finding levels"
     )

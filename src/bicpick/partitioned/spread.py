@@ -7,10 +7,10 @@ from typing import Any
 import dask
 import numpy as np
 
-from bicpick.blocks import serial_blas
 from bicpick.clustering.kmeans.moments import read_only
 from bicpick.clustering.mixture.tasks import Solution, Task
-from bicpick.partitioned.partitions import computed, opaque
+from bicpick.data.dask.rows import computed, opaque
+from bicpick.runtime.workers import serial_blas
 
 
 def spread_over(scheduler: Any, work: Callable[[Task], Any], tasks: Iterable[Task]) -> Sequence[Mapping[str, Solution]]:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bicpick.blocks import random_stream
-from bicpick.errors import BicpickError
-from bicpick.notes import Note, listed, quoted
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, listed, quoted
 from bicpick.regression.encoding import Encoding
 from bicpick.regression.least_squares import ALIASED, fit_subsets
 from bicpick.regression.space import Floats, Integers, Masks, Space, open_space
 from bicpick.regression.summary import triangular
+from bicpick.runtime.workers import random_stream
 
 _MOST_ENTANGLED_TERMS, _MOST_ENTANGLED_MODELS = 22, 2**17
 

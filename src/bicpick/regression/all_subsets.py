@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from bicpick.jit import kernel
 from bicpick.regression.least_squares import ALIASED
 from bicpick.regression.space import Floats, Integers, Masks, Rules
+from bicpick.runtime.jit import kernel
 
 PEAK, WEIGHT, MEAN, SPREAD = range(4)
 

@@ -9,12 +9,12 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
-from bicpick.comparison import NEAR_TIE
-from bicpick.criteria import Criterion
-from bicpick.fit import OK, Fit
-from bicpick.notes import Note, counted, quoted
-from bicpick.observations import Observations
-from bicpick.ranking import ModelSpace
+from bicpick.core.comparison import NEAR_TIE
+from bicpick.core.criteria import Criterion
+from bicpick.core.fit import OK, Fit
+from bicpick.core.notes import Note, counted, quoted
+from bicpick.core.observations import Observations
+from bicpick.core.ranking import ModelSpace
 from bicpick.regression import glm
 from bicpick.regression.aliasing import Layout
 from bicpick.regression.averages import Averages, Ensemble

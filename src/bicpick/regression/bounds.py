@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.jit import kernel
 from bicpick.regression.least_squares import ALIASED
 from bicpick.regression.space import Floats, Integers, Masks, Rules
+from bicpick.runtime.jit import kernel
 
 States = NDArray[np.int8]
 OUT, IN, OPEN = 0, 1, 2

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln
 
-from bicpick.checks import unknown, whole_number
-from bicpick.criteria import Criterion, criterion_named
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
+from bicpick.core.checks import unknown, whole_number
+from bicpick.core.criteria import Criterion, criterion_named
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
 from bicpick.regression.aliasing import Layout
 from bicpick.regression.encoding import Encoding
 from bicpick.regression.space import Floats, Space, log_choose

@@ -11,10 +11,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bicpick.errors import BicpickError
-from bicpick.frames import float_values, incomplete_rows_note, is_number_column, refuse_stray_words, require_columns
-from bicpick.notes import Note, counted, listed, quoted
-from bicpick.observations import Observations
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.core.observations import Observations
+from bicpick.data.frames import (
+    float_values,
+    incomplete_rows_note,
+    is_number_column,
+    refuse_stray_words,
+    require_columns,
+)
 from bicpick.regression import encoding as encode
 from bicpick.regression.encoding import Encoding, Floats, Values, as_numbers, evaluate
 from bicpick.regression.families import BINOMIAL, Family, check_response

@@ -18,9 +18,9 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts, Treatment
 from formulaic.utils.stateful_transforms import stateful_eval
 from numpy.typing import NDArray
 
-from bicpick.errors import BicpickError
-from bicpick.frames import float_values, is_number_column, require_columns
-from bicpick.notes import counted, quoted
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import counted, quoted
+from bicpick.data.frames import float_values, is_number_column, require_columns
 from bicpick.regression.formula import FUNCTIONS, Expression, Term, term_label
 
 Floats = NDArray[np.float64]

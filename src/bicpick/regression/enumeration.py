@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bicpick.progress import stage
 from bicpick.regression.all_subsets import PEAK, weigh_all
 from bicpick.regression.averages import Averages, Ensemble
 from bicpick.regression.fitters import LinearFitter
 from bicpick.regression.local import local_search
 from bicpick.regression.problem import Ledger, Problem
 from bicpick.regression.space import Floats, Masks, Space
+from bicpick.runtime.progress import stage
 
 MOST_GLM_MODELS = 2**20
 _NEGLIGIBLE = 36.0  # Even 2^25 models this far below another, in log weight, add up to less than 1e-8 of it.

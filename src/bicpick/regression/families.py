@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from bicpick.checks import one_of
-from bicpick.errors import BicpickError
-from bicpick.notes import counted
+from bicpick.core.checks import one_of
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import counted
 from bicpick.regression.encoding import Floats
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from scipy.special import gammaln
 
-from bicpick.blocks import Workers, block_slices
-from bicpick.errors import BicpickError
+from bicpick.core.errors import BicpickError
 from bicpick.regression import glm, glm_subsets, least_squares
 from bicpick.regression.aliasing import Layout, column_scales, scaled_columns
 from bicpick.regression.design import Design, Rows
 from bicpick.regression.families import BINOMIAL, GAMMA, Family
 from bicpick.regression.space import Floats, Integers, Masks
 from bicpick.regression.summary import Summary, triangular
+from bicpick.runtime.workers import Workers, block_slices
 
 MOST_GLM_CELLS = 500_000_000
 EXACT = glm.FAILED + 1  # The status of a linear model that leaves no residual.

@@ -17,9 +17,9 @@ import numpy as np
 from formulaic.errors import FormulaicError
 from formulaic.transforms import TRANSFORMS
 
-from bicpick.checks import unknown
-from bicpick.errors import BicpickError
-from bicpick.notes import Note, quoted
+from bicpick.core.checks import unknown
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, quoted
 
 MOST_TERMS = 20_000
 MOST_ORDER = 10

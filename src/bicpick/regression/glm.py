@@ -7,8 +7,8 @@ linear predictor given the spread, and is written in a form that stays exact as 
 import math
 from typing import NamedTuple
 
-from bicpick.jit import kernel
 from bicpick.regression.space import Floats
+from bicpick.runtime.jit import kernel
 
 CODES = {"binomial": 0, "poisson": 1, "negbin": 2, "gamma": 3}
 BINOMIAL, POISSON, NEGBIN, GAMMA = CODES.values()

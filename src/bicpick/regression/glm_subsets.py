@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bicpick.jit import kernel
 from bicpick.regression import glm, glm_sums, newton
 from bicpick.regression.glm import CONVERGED, FAILED, LEAST_SPREAD, NEGBIN, Sample
 from bicpick.regression.glm_sums import Sums, Trial, add, dot, new_scratch, summarise
 from bicpick.regression.least_squares import ALIASED
 from bicpick.regression.newton import Climb, advance, begin, finish
 from bicpick.regression.space import Floats, Integers, Masks
+from bicpick.runtime.jit import kernel
 
 _MOST_PASSES = 400
 # The climbs that a model may get, in order. The negative binomial's likelihood can have one peak near the Poisson

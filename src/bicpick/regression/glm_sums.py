@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.jit import kernel
 from bicpick.regression import glm
 from bicpick.regression.glm import CURVATURE, EXPECTED, GAMMA, N_TOTALS, NEGBIN, Sample, add_levels, add_rows
 from bicpick.regression.space import Floats
+from bicpick.runtime.jit import kernel
 
 OBSERVED, FISHER, LIVE = range(3)
 REACH, CHANGE = range(2)

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from bicpick.jit import kernel
 from bicpick.regression.space import Floats, Integers, Masks, Rules
+from bicpick.runtime.jit import kernel
 
 ALIASED = 1e-8
 

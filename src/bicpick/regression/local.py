@@ -5,11 +5,11 @@ Least-squares updates rank every move at once; only the most promising are fitte
 
 import numpy as np
 
-from bicpick.blocks import random_stream
 from bicpick.regression.clock import now
 from bicpick.regression.least_squares import ALIASED
 from bicpick.regression.problem import Ledger, Problem, pack
 from bicpick.regression.space import Floats, Masks
+from bicpick.runtime.workers import random_stream
 
 _BREADTH = 4
 _LEAST_SECONDS = 5.0  # The first descent gets this long whatever the time limit, so that there is an answer.

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from scipy.special import ndtr, stdtr
 
-from bicpick.blocks import block_slices
-from bicpick.errors import BicpickError
-from bicpick.frames import as_frame, is_partitioned, require_columns
+from bicpick.core.errors import BicpickError
+from bicpick.data.frames import as_frame, is_partitioned, require_columns
 from bicpick.regression.averages import Ensemble
 from bicpick.regression.design import Recipe, side_column
 from bicpick.regression.encoding import Floats, as_numbers
+from bicpick.runtime.workers import block_slices
 
 _BLOCK_CELLS = 2_000_000
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.jit import kernel
 from bicpick.regression import glm, glm_sums
 from bicpick.regression.glm import CONVERGED, FAILED, GAMMA, LEAST_SPREAD, NEGBIN, SEPARATED
 from bicpick.regression.glm_sums import CHANGE, FISHER, LIVE, OBSERVED, REACH, Sums, Trial, add, dot, one_record
 from bicpick.regression.space import Floats
+from bicpick.runtime.jit import kernel
 
 _GAIN = 1e-9  # In ln L. A step that promises less is negligible.
 _NEARLY_THERE = 1e-2  # After a step that promises less, the next sums are likely to be the last.

@@ -7,11 +7,11 @@ from functools import reduce
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from bicpick.blocks import Workers, block_slices
 from bicpick.regression.averages import Averages, Ensemble
 from bicpick.regression.bounds import TIE
 from bicpick.regression.fitters import Fits, Fitter
 from bicpick.regression.space import Floats, Integers, Masks, Space
+from bicpick.runtime.workers import Workers, block_slices
 
 _SECONDS_PER_BATCH = 0.02
 

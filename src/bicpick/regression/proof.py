@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bicpick.progress import stage
 from bicpick.regression.bounds import OPEN, TIE, States, explore, new_scratch
 from bicpick.regression.clock import now
 from bicpick.regression.fitters import LinearFitter
 from bicpick.regression.problem import Ledger
 from bicpick.regression.space import Masks
+from bicpick.runtime.progress import stage
 
 MOST_PROOF_COLUMNS = 1_000
 _PIECES_PER_ROUND = 32

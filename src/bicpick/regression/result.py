@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bicpick.comparison import NEAR_TIE, Comparison
-from bicpick.criteria import Criterion
-from bicpick.display import Column, Table, fixed, probability, significant
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import Note, counted, listed, quoted
-from bicpick.ranking import ModelSpace
+from bicpick.core.comparison import NEAR_TIE, Comparison
+from bicpick.core.criteria import Criterion
+from bicpick.core.display import Column, Table, fixed, probability, significant
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.core.ranking import ModelSpace
 from bicpick.regression.averages import Ensemble
 from bicpick.regression.design import Recipe
 from bicpick.regression.encoding import Floats

@@ -13,8 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bicpick.blocks import block_slices, random_stream
-from bicpick.progress import stage
 from bicpick.regression.averages import Averages, Ensemble
 from bicpick.regression.clock import now
 from bicpick.regression.fitters import LinearFitter, Picture
@@ -23,6 +21,8 @@ from bicpick.regression.local import move_gains
 from bicpick.regression.problem import Ledger, Problem, pack, unpack
 from bicpick.regression.space import Floats, Integers, Masks, Space
 from bicpick.regression.summary import triangular
+from bicpick.runtime.progress import stage
+from bicpick.runtime.workers import block_slices, random_stream
 
 N_CHAINS = 4
 MOST_R_HAT, MOST_ERROR, LEAST_DRAWS = 1.05, 0.02, 400

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bicpick.notes import Note, counted
-from bicpick.progress import stage
+from bicpick.core.notes import Note, counted
 from bicpick.regression.averages import Averages, Ensemble
 from bicpick.regression.clock import now
 from bicpick.regression.enumeration import enumerate_models, expected_seconds
@@ -16,6 +15,7 @@ from bicpick.regression.problem import Ledger, Problem
 from bicpick.regression.proof import MOST_PROOF_COLUMNS, Proof, prove
 from bicpick.regression.sampling import Sampling, checked_against, sample_posterior, sample_prior
 from bicpick.regression.space import Floats, Masks
+from bicpick.runtime.progress import stage
 
 ENUMERATION, BRANCH_AND_BOUND, LOCAL_SEARCH = "enumeration", "branch and bound", "local search"
 SCREENING = "screening"

@@ -6,10 +6,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from bicpick.blocks import Workers
-from bicpick.checks import whole_number
-from bicpick.errors import BicpickError
-from bicpick.frames import as_frame, is_partitioned
+from bicpick.core.checks import whole_number
+from bicpick.core.errors import BicpickError
+from bicpick.data.frames import as_frame, is_partitioned
 from bicpick.regression import choices
 from bicpick.regression.aliasing import check_units, lay_out
 from bicpick.regression.assembly import Assembly
@@ -20,6 +19,7 @@ from bicpick.regression.problem import Problem
 from bicpick.regression.result import RegressionComparison
 from bicpick.regression.source import InMemory, Source
 from bicpick.regression.space import Space
+from bicpick.runtime.workers import Workers
 
 
 def select_regression(

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from bicpick.blocks import Workers
-from bicpick.notes import Note
-from bicpick.observations import Observations
+from bicpick.core.notes import Note
+from bicpick.core.observations import Observations
 from bicpick.regression.aliasing import Layout
 from bicpick.regression.design import Design, Recipe
 from bicpick.regression.fitters import Fitter, GlmFitter
 from bicpick.regression.problem import Problem
 from bicpick.regression.search import Found, search
 from bicpick.regression.summary import Summary, summarise
+from bicpick.runtime.workers import Workers
 
 
 class Digest(NamedTuple):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import gammaln, softmax
 
-from bicpick.jit import kernel
+from bicpick.runtime.jit import kernel
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

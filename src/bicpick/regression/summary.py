@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bicpick.blocks import Workers
 from bicpick.regression.design import Design, Rows
 from bicpick.regression.encoding import Floats
+from bicpick.runtime.workers import Workers
 
 _BLOCK_ROWS = 4_096
 

@@ -15,8 +15,8 @@ from bicpick.clustering.kmeans.rules import Rule
 from bicpick.clustering.kmeans.shapes import log_likelihoods
 from bicpick.clustering.kmeans.tails import is_heavy
 from bicpick.clustering.kmeans.unusual import Unusual, unexplained
-from bicpick.comparison import DECISIVE
-from bicpick.notes import Note, counted
+from bicpick.core.comparison import DECISIVE
+from bicpick.core.notes import Note, counted
 
 _SAME_PARTITION = 0.99  # The share of rows on which two partitions must agree to count as one.
 

@@ -20,7 +20,7 @@ from bicpick.clustering.kmeans.shapes import (
     n_params,
     proportions_term,
 )
-from bicpick.comparison import DECISIVE
+from bicpick.core.comparison import DECISIVE
 
 LEAST_DF, MOST_DF = 1.0, 200.0
 FIRST_DF = 10.0

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bicpick.blocks import Workers
 from bicpick.clustering.kmeans.board import Board
 from bicpick.clustering.kmeans.climb import Candidate, Climber, Pass, Trial, one_block
 from bicpick.clustering.kmeans.moments import Floats
-from bicpick.comparison import DECISIVE
+from bicpick.core.comparison import DECISIVE
+from bicpick.runtime.workers import Workers
 
 N_CONTENDERS = 3
 _MOST_PASSES = 15

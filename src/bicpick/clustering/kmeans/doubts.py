@@ -11,8 +11,8 @@ from bicpick.clustering.kmeans.contenders import N_CONTENDERS, Contest
 from bicpick.clustering.kmeans.gaps import has_flat_cut, is_even_box
 from bicpick.clustering.kmeans.moments import Floats, moments_of
 from bicpick.clustering.kmeans.shapes import CODES, n_params
-from bicpick.comparison import DECISIVE
-from bicpick.notes import Note, quoted
+from bicpick.core.comparison import DECISIVE
+from bicpick.core.notes import Note, quoted
 
 _SKEWED = 1.0
 _FEWER_COUNTS = 6

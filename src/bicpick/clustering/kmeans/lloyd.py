@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from bicpick.clustering.kmeans.moments import Floats, Labels, Moments, aligned, read_only
 from bicpick.clustering.kmeans.tiles import TILE
-from bicpick.jit import kernel
+from bicpick.runtime.jit import kernel
 
 _OVERSHOOT = 1.8  # A site that keeps going one way steps past its mean, which about halves the steps.
 _ROUND_DOWN = 1 - 1e-6  # Keeps a single-precision bound a lower bound.

@@ -13,7 +13,7 @@ from bicpick.clustering.kmeans.board import Entry
 from bicpick.clustering.kmeans.moments import Floats, Moments, moments_of
 from bicpick.clustering.kmeans.rules import Densities, Rule
 from bicpick.clustering.kmeans.shapes import TAILS, fitted_spread, parameter_counts
-from bicpick.fit import Fit
+from bicpick.core.fit import Fit
 
 
 @dataclass(frozen=True, eq=False)

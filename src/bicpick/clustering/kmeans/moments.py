@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.jit import kernel
+from bicpick.runtime.jit import kernel
 
 Floats = NDArray[np.float64]
 Labels = NDArray[np.int32]

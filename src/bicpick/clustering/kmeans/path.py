@@ -11,11 +11,11 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick import progress
-from bicpick.blocks import Workers, random_stream
 from bicpick.clustering.kmeans.moments import Floats, Moments
 from bicpick.clustering.kmeans.partition import Partition
 from bicpick.clustering.kmeans.tiles import Tiles, tiled
+from bicpick.runtime import progress
+from bicpick.runtime.workers import Workers, random_stream
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from bicpick.clustering.counts import described_counts
 from bicpick.clustering.kmeans.board import REFINED
 from bicpick.clustering.kmeans.climb import LEAST_TAILED_SIZE
 from bicpick.clustering.result import ClusterComparison
-from bicpick.notes import Note, counted, listed
+from bicpick.core.notes import Note, counted, listed
 
 
 class KMeansComparison(ClusterComparison):

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bicpick.blocks import block_slices
 from bicpick.clustering.kmeans.lloyd import nearest_sites
 from bicpick.clustering.kmeans.moments import Floats, Labels, aligned, read_only
 from bicpick.clustering.kmeans.shapes import Spread
 from bicpick.clustering.kmeans.tiles import TILE
-from bicpick.jit import kernel
+from bicpick.runtime.jit import kernel
+from bicpick.runtime.workers import block_slices
 
 _MOST_DISTANCES = 2**16  # Rows x clusters held at once.
 

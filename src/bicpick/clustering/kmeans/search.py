@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick import progress
-from bicpick.blocks import Workers, random_stream
 from bicpick.clustering.counts import MOST_CLUSTERS
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.kmeans.adoption import adopt, explore, explore_rare, finer_rules
@@ -26,11 +24,13 @@ from bicpick.clustering.kmeans.tails import Unsettled, add_named_tails, add_tail
 from bicpick.clustering.kmeans.textbook import STANDARDIZED, checked_sigma
 from bicpick.clustering.kmeans.tiles import Tiles, tiled
 from bicpick.clustering.kmeans.unusual import Regions, Unusual
-from bicpick.clustering.screening import n_distinct_rows
-from bicpick.comparison import DECISIVE
-from bicpick.criteria import Criterion
-from bicpick.fit import Fit
-from bicpick.notes import Note, counted
+from bicpick.core.comparison import DECISIVE
+from bicpick.core.criteria import Criterion
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted
+from bicpick.data.screening import n_distinct_rows
+from bicpick.runtime import progress
+from bicpick.runtime.workers import Workers, random_stream
 
 Places = slice | NDArray[np.intp]
 

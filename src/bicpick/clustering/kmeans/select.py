@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any
 
-from bicpick.blocks import Workers
-from bicpick.checks import whole_number
 from bicpick.clustering.counts import Counts, checked_counts
 from bicpick.clustering.data import ClusterData, prepare
 from bicpick.clustering.families import FAMILIES, candidate_name, checked_codes
@@ -15,9 +13,11 @@ from bicpick.clustering.kmeans.result import KMeansComparison
 from bicpick.clustering.kmeans.search import Search
 from bicpick.clustering.kmeans.shapes import CODES, TAILS, parameter_counts
 from bicpick.clustering.kmeans.textbook import STANDARDIZED
-from bicpick.criteria import criterion_named
-from bicpick.errors import BicpickError
-from bicpick.fit import OK, Fit
+from bicpick.core.checks import whole_number
+from bicpick.core.criteria import criterion_named
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import OK, Fit
+from bicpick.runtime.workers import Workers
 
 
 def select_kmeans(

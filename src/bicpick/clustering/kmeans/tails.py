@@ -9,7 +9,7 @@ from bicpick.clustering.kmeans.climb import FIRST_DF, LEAST_TAILED_SIZE, Candida
 from bicpick.clustering.kmeans.contenders import N_CONTENDERS, Contest, near
 from bicpick.clustering.kmeans.refine import with_tails
 from bicpick.clustering.kmeans.shapes import TAILS, log_likelihoods
-from bicpick.comparison import DECISIVE
+from bicpick.core.comparison import DECISIVE
 
 Unsettled = dict[Entry, Candidate]
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from bicpick.clustering.data import Columns
 from bicpick.clustering.kmeans.moments import Floats
-from bicpick.criteria import Criterion
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
-from bicpick.notes import counted, quoted
+from bicpick.core.criteria import Criterion
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import counted, quoted
 
 
 def _score(fit: Fit) -> float:

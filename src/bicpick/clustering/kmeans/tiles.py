@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.clustering.kmeans.moments import Floats, Moments, aligned, moments_of_groups, read_only
-from bicpick.jit import kernel
+from bicpick.runtime.jit import kernel
 
 TILE = 128
 _PROBES = 48

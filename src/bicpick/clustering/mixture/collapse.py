@@ -14,10 +14,10 @@ import math
 import numpy as np
 
 from bicpick.clustering.data import Columns
-from bicpick.clustering.mixture import matrices
 from bicpick.clustering.mixture.components import Floats
-from bicpick.clustering.mixture.matrices import cholesky
-from bicpick.jit import kernel
+from bicpick.numerics import matrices
+from bicpick.numerics.matrices import cholesky
+from bicpick.runtime.jit import kernel
 
 _STEP_SHARE = 1 / 4
 _FINEST_SHARE = 1e-12  # Of a column's standard deviation: finer than this is floating-point error.

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bicpick.blocks import block_slices
 from bicpick.clustering.mixture.components import Floats, unpacked
 from bicpick.clustering.mixture.e_step import LEAST_NOISE_WEIGHT
-from bicpick.clustering.mixture.matrices import whitener
+from bicpick.numerics.matrices import whitener
+from bicpick.runtime.workers import block_slices
 
 _BLOCK_ROWS = 4_096
 

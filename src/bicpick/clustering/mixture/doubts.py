@@ -12,9 +12,9 @@ from bicpick.clustering.mixture.e_step import summarise
 from bicpick.clustering.mixture.grid import Cell, Grid
 from bicpick.clustering.mixture.m_steps import M_STEPS, maximise
 from bicpick.clustering.mixture.tasks import Solution
-from bicpick.comparison import DECISIVE, NEAR_TIE
-from bicpick.criteria import bic
-from bicpick.notes import Note, counted, quoted
+from bicpick.core.comparison import DECISIVE, NEAR_TIE
+from bicpick.core.criteria import bic
+from bicpick.core.notes import Note, counted, quoted
 
 _UNSETTLED = 1e-2
 _SLACK_PER_ROW = 1e-3  # A smaller gain may be the same optimum, converged further.

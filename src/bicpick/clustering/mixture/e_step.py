@@ -10,10 +10,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.mixture import matrices
 from bicpick.clustering.mixture.components import Floats
-from bicpick.clustering.mixture.matrices import whitener
-from bicpick.jit import kernel
+from bicpick.numerics import matrices
+from bicpick.numerics.matrices import whitener
+from bicpick.runtime.jit import kernel
 
 NO_NOISE = -math.inf
 LEAST_NOISE_WEIGHT = 1e-15

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.mixture import collapse, e_step, m_steps, matrices
+from bicpick.clustering.mixture import collapse, e_step, m_steps
 from bicpick.clustering.mixture.collapse import has_collapsed
 from bicpick.clustering.mixture.components import Floats
 from bicpick.clustering.mixture.e_step import moments, summarise
 from bicpick.clustering.mixture.m_steps import COLUMN_AXES, maximise
-from bicpick.jit import kernel
+from bicpick.numerics import matrices
+from bicpick.runtime.jit import kernel
 
 _CALLEES = (collapse, e_step, m_steps, matrices)
 # One inner step of an M-step per pass reaches the same optima, and sooner. Numba would compile the

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from bicpick import progress
-from bicpick.blocks import Workers, random_stream
 from bicpick.clustering.mixture.components import Floats
 from bicpick.clustering.mixture.e_step import NO_NOISE
 from bicpick.clustering.mixture.m_steps import M_STEPS
 from bicpick.clustering.mixture.outlying import outlying, thinned
 from bicpick.clustering.mixture.starts import first_starts
 from bicpick.clustering.mixture.tasks import WORTHWHILE, Setting, Solution, Task, perform
-from bicpick.comparison import DECISIVE
+from bicpick.core.comparison import DECISIVE
+from bicpick.runtime import progress
+from bicpick.runtime.workers import Workers, random_stream
 
 Cell = tuple[int, str]
 Score = Callable[[Cell, Solution, int], float]

@@ -9,10 +9,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.mixture import matrices
 from bicpick.clustering.mixture.components import Floats
-from bicpick.clustering.mixture.matrices import cholesky
-from bicpick.jit import kernel
+from bicpick.numerics import matrices
+from bicpick.numerics.matrices import cholesky
+from bicpick.runtime.jit import kernel
 
 
 def partitions(points: Floats, counts: list[int], stop: NDArray[np.int64]) -> dict[int, NDArray[np.int64]]:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bicpick.clustering.mixture import matrices
 from bicpick.clustering.mixture.components import Floats
-from bicpick.clustering.mixture.matrices import (
+from bicpick.numerics import matrices
+from bicpick.numerics.matrices import (
     cholesky,
     diagonalise,
     half_angle,
@@ -23,7 +23,7 @@ from bicpick.clustering.mixture.matrices import (
     rotate_rows,
     whitener,
 )
-from bicpick.jit import kernel
+from bicpick.runtime.jit import kernel
 
 SPHERE, COLUMN_AXES, WHOLE_MATRIX, OWN_AXES, SHARED_AXES = range(5)
 NOTHING, EVERYTHING, SHAPE, VOLUME = range(4)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.blocks import block_slices, random_stream
-from bicpick.checks import whole_number
 from bicpick.clustering.data import SKIPPED, ClusterData
 from bicpick.clustering.mixture.components import Floats, unpacked
 from bicpick.clustering.mixture.densities import weighted_log_densities
 from bicpick.clustering.mixture.e_step import NO_NOISE
 from bicpick.clustering.mixture.noise import Box
-from bicpick.notes import counted
+from bicpick.core.checks import whole_number
+from bicpick.core.notes import counted
+from bicpick.runtime.workers import block_slices, random_stream
 
 NOISE = -2
 

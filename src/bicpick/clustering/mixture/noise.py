@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.blocks import block_slices
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.mixture.components import Floats
+from bicpick.runtime.workers import block_slices
 
 
 @dataclass(frozen=True, eq=False)

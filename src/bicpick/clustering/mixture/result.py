@@ -10,10 +10,10 @@ from bicpick.clustering.counts import described_counts
 from bicpick.clustering.families import FAMILIES
 from bicpick.clustering.mixture.noise import Box
 from bicpick.clustering.result import ClusterComparison
-from bicpick.criteria import BIC, Criterion, criterion_named
-from bicpick.display import Column, Table, fixed
-from bicpick.fit import Fit
-from bicpick.notes import Note, counted, listed, quoted
+from bicpick.core.criteria import BIC, Criterion, criterion_named
+from bicpick.core.display import Column, Table, fixed
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted, listed, quoted
 
 if TYPE_CHECKING:
     import pandas as pd

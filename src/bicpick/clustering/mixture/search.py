@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bicpick.blocks import Workers
-from bicpick.checks import whole_number
 from bicpick.clustering.counts import Counts, checked_counts
 from bicpick.clustering.data import ClusterData, prepare
 from bicpick.clustering.families import FAMILIES, candidate_name, checked_codes
@@ -20,10 +18,12 @@ from bicpick.clustering.mixture.model import MixtureModel
 from bicpick.clustering.mixture.noise import Box, enclosing_box
 from bicpick.clustering.mixture.result import COLLAPSED, ICL, MixtureComparison
 from bicpick.clustering.mixture.tasks import Setting, Solution
-from bicpick.clustering.screening import n_distinct_rows
-from bicpick.criteria import BIC, Criterion, bic, criterion_named
-from bicpick.errors import BicpickError
-from bicpick.fit import Fit
+from bicpick.core.checks import whole_number
+from bicpick.core.criteria import BIC, Criterion, bic, criterion_named
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.data.screening import n_distinct_rows
+from bicpick.runtime.workers import Workers
 
 MOST_CLUSTERS = 200
 MOST_COLUMNS = 300

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.blocks import Workers, random_stream
 from bicpick.clustering.kmeans.path import centres_by_count
 from bicpick.clustering.mixture.components import Floats, moments_of_partition
 from bicpick.clustering.mixture.hierarchy import partitions
+from bicpick.runtime.workers import Workers, random_stream
 
 _HIERARCHY_ROWS = 500
 _HIERARCHY_WORK = 3e8  # Rows squared times columns cubed.

@@ -8,13 +8,13 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.blocks import random_stream
 from bicpick.clustering.families import FAMILIES
 from bicpick.clustering.mixture.components import Floats
 from bicpick.clustering.mixture.e_step import NO_NOISE, moments, summarise
 from bicpick.clustering.mixture.em import Pace, Rules, race
 from bicpick.clustering.mixture.m_steps import M_STEPS
 from bicpick.clustering.mixture.moves import births, merges, splits
+from bicpick.runtime.workers import random_stream
 
 WORTHWHILE = 0.3  # A smaller gain in log-likelihood is the same optimum again, and no news for its neighbours.
 _MOST_MERGES = 3

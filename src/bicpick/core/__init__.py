@@ -1,0 +1,1 @@
+"""Fits, criteria, rankings and notes: what every task returns."""

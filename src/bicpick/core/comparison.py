@@ -1,0 +1,343 @@
+"""`Comparison`: ranked fits, and everything that can be said about the ranking."""
+
+import copy
+import math
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from bicpick.core.checks import unknown, whole_number
+from bicpick.core.criteria import Criterion, criterion_named, evidence_in_words
+from bicpick.core.display import Column, Table, as_html, fixed, printable, probability
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted, listed, quoted, warn_of_doubts
+from bicpick.core.origins import remember
+from bicpick.core.ranking import Prior, Row, rank
+from bicpick.core.writing import write_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+JSON_FORMAT = 1
+NEAR_TIE = 2.0
+DECISIVE = 10.0
+LEAST_OBS_PER_PARAM = 10
+
+
+class Comparison:
+    """Fits to the same observations, best first.
+
+    Iterate over it for the fits, or index it by name. Each task has a subclass that adds its own
+    answers, and overrides the wording: `answer`, `certainty`, `data_used`, `tables` and `method`.
+    """
+
+    task: ClassVar[str] = "compare"
+
+    def __init__(
+        self,
+        fits: Iterable[Fit],
+        *,
+        criterion: str | Criterion = "bic",
+        prior: Prior = None,
+        notes: Iterable[Note] = (),
+        seed: int | None = None,
+    ) -> None:
+        self.ranked_by = criterion_named(criterion)
+        self.rows = rank(list(fits), self.ranked_by, prior)
+        self.seed = seed
+        self._given_notes = tuple(notes)
+        if self.task != Comparison.task:  # A search owns its models. A user's may be refitted in place.
+            remember(self)
+
+    # The ranking
+
+    @property
+    def best(self) -> Fit:
+        """The fit with the lowest score. A prior moves the probabilities, not this."""
+        return self.rows[0].fit
+
+    @property
+    def criterion(self) -> str:
+        return self.ranked_by.name
+
+    @property
+    def n_obs(self) -> int:
+        return self.best.n_obs
+
+    @property
+    def posterior(self) -> dict[str, float | None]:
+        return {row.fit.name: row.posterior for row in self.rows}
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return (*self._given_notes, *self._ranking_notes())
+
+    def row(self, name: str) -> Row:
+        for row in self.rows:
+            if row.fit.name == name:
+                return row
+        raise unknown("model", name, self.posterior)
+
+    def log_bayes_factor(self, model: str | None = None, against: str | None = None) -> float:
+        """ln of the evidence for `model` (the best) over that for `against` (the best of the others)."""
+        if self.ranked_by.weights != "probability":
+            raise BicpickError(f"{self.ranked_by.label} gives no Bayes factors; rank with criterion='bic'.")
+        first = self.rows[0] if model is None else self.row(model)
+        second = next(self._rivals(first), None) if against is None else self.row(against)
+        if second is None:
+            raise BicpickError("A Bayes factor needs two models that can be ranked; add another.")
+        for row in (first, second):
+            if not row.ok:
+                raise BicpickError(f"'{row.fit.name}' takes no part ({row.status}); choose another model.")
+        return (second.score - first.score) / 2
+
+    def bayes_factor(self, model: str | None = None, against: str | None = None) -> float:
+        """`exp(log_bayes_factor)`; infinite beyond the range of a float."""
+        log_factor = self.log_bayes_factor(model, against)
+        return math.exp(log_factor) if log_factor < 709 else math.inf
+
+    def strength(self, model: str | None = None, against: str | None = None) -> str:
+        """The Bayes factor in words: negative, weak, positive, strong or very strong."""
+        delta = 2 * self.log_bayes_factor(model, against)
+        return "negative" if delta < 0 else evidence_in_words(delta)
+
+    def __getitem__(self, name: str) -> Fit:
+        return self.row(name).fit
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.posterior
+
+    def __iter__(self) -> Iterator[Fit]:
+        return (row.fit for row in self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _rivals(self, of: Row) -> Iterator[Row]:
+        """The ranked rows that are another answer than `of`, best first."""
+        return (row for row in self.rows if row.ok and row.identity != of.identity)
+
+    # Notes
+
+    def with_notes(self, *, before: Iterable[Note] = (), after: Iterable[Note] = ()) -> Self:
+        """A copy with more notes."""
+        noted = copy.copy(self)
+        noted._given_notes = (*before, *self._given_notes, *after)
+        return noted
+
+    def warned(self) -> Self:
+        """Raise one warning for all doubts, at the first caller outside bicpick. Searches end on this."""
+        warn_of_doubts(self.notes)
+        return self
+
+    def _ranking_notes(self) -> Iterator[Note]:
+        winner, label = self.rows[0], self.ranked_by.label
+        contenders = (row.fit for row in self.rows if row.ok and row.delta < DECISIVE)
+        crowded = next((fit for fit in contenders if fit.n_obs < LEAST_OBS_PER_PARAM * fit.n_params), None)
+        if crowded is not None and self.criterion not in ("aicc", "laplace"):
+            yield Note(
+                "few_observations",
+                f"'{crowded.name}' has {counted(round(crowded.n_params, 2), 'parameter')} for "
+                f"{counted(crowded.n_obs, 'observation')}. {label} assumes many observations per parameter "
+                f"(about {LEAST_OBS_PER_PARAM} or more), so take the differences as rough.",
+                doubt=True,
+            )
+        if tied := {row.identity: None for row in self._rivals(winner) if row.delta < NEAR_TIE}:
+            yield Note(
+                "near_tie",
+                f"Near tie: {quoted(tied, most=4)} {'is' if len(tied) == 1 else 'are'} within {NEAR_TIE:g} {label} of "
+                f"'{winner.fit.name}'. The data do not settle the choice; report them together.",
+                doubt=True,
+            )
+        favourite = min((row for row in self.rows if row.ok), key=lambda row: row.delta / 2 - row.log_prior)
+        if favourite.identity != winner.identity and favourite.posterior is not None:
+            yield Note(
+                "prior_decides",
+                f"'{winner.fit.name}' has the best {label}, but with your prior '{favourite.fit.name}' has the "
+                f"highest {self.ranked_by.weights} ({probability(favourite.posterior)}).",
+                doubt=True,
+            )
+
+    # Wording
+
+    def answer(self) -> str:
+        """The answer, in a sentence."""
+        return f"Best model by {self.ranked_by.label}: {self.best.name}."
+
+    def certainty(self) -> str:
+        """How sure the answer is."""
+        winner = self.rows[0]
+        rival = next(self._rivals(winner), None)
+        if rival is None:
+            return "There is no other model to weigh it against."
+        shares = [row.posterior for row in self.rows if row.identity == winner.identity]
+        share = None if winner.posterior is None else sum(filter(None, shares))
+        return self._certainty_against(rival.fit.name, rival.delta, share)
+
+    def _certainty_against(self, rival: str, delta: float, share: float | None) -> str:
+        lead = f"{self.ranked_by.label} difference {fixed(delta)}"
+        if self.ranked_by.weights == "probability":
+            verdict = f"The evidence over the runner-up, {rival}, is {evidence_in_words(delta)} ({lead})."
+        else:
+            verdict = f"The runner-up is {rival} ({lead})."
+        if share is None:
+            return verdict
+        return f"{str(self.ranked_by.weights).capitalize()} {probability(share)}. {verdict}"
+
+    def data_used(self) -> str:
+        """Which rows and columns the result rests on."""
+        return f"{counted(len(self), 'model')} on {counted(self.n_obs, 'observation')}."
+
+    def method(self) -> str:
+        """What was done, for the methods section of a paper."""
+        return f"{counted(len(self), 'model')} were ranked by {self.ranked_by.label}."
+
+    def tables(self, most: int = 10) -> list[Table]:
+        """Tables for people: first the ranking, cut to `most` rows, then any that the task adds."""
+        shown = [row for row in self.rows if row.ok][:most]
+        n_hidden = sum(row.ok for row in self.rows) - len(shown)
+        names = Column("model", [row.fit.name for row in shown], numeric=False)
+        footer = f"... and {counted(n_hidden, 'more model')}." if n_hidden else ""
+        return [Table("", [names, *self._score_columns(shown)], footer), *self._excluded_tables()]
+
+    def _score_columns(self, rows: Sequence[Row], shares: Sequence[float | None] | None = None) -> list[Column]:
+        columns = [
+            Column("log-lik", [fixed(row.fit.log_likelihood) for row in rows]),
+            Column("params", [f"{round(row.fit.n_params, 2):.10g}" for row in rows]),
+            Column(self.ranked_by.label, [fixed(row.score) for row in rows]),
+            Column("delta", [fixed(row.delta) for row in rows]),
+        ]
+        shares = [row.posterior for row in rows] if shares is None else shares
+        if self.ranked_by.weights and any(share is not None for share in shares):
+            columns.append(Column(self.ranked_by.weights, [probability(share) for share in shares]))
+        return columns
+
+    def _excluded_tables(self, most: int = 8) -> list[Table]:
+        by_reason: dict[str, list[str]] = {}
+        for row in self.rows:
+            if not row.ok:
+                by_reason.setdefault(row.status, []).append(row.fit.name)
+        reasons = list(by_reason)[:most]
+        n_hidden = sum(len(names) for names in list(by_reason.values())[most:])
+        columns = [
+            Column("no weight", [listed(by_reason[reason], most=3) for reason in reasons], numeric=False),
+            Column("why", reasons, numeric=False),
+        ]
+        return (
+            [Table("", columns, f"... and {counted(n_hidden, 'more model')}." if n_hidden else "")] if reasons else []
+        )
+
+    # Exports
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per model, best first, at full precision."""
+        import pandas as pd
+
+        return pd.DataFrame([_record(row) for row in self.rows])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The whole result as strict JSON values: anything not finite becomes None."""
+        models = [_record(row) for row in self.rows]
+        return _plain(
+            {
+                "format": JSON_FORMAT,
+                "task": self.task,
+                "criterion": self.criterion,
+                "n_obs": self.n_obs,
+                "models": models,
+                "best": {**models[0], "parameter_counts": self.best.parameter_counts, "parameters": self._parameters()},
+                "notes": [{"code": note.code, "message": note.message} for note in self.notes],
+                **self._task_entries(),
+            }
+        )
+
+    def _parameters(self) -> Mapping[str, Any]:
+        """The winner's estimates in the data's own units, for `to_dict`."""
+        return {}
+
+    def _task_entries(self) -> Mapping[str, Any]:
+        """A task's own top-level keys, for `to_dict`."""
+        return {}
+
+    def to_text(self, *, notes: bool = True, width: int = 100) -> str:
+        """The result as the terminal shows it."""
+        opening = (self.answer(), self.certainty(), self.data_used())
+        parts = ["\n".join(textwrap.fill(printable(line), width) for line in opening)]
+        parts += [table.to_text() for table in self.tables()]
+        if notes:
+            parts.append("\n".join(note_text(note, width) for note in self.notes))
+        return "\n\n".join(filter(None, parts))
+
+    def to_html(self, path: str | PathLike[str] | None = None) -> str:
+        """A self-contained report: answer, figures, tables, notes and methods. Also saved, if given a `path`."""
+        from bicpick.output.report.page import render
+
+        return write_text(path, render(self))
+
+    def to_csv(self, path: str | PathLike[str] | None = None) -> str:
+        """One row per model, best first, at full precision. Also saved, if given a `path`."""
+        from bicpick.output.report.tables import as_csv
+
+        return write_text(path, as_csv(self))
+
+    def to_markdown(self, path: str | PathLike[str] | None = None, *, most: int = 10) -> str:
+        """The tables, rounded, with the best `most` models. Also saved, if given a `path`."""
+        from bicpick.output.report.tables import as_markdown
+
+        return write_text(path, as_markdown(self.tables(whole_number(most, "most", least=1))))
+
+    def to_latex(self, path: str | PathLike[str] | None = None, *, most: int = 10) -> str:
+        """The tables for LaTeX with booktabs, rounded, with the best `most` models. Also saved, if given a `path`."""
+        from bicpick.output.report.tables import as_latex
+
+        return write_text(path, as_latex(self.tables(whole_number(most, "most", least=1))))
+
+    def plot(self, path: str | PathLike[str] | None = None, *, kind: str = "overview") -> "Figure":
+        """Draw the result, and save it if given a `path` that ends in .png, .svg or .pdf."""
+        from bicpick.output import plots
+
+        return plots.plot(self, path, kind)
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _repr_html_(self) -> str:
+        opening = f"<b>{as_html(self.answer())}</b> {as_html(self.certainty())} {as_html(self.data_used())}"
+        tables = "".join(table.to_html() for table in self.tables())
+        notes = "".join(f"<li>{as_html(note.message)}</li>" for note in self.notes)
+        # These classes keep MathJax from reading dollar signs in names as formulas.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{opening}</p>{tables}<ul>{notes}</ul></div>'
+
+
+def note_text(note: Note, width: int) -> str:
+    prefix = "Warning" if note.doubt else "Note"
+    return textwrap.fill(f"{prefix}: {printable(note.message)}", width, subsequent_indent="  ")
+
+
+def _record(row: Row) -> dict[str, Any]:
+    fit = row.fit
+    return {
+        "name": fit.name,
+        **fit.details,
+        "status": row.status,
+        "log_likelihood": fit.log_likelihood,
+        "n_params": fit.n_params,
+        "bic": fit.bic if fit.ok else math.nan,
+        "aic": fit.aic if fit.ok else math.nan,
+        "score": row.score,
+        "delta": row.delta,
+        "posterior": row.posterior,
+    }
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

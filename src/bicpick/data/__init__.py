@@ -1,0 +1,1 @@
+"""Tables as input: their rows in memory or on Dask, what their columns hold, and files."""

@@ -1,0 +1,83 @@
+"""What the Parquet and the CSV files of a folder share: partitions, and types that every file agrees on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import pandas as pd
+
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, quoted
+
+# A column's kind in one file. The first four are the types that it may have in a partition.
+WHOLE, REAL, LABELS, CODES, EMPTY = "int64", "float64", "object", "category", "empty"
+
+
+class Part(Protocol):
+    """One partition. It is sent to a worker, which does the reading and the writing."""
+
+    @property
+    def place(self) -> str:
+        """Where its rows are, for messages."""
+
+    def read(self, kinds: Mapping[str, str]) -> pd.DataFrame: ...
+
+    def write_with(self, stem: Path, columns: Mapping[str, Any]) -> None:
+        """Write its rows and then `columns`, to `stem` with the suffix of its format."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    parts: Sequence[Part]
+    kinds: Mapping[str, str]
+    notes: Sequence[Note]
+
+
+@contextmanager
+def naming(file: str, *damage: type[Exception]) -> Iterator[None]:
+    """Any refusal in this block, and any error among `damage`, becomes a refusal that names the file."""
+    try:
+        yield
+    except BicpickError as error:
+        raise BicpickError(f"In '{file}': {error}") from None
+    except MemoryError:
+        raise
+    except damage as error:
+        reason = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0].rstrip(".")
+        raise BicpickError(f"Cannot read '{file}' ({reason}). Export it again, or move it away.") from None
+
+
+def agreed_kinds(by_file: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    """One kind for each column, given those in each file that has rows."""
+    if not by_file:
+        raise BicpickError("None of the files has rows of data. Check that they were saved in full.")
+    first, names = next(iter(by_file.items()))
+    for file, own in by_file.items():
+        lacking, extra = [name for name in names if name not in own], [name for name in own if name not in names]
+        if lacking or extra:
+            what = [f"{verb} {quoted(some)}" for verb, some in (("lacks", lacking), ("adds", extra)) if some]
+            raise BicpickError(
+                f"The columns of '{file}' differ from those of '{first}': it {' and '.join(what)}. "
+                "Make them agree, or choose files with a pattern."
+            )
+    return {name: _agreed(name, {own[name]: file for file, own in reversed(list(by_file.items()))}) for name in names}
+
+
+def _agreed(name: str, example_of: Mapping[str, str]) -> str:
+    numbers = example_of.get(REAL) or example_of.get(WHOLE)
+    text = example_of.get(LABELS) or example_of.get(CODES)
+    if numbers and text:
+        raise BicpickError(
+            f"Column '{name}' holds numbers in '{numbers}' but labels in '{text}'. Pass --text '{name}' if all are "
+            f"labels, --numbers '{name}' if all are numbers, or --missing with a word that marks a gap."
+        )
+    if text:
+        return CODES if CODES in example_of else LABELS
+    return WHOLE if set(example_of) == {WHOLE} else REAL
+
+
+def as_column(values: Any, kind: str) -> pd.Series:
+    """Labels stay objects on their way to categories, so that a partition of gaps has the type of the others."""
+    return pd.Series(values, dtype=LABELS if kind == CODES else kind, copy=False).astype(kind)

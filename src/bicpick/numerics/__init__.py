@@ -1,0 +1,1 @@
+"""Optimisation, linear algebra and special functions that know nothing of any model."""

@@ -1,0 +1,187 @@
+"""Symmetric matrices, mostly so small that a call to LAPACK would cost more than the work.
+
+Each kernel works on the leading `size` rows and columns. Cholesky's and Jacobi's methods both keep
+their relative accuracy when the columns are in wildly different units.
+"""
+
+import math
+
+import numpy as np
+import scipy.linalg  # noqa: F401  (Numba calls its LAPACK, whose threads `Workers` can hold only if it is loaded.)
+from numpy.typing import NDArray
+
+from bicpick.runtime.jit import kernel
+
+Floats = NDArray[np.float64]
+
+_SINGULAR = 1e-13  # A column's variance given the earlier ones, as a share of its own, is rounding error below this.
+_MOST_SWEEPS = 40
+_LARGE = 10
+_GRADED = 1e6  # Past this ratio of variances, LAPACK would lose the digits of the small eigenvalues.
+
+
+@kernel
+def cholesky(matrix: Floats, factor: Floats, size: int, diagonal: bool) -> float:
+    """Write the lower factor and return ln det; NaN unless the matrix is positive definite."""
+    log_det, product = 0.0, 1.0
+    for i in range(size):
+        first = i if diagonal else 0
+        for j in range(first, i + 1):
+            rest = matrix[i, j]
+            for m in range(first, j):
+                rest -= factor[i, m] * factor[j, m]
+            if j < i:
+                factor[i, j] = rest / factor[j, j]
+            elif rest > _SINGULAR * abs(matrix[i, i]):
+                factor[i, i] = math.sqrt(rest)
+            else:
+                return math.nan
+        product *= factor[i, i]
+        if not 1e-100 < product < 1e100:
+            log_det, product = log_det + math.log(product), 1.0
+    return 2 * (log_det + math.log(product))
+
+
+@kernel
+def whitener(matrix: Floats, inverse: Floats, size: int, diagonal: bool) -> float:
+    """As `cholesky`, but write the factor's inverse, which turns deviations into standard normals."""
+    log_det = cholesky(matrix, inverse, size, diagonal)
+    for i in range(size):
+        reciprocal = 1 / inverse[i, i]
+        for j in range(i if diagonal else 0, i):
+            total = 0.0
+            for m in range(j, i):
+                total += inverse[i, m] * inverse[m, j]
+            inverse[i, j] = -total * reciprocal
+        inverse[i, i] = reciprocal
+    return log_det
+
+
+@kernel(inline=True)
+def rotate_rows(matrix: Floats, size: int, i: int, j: int, cos: float, sin: float) -> None:
+    for m in range(size):
+        first, second = matrix[i, m], matrix[j, m]
+        matrix[i, m], matrix[j, m] = cos * first + sin * second, cos * second - sin * first
+
+
+@kernel(inline=True)
+def rotate(matrix: Floats, size: int, i: int, j: int, cos: float, sin: float) -> None:
+    """Express a symmetric matrix in axes of which `i` and `j` have turned."""
+    first, second, between = matrix[i, i], matrix[j, j], matrix[i, j]
+    rotate_rows(matrix, size, i, j, cos, sin)
+    matrix[i, i] = cos * cos * first + 2 * cos * sin * between + sin * sin * second
+    matrix[j, j] = sin * sin * first - 2 * cos * sin * between + cos * cos * second
+    matrix[i, j] = matrix[j, i] = cos * sin * (second - first) + (cos * cos - sin * sin) * between
+    for m in range(size):
+        matrix[m, i], matrix[m, j] = matrix[i, m], matrix[j, m]
+
+
+@kernel(inline=True)
+def half_angle(along: float, across: float) -> tuple[float, float]:
+    """The cosine and sine of half the angle whose tangent is `across / along`."""
+    if abs(across) < abs(along):
+        ratio = across / along
+        tangent = ratio / (1 + math.sqrt(1 + ratio * ratio))
+    else:
+        ratio = along / across
+        tangent = math.copysign(1.0, ratio) / (abs(ratio) + math.sqrt(1 + ratio * ratio))
+    cos = 1 / math.sqrt(1 + tangent * tangent)
+    return cos, tangent * cos
+
+
+@kernel(paste=True)
+def _diagonalise_large(matrix: Floats, axes: Floats, size: int) -> bool:
+    """`diagonalise` by LAPACK. Returns False, having done nothing, for a matrix that does not suit it."""
+    copy, least, most = np.empty((size, size)), math.inf, 0.0
+    for i in range(size):
+        least, most = min(least, matrix[i, i]), max(most, matrix[i, i])
+        for j in range(size):
+            if not math.isfinite(matrix[i, j]):
+                return False
+            copy[i, j] = matrix[i, j]
+    if not most < _GRADED * least:
+        return False
+    values, vectors = np.linalg.eigh(copy)
+    for i in range(size):
+        for j in range(size):
+            matrix[i, j], axes[i, j] = 0.0, vectors[j, size - 1 - i]
+        matrix[i, i] = values[size - 1 - i]
+    return True
+
+
+@kernel
+def diagonalise(matrix: Floats, axes: Floats, size: int) -> None:
+    """Leave the eigenvalues on the diagonal, largest first, and the eigenvectors in the rows of `axes`."""
+    if size >= _LARGE and _diagonalise_large(matrix, axes, size):
+        return
+    for i in range(size):
+        for j in range(size):
+            axes[i, j] = i == j
+    for _ in range(_MOST_SWEEPS):
+        is_diagonal = True
+        for i in range(size):
+            for j in range(i):
+                between = matrix[i, j]
+                # The likelihood is stationary at the true axes, so an error of 1e-7 costs 1e-14.
+                if between != 0 and abs(between / matrix[i, i] * (between / matrix[j, j])) > 1e-14:
+                    cos, sin = half_angle(matrix[i, i] - matrix[j, j], 2 * between)
+                    rotate(matrix, size, i, j, cos, sin)
+                    rotate_rows(axes, size, i, j, cos, sin)
+                    matrix[i, j] = matrix[j, i] = 0.0
+                    is_diagonal = False
+        if is_diagonal:
+            break
+    for i in range(size):
+        for j in range(i + 1, size):
+            if matrix[j, j] > matrix[i, i]:
+                matrix[i, i], matrix[j, j] = matrix[j, j], matrix[i, i]
+                rotate_rows(axes, size, i, j, 0.0, 1.0)
+
+
+@kernel(reorder_sums=True)
+def into_axes(matrix: Floats, axes: Floats, size: int) -> None:
+    """Replace `matrix` by `axes @ matrix @ axes.T`."""
+    half = np.empty((size, size))
+    for i in range(size):
+        for j in range(size):
+            total = 0.0
+            for m in range(size):
+                total += axes[i, m] * matrix[j, m]
+            half[i, j] = total
+    for i in range(size):
+        for j in range(i + 1):
+            total = 0.0
+            for m in range(size):
+                total += half[i, m] * axes[j, m]
+            matrix[i, j] = matrix[j, i] = total
+
+
+@kernel(reorder_sums=True)
+def out_of_axes(matrix: Floats, axes: Floats, size: int) -> None:
+    """Replace a `matrix` that is diagonal in `axes` by `axes.T @ matrix @ axes`."""
+    root = np.empty((size, size))
+    for m in range(size):
+        spread = math.sqrt(matrix[m, m])
+        for i in range(size):
+            root[i, m] = spread * axes[m, i]
+    for i in range(size):
+        for j in range(i + 1):
+            total = 0.0
+            for m in range(size):
+                total += root[i, m] * root[j, m]
+            matrix[i, j] = matrix[j, i] = total
+
+
+@kernel
+def pooled(components: Floats) -> Floats:
+    """The weighted mean of a mixture's covariances."""
+    d = components.shape[1] - 1
+    mean, total = np.zeros((d, d)), 0.0
+    for c in range(len(components)):
+        total += components[c, d, d]
+    for c in range(len(components)):
+        share = components[c, d, d] / total
+        for i in range(d):
+            for j in range(d):
+                mean[i, j] += share * components[c, i, j]
+    return mean

@@ -1,0 +1,1 @@
+"""Figures, reports and exported tables. They present results and compute none."""

@@ -1,0 +1,110 @@
+"""Panels that the figures of k-means and of mixtures share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.patheffects import withStroke
+from numpy.typing import NDArray
+
+from bicpick.clustering.result import ClusterComparison, ClusterModel
+from bicpick.output.plots.style import INK, MUTED, PALETTE, literal
+from bicpick.runtime.workers import random_stream
+
+MOST_POINTS = 20_000
+_MOST_NUMBERED = 20
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Where to draw: a point x in the data's units appears at `(x - origin) @ axes`."""
+
+    origin: NDArray[np.float64]
+    axes: NDArray[np.float64]
+    labels: tuple[str, str]
+
+    def project(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        return (points - self.origin) @ self.axes
+
+
+def shown_rows(result: ClusterComparison) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """At most `MOST_POINTS` rows in the data's units, with their clusters.
+
+    A scatter plot of a sample also shows the rows picked for being unusual. They would distort a histogram.
+    """
+    data, n_rows = result.data, len(result.data.uniform)
+    rows = random_stream(0).choice(n_rows, min(n_rows, MOST_POINTS), replace=False)
+    if data.n_columns > 1:
+        rows = np.append(np.arange(n_rows, len(data.values)), rows)[:MOST_POINTS]
+    points = data.values[rows] + data.columns.offsets
+    return points, result.best.model.predict(points)
+
+
+def best_plane(result: ClusterComparison, points: NDArray[np.float64]) -> Plane:
+    """Two columns as they are; otherwise the two directions that best separate the clusters."""
+    columns, model = result.data.columns, result.best.model
+    if len(columns.names) == 2:
+        return Plane(np.zeros(2), np.eye(2), (literal(columns.names[0]), literal(columns.names[1])))
+    standard = (points - columns.offsets) / columns.scales
+    spreads, directions = np.linalg.eigh(standard.T @ standard / len(standard))
+    if result.n_clusters == 1 or len(standard) < 3 * len(columns.names):
+        axes, kind = directions[:, :-3:-1], "principal component"
+    else:
+        whiten = directions / np.sqrt(np.maximum(spreads, 1e-8))
+        centres = (model.means - columns.offsets) / columns.scales @ whiten
+        # The small second term picks the widest direction where the centres span only a line.
+        between = centres.T * model.weights @ centres + np.diag(1e-6 * spreads / spreads[-1])
+        axes, kind = whiten @ np.linalg.eigh(between)[1][:, :-3:-1], "discriminant"
+    leading = np.abs(axes).argmax(axis=0)
+    axes = axes * np.sign(axes[leading, [0, 1]])
+    first, second = (f"{kind} {j + 1} (led by {literal(columns.names[leading[j]], 24)})" for j in range(2))
+    return Plane(columns.offsets, axes / columns.scales[:, None], (first, second))
+
+
+def cluster_colours(places: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A colour per cluster. Past the palette's end, each takes the one whose nearest user is farthest."""
+    palette = to_rgba_array(PALETTE)
+    spans = np.ptp(places, axis=0)
+    places = places / np.where(spans > 0, spans, 1)
+    chosen = np.arange(len(places))
+    for cluster in range(len(palette), len(places)):
+        distances = np.linalg.norm(places[:cluster] - places[cluster], axis=1)
+        chosen[cluster] = np.argmax([distances[chosen[:cluster] == colour].min() for colour in range(len(palette))])
+    return palette[chosen]
+
+
+def draw_clustered_rows(axes: Axes, result: ClusterComparison) -> Plane | None:
+    """A scatter plot coloured by cluster, whose plane is returned; or a histogram for one column."""
+    model: ClusterModel = result.best.model
+    points, labels = shown_rows(result)
+    sampled = f" ({len(points):,} of {result.n_obs:,} rows)" if len(points) < result.n_obs else ""
+    axes.set_title(f"The clustered data{sampled}")
+    if result.data.n_columns == 1:
+        groups = [points[labels == cluster, 0] for cluster in range(len(model.means))]
+        colours = [*cluster_colours(model.means), MUTED]
+        bins = histogram_edges(points[:, 0], result.data.columns.steps[0])
+        axes.hist([*groups, points[labels < 0, 0]], bins.tolist(), stacked=True, color=colours, histtype="stepfilled")
+        axes.set(xlabel=literal(result.data.columns.names[0]), ylabel="rows")
+        return None
+
+    plane = best_plane(result, points)
+    places, centres = plane.project(points), plane.project(model.means)
+    fill = np.vstack([cluster_colours(centres), to_rgba_array(MUTED)])[np.maximum(labels, -1)]
+    size = float(np.clip(8_000 / len(points), 2, 22))
+    axes.scatter(places[:, 0], places[:, 1], size, fill, alpha=0.75, linewidths=0, rasterized=len(points) > 3_000)
+    if len(centres) <= _MOST_NUMBERED:
+        halo = [withStroke(linewidth=3, foreground="white")]
+        for number, (x, y) in enumerate(centres):
+            axes.text(x, y, str(number), ha="center", va="center", fontweight="bold", path_effects=halo, zorder=5)
+    else:
+        axes.scatter(centres[:, 0], centres[:, 1], 8, INK, linewidths=0)
+    axes.set(xlabel=plane.labels[0], ylabel=plane.labels[1])
+    return plane
+
+
+def histogram_edges(values: NDArray[np.float64], step: float) -> NDArray[np.float64]:
+    """Bins that each hold a whole number of recording steps, so that rounding draws no comb."""
+    width = np.ptp(values) / np.clip(2 * np.sqrt(len(values)), 12, 100)
+    width = step * np.ceil(width / step) if step else width
+    return values.min() - step / 2 + width * np.arange(np.floor((np.ptp(values) + step / 2) / width) + 2)

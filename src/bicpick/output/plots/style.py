@@ -1,0 +1,34 @@
+"""The look that all figures share."""
+
+from typing import Any
+
+from bicpick.core.display import printable
+from bicpick.core.notes import shortened
+
+INK, MUTED, FAINT = "#1f2933", "#7b8794", "#d9dee4"
+MAIN, WINNER = "#0072b2", "#d55e00"
+# Okabe and Ito's colours first, which stay distinct under colour blindness.
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195", "#8c8c00", "#8c564b", "#444444")
+
+STYLE: Any = {
+    "axes.edgecolor": MUTED,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "font.size": 10,
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+    "svg.fonttype": "none",  # Text stays text: it can be edited, and the viewer's fonts cover every script.
+    "svg.hashsalt": "bicpick",
+    "text.color": INK,
+    "text.parse_math": True,
+    "text.usetex": False,
+}
+
+
+def literal(text: object, most: int = 40) -> str:
+    """A user's text as a label: never read as a formula, and cut to `most` characters."""
+    return shortened(printable(str(text)), most).replace("$", r"\$")

@@ -1,0 +1,67 @@
+"""The one decorator for compiled kernels."""
+
+import inspect
+import zlib
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, TypeVar, overload
+
+import numba
+from numba.core import event
+
+from bicpick.runtime import progress
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@overload
+def kernel(function: F, /) -> F: ...
+@overload
+def kernel(
+    *, reorder_sums: bool = ..., inline: bool = ..., paste: bool = ..., calls: Sequence[ModuleType] = ...
+) -> Callable[[F], F]: ...
+def kernel(
+    function: Any = None,
+    /,
+    *,
+    reorder_sums: bool = False,
+    inline: bool = False,
+    paste: bool = False,
+    calls: Sequence[ModuleType] = (),
+) -> Any:
+    """Compile lazily, release the GIL, and cache on disk wherever there is a writable place.
+
+    `reorder_sums` lets sums vectorise and fuse with products; NaN and infinity keep their meaning.
+    `paste` copies the body into each caller uncompiled, since every level of calls compiles all below it again.
+    The cache does not see edits in other files, so a kernel's compiled callees stay in its file,
+    or else `calls` lists every module that holds one, however indirectly it is called.
+    """
+
+    def compile_lazily(plain: Any) -> Any:
+        if calls:  # Cache files are named after the function, so an edit to a callee starts a new one.
+            plain.__qualname__ += f"_{zlib.crc32(''.join(map(inspect.getsource, calls)).encode()):08x}"
+        options: dict[str, Any] = {
+            "nogil": True,
+            "no_cfunc_wrapper": True,  # No kernel is called from C, and the wrapper takes time to compile.
+            "error_model": "numpy",
+            "fastmath": {"reassoc", "contract", "nsz"} if reorder_sums else False,
+            "forceinline": inline,
+            "inline": "always" if paste else "never",
+        }
+        try:
+            return numba.njit(cache=True, **options)(plain)
+        except RuntimeError:  # Numba found no writable cache folder.
+            return numba.njit(**options)(plain)
+
+    return compile_lazily if function is None else compile_lazily(function)
+
+
+class _CompilationProgress(event.Listener):
+    def on_start(self, event: Any) -> None:
+        progress.compiling(+1)
+
+    def on_end(self, event: Any) -> None:
+        progress.compiling(-1)
+
+
+event.register("numba:compile", _CompilationProgress())
