@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from bicpick import BicpickError, select_kmeans
 from bicpick.data.identifiers import is_identifier
-from bicpick.data.screening import recording_step
+from bicpick.data.steps import recording_step
 from tests.kmeans import naive
 
 

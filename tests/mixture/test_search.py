@@ -99,10 +99,10 @@ def test_clusters_narrower_than_the_recording_step_are_not_lost_in_silence():
     assert "narrow_clusters" not in codes(select_mixture(random.normal(size=(600, 2)).round(), **QUICK))
 
 
-def test_a_total_in_single_precision_is_flagged():
+def test_a_total_in_single_precision_is_left_out():
     parts = np.random.default_rng(0).normal(size=(200, 3))
     result = select_mixture(np.column_stack([parts, (parts[:, 0] + parts[:, 2]).astype(np.float32)]), [1, 2])
-    assert any(note.message.startswith("'x1', 'x3' and 'x4' determine") for note in result.notes)
+    assert any(note.message == "Left out 'x4' (a combination of 'x1' and 'x3')." for note in result.notes)
 
 
 def test_heavy_tails_are_flagged_as_one_group():

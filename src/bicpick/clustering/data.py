@@ -21,7 +21,8 @@ from bicpick.data.frames import (
     require_columns,
 )
 from bicpick.data.identifiers import is_identifier
-from bicpick.data.screening import copied_share, dependent_columns, heaped_share, recording_step
+from bicpick.data.screening import copied_share, dependent_columns, heaped_share
+from bicpick.data.steps import recording_step
 from bicpick.runtime.workers import block_slices
 
 S = TypeVar("S")
@@ -189,22 +190,28 @@ def prepare_frame(frame: pd.DataFrame, columns: Iterable[str] | str | None, shar
             )
         missing = {name: int(np.isnan(column).sum()) for name, column in usable.items()}
         complete = _complete_rows(usable, missing)
-        values, offsets, scales = _centred(usable, complete)
-        redundant = _redundant(list(usable), values, offsets, scales)
+        values = np.array(list(usable.values()))
+        values = np.ascontiguousarray(values.T if complete.all() else values.T[complete])
+        redundant = _redundant(list(usable), values)
         if not redundant:
             break
         left_out |= {name: why if share == 1 else f"in a sample, {why}" for name, why in redundant.items()}
         usable = {name: column for name, column in usable.items() if name not in redundant}
 
-    steps = np.array(
-        [recording_step(column[complete] if any(missing.values()) else column) for column in usable.values()]
-    )
+    offsets, scales = _centre(values)
+    steps = np.array([_resolution(column[complete] if any(missing.values()) else column) for column in usable.values()])
     described = Columns(tuple(usable), offsets, scales, steps, tuple(frame.columns))
     notes = [Note("columns_dropped", f"Left out {_by_reason(left_out)}.")] if left_out else []
     notes += [*incomplete_rows_note(missing, complete, frame.index), *_code_notes(described, values)]
-    notes += [*_heap_notes(described, values), *_copy_notes(described, values)]
+    notes += [*_heap_notes(described, values), *_copy_notes(values)]
     values.flags.writeable = False
     return ClusterData(described, values, complete, tuple(notes))
+
+
+def _resolution(column: NDArray[np.float64]) -> float:
+    """The recording step. A heap in a continuous column gets a wide gap, so that its cluster has a variance."""
+    step = recording_step(column)
+    return float(np.quantile(np.diff(np.unique(column)), 0.98)) if not step and heaped_share(column) else step
 
 
 def _numeric_names(frame: pd.DataFrame, columns: Iterable[str] | str | None) -> list[str]:
@@ -253,27 +260,21 @@ def _complete_rows(usable: dict[str, NDArray[np.float64]], missing: dict[str, in
     return complete
 
 
-def _centred(
-    usable: dict[str, NDArray[np.float64]], complete: NDArray[np.bool_]
-) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
-    values = np.array(list(usable.values()))
-    values = np.ascontiguousarray(values.T if complete.all() else values.T[complete])
+def _centre(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     # Subtracting a real row first is exact for values with a huge common offset, and for constants.
     first = values[0].copy()
     values -= first
     means = np.einsum("ij->j", values) / len(values)
     values -= means
-    return values, first + means, np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))
+    return first + means, np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))
 
 
-def _redundant(
-    names: list[str], values: NDArray[np.float64], offsets: NDArray[np.float64], scales: NDArray[np.float64]
-) -> dict[str, str]:
-    if constant := [name for name, scale in zip(names, scales, strict=True) if scale == 0]:
+def _redundant(names: list[str], values: NDArray[np.float64]) -> dict[str, str]:
+    if constant := [names[j] for j in np.flatnonzero(values[0] == values[-1]) if np.ptp(values[:, j]) == 0]:
         return dict.fromkeys(constant, "constant in the complete rows")
     return {
         names[column]: f"{'a copy' if len(sources) == 1 else 'a combination'} of {quoted(names[j] for j in sources)}"
-        for column, sources in dependent_columns(values, offsets).items()
+        for column, sources in dependent_columns(values).items()
     }
 
 
@@ -303,7 +304,7 @@ def _heap_notes(columns: Columns, values: NDArray[np.float64]) -> list[Note]:
     heaps = [
         f"'{columns.names[j]}' is {round(heap[0] + columns.offsets[j], 9 - int(np.log10(columns.scales[j]))):z.9g} "
         f"in {heap[1]:.0%} of the rows"
-        for j in np.flatnonzero(columns.steps)
+        for j in range(len(columns.names))
         if (heap := heaped_share(values[:, j]))
     ]
     message = (
@@ -313,8 +314,8 @@ def _heap_notes(columns: Columns, values: NDArray[np.float64]) -> list[Note]:
     return [Note("heaped_values", message, doubt=True)] if heaps else []
 
 
-def _copy_notes(columns: Columns, values: NDArray[np.float64]) -> list[Note]:
-    if not columns.steps.all() or (share := copied_share(values)) is None:
+def _copy_notes(values: NDArray[np.float64]) -> list[Note]:
+    if (share := copied_share(values)) is None:
         return []
     message = (
         f"About {share:.0%} of the rows are exact copies of others. Each copy counts as a new observation, which "

@@ -12,7 +12,6 @@ from scipy import special
 
 from bicpick.distributions.sample import Rows, Sample
 from bicpick.distributions.special import Floats
-from bicpick.distributions.ties import grid_step
 
 SIGNIFICANCE = 0.005
 LEAST_LOSS = 0.005  # Nats per observation. A misfit below this is invisible in a plot, however certain it is.
@@ -65,7 +64,7 @@ def as_intervals(sample: Sample) -> Rows:
         return rows
     gaps = np.pad(np.diff(rows.exact), 2, mode="edge")
     gaps[[0, -1]] = 0
-    nearest, untied = np.minimum(gaps[1:-2], gaps[2:-1]), grid_step(rows) or 0
+    nearest, untied = np.minimum(gaps[1:-2], gaps[2:-1]), rows.grid_step
     below, above = (
         np.pad(
             np.where(rows.exact_counts > 1, np.where(gap < 1.2 * beyond, gap, nearest), untied), (0, rows.lower.size)

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from bicpick.data.levels import tally
+from bicpick.data.steps import recording_step
 from bicpick.distributions.special import Floats, log_ratio
 from bicpick.runtime.workers import block_slices
 
@@ -34,10 +36,10 @@ class Rows:
     def tallied(cls, lower: Floats, upper: Floats, counts: Floats) -> Self:
         """From one pair of bounds per observation, equal where the value is exact."""
         is_exact = lower == upper
-        exact, exact_counts = _tally(lower[is_exact], counts[is_exact])
+        exact, exact_counts = tally(lower[is_exact], counts[is_exact])
         pairs = np.empty(np.count_nonzero(~is_exact), dtype=np.complex128)  # Complex numbers sort as pairs.
         pairs.real, pairs.imag = lower[~is_exact], upper[~is_exact]
-        pairs, pair_counts = _tally(pairs, counts[~is_exact])
+        pairs, pair_counts = tally(pairs, counts[~is_exact])
         return cls(exact, exact_counts, pairs.real.copy(), pairs.imag.copy(), pairs.imag - pairs.real, pair_counts)
 
     def __len__(self) -> int:
@@ -60,6 +62,11 @@ class Rows:
     def greatest(self) -> float:
         """No support can end below this."""
         return max(self.exact.max(initial=-np.inf), self.lower.max(initial=-np.inf))
+
+    @cached_property
+    def grid_step(self) -> float:
+        """The step of the even grid that the exact values lie on, or 0."""
+        return recording_step(self.exact, self.exact_counts, even=True)
 
     def bounds(self) -> tuple[Floats, Floats, Floats]:
         """The arguments of `tallied`."""
@@ -137,14 +144,6 @@ class Rows:
 
     def _columns(self) -> tuple[Floats, ...]:
         return self.exact, self.exact_counts, self.lower, self.upper, self.width, self.counts
-
-
-def _tally(values: NDArray, counts: Floats) -> tuple[NDArray, Floats]:
-    if counts.max(initial=1) == 1:
-        distinct, times = np.unique(values, return_counts=True)
-        return distinct, times.astype(np.float64)
-    distinct, places = np.unique(values, return_inverse=True)
-    return distinct, np.bincount(places, counts, distinct.size).astype(np.float64)
 
 
 def _pooled(counts: Floats, *columns: Floats) -> tuple[Floats, ...]:

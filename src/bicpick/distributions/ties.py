@@ -19,16 +19,6 @@ _MOST_CONTENDERS = 8
 Rescorer = Callable[[Iterable[str], float], dict[str, float]]
 
 
-def grid_step(rows: Rows) -> float | None:
-    """The step of the even grid that the exact values lie on, if some are tied and there is one."""
-    gaps = np.diff(rows.exact)
-    if not gaps.size or rows.exact_counts.max() == 1:
-        return None
-    with np.errstate(all="ignore"):
-        step = gaps[gaps < 1.5 * gaps.min()].mean()
-        return float(f"{step:.6g}") if np.all(np.abs(gaps / step - np.round(gaps / step)) < 0.02) else None
-
-
 def audited(
     fits: Sequence[Fit], families: Sequence[Family], sample: Sample, criterion: Criterion
 ) -> tuple[list[Fit], list[Note]]:
@@ -55,7 +45,7 @@ def _audit_edges(
     suspects = [name for name in edged if rival and scores[name] < scores[rival] + DECISIVE]
     if rival is None or not suspects:
         return [], []
-    step = grid_step(rows)
+    step = rows.grid_step
     fair = rescored([rival, *suspects], step or np.diff(rows.exact)[[0, -1]].min())
     leads = {name: fair[rival] - fair[name] for name in suspects}
     inflated = [name for name in suspects if leads[name] < scores[rival] - scores[name] - NEAR_TIE]
@@ -80,8 +70,8 @@ def _audit_edges(
 
 def _audit_winner(ranked: Sequence[str], rows: Rows, rescored: Rescorer) -> list[Note]:
     """A doubt if the values are coarsely rounded, and the winner would lose once that is allowed for."""
-    step = grid_step(rows)
-    if step is None or step < rows.middle[1] / 20 or len(ranked) < 2:
+    step = rows.grid_step
+    if not step or step < rows.middle[1] / 20 or len(ranked) < 2:
         return []
     fair = rescored(ranked[:_MOST_CONTENDERS], step)
     best = min(fair, key=fair.__getitem__)

@@ -12,7 +12,6 @@ from bicpick.core.display import fixed
 from bicpick.distributions.empirical import empirical
 from bicpick.distributions.result import DistributionComparison
 from bicpick.distributions.special import Floats
-from bicpick.distributions.ties import grid_step
 from bicpick.output.plots.compare import draw_ranking
 from bicpick.output.plots.style import FAINT, INK, MAIN, MUTED, PALETTE, WINNER, literal
 
@@ -73,7 +72,7 @@ def _view(result: DistributionComparison) -> View:
     closed, half = np.isfinite(lower) & np.isfinite(upper), (sample.step or 0) / 2
     starts, running, shares = lower[closed] + half, np.cumsum(shares)[closed], shares[closed]
     ends = np.where(upper[closed] - lower[closed] < 3 * half, starts, upper[closed] - half)
-    step = sample.step or grid_step(sample.rows)
+    step = sample.step or sample.rows.grid_step
     if ends.size < 2:  # Nearly all is censored, so the bounds must say where to look.
         first, low, high, last = sample.rows.quantiles(0, 0.25, 0.75, 1)
     else:
