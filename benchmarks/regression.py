@@ -9,9 +9,9 @@ import pandas as pd
 from benchmarks import workloads
 from benchmarks.harness import Options, Table, peak_megabytes, run_r, timed
 from bicpick import select_regression
-from bicpick.regression.design import build_design
-from bicpick.regression.families import GAUSSIAN
-from bicpick.regression.summary import summarise
+from bicpick.regression.design.matrix import build_design
+from bicpick.regression.design.qr_factor import summarise
+from bicpick.regression.families.base import GAUSSIAN
 from bicpick.runtime.workers import Workers
 
 _LEAPS = """

@@ -13,7 +13,7 @@ import pytest
 from scipy.special import expit
 
 from bicpick import BicpickError, select_regression
-from bicpick.partitioned import regression
+from bicpick.regression.design import partitions as regression
 
 pytestmark = pytest.mark.filterwarnings("ignore::bicpick.BicpickWarning")
 

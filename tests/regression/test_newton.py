@@ -5,31 +5,31 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from bicpick.regression import glm
-from bicpick.regression.design import Rows
-from bicpick.regression.families import family_named
-from bicpick.regression.fitters import sample_of
-from bicpick.regression.glm_sums import CHANGE, OBSERVED, Sums, Trial, new_scratch, summarise
+from bicpick.regression.design.matrix import ResponseColumns
+from bicpick.regression.families.base import family_named
+from bicpick.regression.fitters import glm
+from bicpick.regression.fitters.base import sample_of
+from bicpick.regression.fitters.glm_sums import CHANGE, OBSERVED, Sums, TrialPoint, new_scratch, summarise
 
 DENSITIES = {
-    "binomial": lambda rows, eta, spread: stats.binom.logpmf(rows.response, rows.trials, expit(eta)),
-    "poisson": lambda rows, eta, spread: stats.poisson.logpmf(rows.response, np.exp(eta)),
-    "negbin": lambda rows, eta, spread: stats.nbinom.logpmf(rows.response, 1 / spread, 1 / (1 + spread * np.exp(eta))),
-    "gamma": lambda rows, eta, spread: stats.gamma.logpdf(
-        rows.response, rows.weights / spread, scale=np.exp(eta) * spread / rows.weights
+    "binomial": lambda rows, eta, phi: stats.binom.logpmf(rows.response, rows.trials, expit(eta)),
+    "poisson": lambda rows, eta, phi: stats.poisson.logpmf(rows.response, np.exp(eta)),
+    "negbin": lambda rows, eta, phi: stats.nbinom.logpmf(rows.response, 1 / phi, 1 / (1 + phi * np.exp(eta))),
+    "gamma": lambda rows, eta, phi: stats.gamma.logpdf(
+        rows.response, rows.weights / phi, scale=np.exp(eta) * phi / rows.weights
     ),
 }
 
 
-@pytest.mark.parametrize("spread", [3.0, 0.05, 5e-4])
+@pytest.mark.parametrize("phi", [3.0, 0.05, 5e-4])
 @pytest.mark.parametrize("family", DENSITIES)
-def test_merged_blocks_give_the_likelihood_and_its_derivatives(family, spread):
+def test_merged_blocks_give_the_likelihood_and_its_derivatives(family, phi):
     random, n_rows = np.random.default_rng(0), 700
     basis, (offset, weights) = random.normal(size=(2, n_rows)), random.uniform(0.5, 2, (2, n_rows))
     response = random.integers(family == "gamma", 9, n_rows).astype(float)
-    rows = Rows(response, offset, weights, random.integers(1, 4, n_rows).astype(float), np.full(n_rows, 9.0))
-    trial, blocks = Trial.empty(2), [Sums.empty(2), Sums.empty(2)]
-    trial.settings[0].rank, trial.settings[0].spread = 2, spread
+    rows = ResponseColumns(response, offset, weights, random.integers(1, 4, n_rows).astype(float), np.full(n_rows, 9.0))
+    trial, blocks = TrialPoint.empty(2), [Sums.empty(2), Sums.empty(2)]
+    trial.settings[0].rank, trial.settings[0].phi = 2, phi
     trial.point[:] = trial.step[:] = 0.3, -0.2
     for sums, block in zip(blocks, (slice(0, 100), slice(100, n_rows)), strict=True):
         summarise(sample_of(family_named(family), rows[block]), basis[:, block].copy(), trial, sums, new_scratch(2))
@@ -37,14 +37,14 @@ def test_merged_blocks_give_the_likelihood_and_its_derivatives(family, spread):
 
     def truth(nudges):
         eta = (trial.point + nudges[:2]) @ basis + offset
-        return rows.frequencies @ DENSITIES[family](rows, eta, spread + nudges[2])
+        return rows.frequencies @ DENSITIES[family](rows, eta, phi + nudges[2])
 
-    steps = np.diag([1e-3, 1e-3, 1e-2 * spread])
+    steps = np.diag([1e-3, 1e-3, 1e-2 * phi])
     slopes = [(truth(a) - truth(-a)) / (2 * a.sum()) for a in steps]
     bends = np.array([[truth(a + b) - truth(a - b) - truth(b - a) + truth(-a - b) for a in steps] for b in steps])
     bends /= 4 * np.outer(steps.diagonal(), steps.diagonal())
     assert totals[[glm.CORE, glm.REST, glm.CONSTANT]].sum() == pytest.approx(truth(np.zeros(3)), rel=1e-11)
-    assert [*gradients[0], totals[glm.SPREAD_SLOPE]] == pytest.approx(slopes, rel=1e-3)
+    assert [*gradients[0], totals[glm.PHI_SLOPE]] == pytest.approx(slopes, rel=1e-3)
     assert matrices[OBSERVED] == pytest.approx(-np.tril(bends[:2, :2]), rel=1e-3)
-    assert [*gradients[1], totals[glm.SPREAD_BEND]] == pytest.approx(bends[2], rel=1e-2, abs=1e-2)
+    assert [*gradients[1], totals[glm.PHI_SECOND]] == pytest.approx(bends[2], rel=1e-2, abs=1e-2)
     assert extremes[CHANGE] == pytest.approx(np.abs(trial.step @ basis).max())

@@ -11,8 +11,9 @@ from scipy.special import betaln, softmax
 
 from benchmarks.workloads import linear, logistic, wide
 from bicpick import select_regression
-from bicpick.regression import sampling, search
-from bicpick.regression.averages import MOST_PREDICTING, Ensemble
+from bicpick.regression.search import mcmc as sampling
+from bicpick.regression.search import strategy as search
+from bicpick.regression.search.averages import MOST_PREDICTING, Ensemble
 from tests.regression import naive
 from tests.regression.naive import FAMILIES, codes, select, tangled
 
@@ -21,7 +22,7 @@ from tests.regression.naive import FAMILIES, codes, select, tangled
 def no_head_start(monkeypatch):
     """Branch and bound must find the winner by itself, from the empty model."""
     monkeypatch.setattr(
-        search, "local_search", lambda ledger, *_: ledger.score(np.zeros((1, ledger.problem.space.n_terms), bool))
+        search, "local_search", lambda cache, *_: cache.score(np.zeros((1, cache.problem.space.n_terms), bool))
     )
 
 

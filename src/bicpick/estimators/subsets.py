@@ -17,9 +17,9 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.notes import quoted
 from bicpick.data.frames import as_frame, is_number_column
 from bicpick.estimators.base import RandomState, SearchEstimator
-from bicpick.regression.choices import ModelPrior
-from bicpick.regression.encoding import INTERCEPT, Floats
-from bicpick.regression.families import BINOMIAL, family_named
+from bicpick.regression.design.encoding import INTERCEPT, Floats
+from bicpick.regression.families.base import BINOMIAL, family_named
+from bicpick.regression.options import ModelPrior
 from bicpick.regression.select import select_regression
 
 _SEARCH_OPTIONS = ("average", "criterion", "prior", "force", "max_terms", "ebic_gamma", "time_limit")

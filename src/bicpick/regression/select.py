@@ -9,16 +9,16 @@ from numpy.typing import ArrayLike
 from bicpick.core.checks import whole_number
 from bicpick.core.errors import BicpickError
 from bicpick.data.frames import as_frame, is_partitioned
-from bicpick.regression import choices
-from bicpick.regression.aliasing import check_units, lay_out
-from bicpick.regression.assembly import Assembly
-from bicpick.regression.design import build_design
-from bicpick.regression.families import GAUSSIAN, Family, family_named
-from bicpick.regression.fitters import Fitter, LinearFitter
-from bicpick.regression.problem import Problem
-from bicpick.regression.result import RegressionComparison
-from bicpick.regression.source import InMemory, Source
-from bicpick.regression.space import Space
+from bicpick.regression import options
+from bicpick.regression.design.aliasing import check_units, term_layout
+from bicpick.regression.design.matrix import build_design
+from bicpick.regression.design.source import InMemory, Source
+from bicpick.regression.families.base import GAUSSIAN, GlmFamily, family_named
+from bicpick.regression.fitters.base import Fitter, LinearFitter
+from bicpick.regression.model_space import Space
+from bicpick.regression.results.assembly import ResultBuilder
+from bicpick.regression.results.comparison import RegressionComparison
+from bicpick.regression.search.problem import Problem
 from bicpick.runtime.workers import Workers
 
 
@@ -29,7 +29,7 @@ def select_regression(
     average: bool = True,
     *,
     criterion: str = "bic",
-    prior: choices.ModelPrior = "uniform",
+    prior: options.ModelPrior = "uniform",
     force: str | Iterable[str] | None = None,
     max_terms: int | None = None,
     weights: str | ArrayLike | None = None,
@@ -63,25 +63,25 @@ def select_regression(
     `time_limit` bounds the search for a proof, in seconds; MCMC, where needed, may add about as much again.
     """
     model_family, seed = family_named(family), whole_number(seed, "seed")
-    choices.regression_criterion(criterion, ebic_gamma)
+    options.regression_criterion(criterion, ebic_gamma)
     if not isinstance(time_limit, Real) or not float(time_limit) >= 0:
         raise BicpickError(f"time_limit must be a number of seconds, at least 0, not {time_limit!r}.")
     extras = {"weights": weights, "frequencies": frequencies, "trials": trials, "offset": offset}
     source = _source(formula, data, model_family, extras, seed)
-    encoding = source.recipe.encoding
-    forced = choices.forced_terms(encoding, force)
+    encoding = source.spec.encoding
+    forced = options.forced_terms(encoding, force)
     with Workers(jobs) as workers:
         digest = source.digest(workers)
         summary = digest.summary
-        check_units(summary.unshifted(), [*encoding.column_labels, source.recipe.response])
-        layout = lay_out(encoding, summary.unshifted(), forced)
-        ranking = choices.regression_criterion(criterion, ebic_gamma, len(layout.free), len(forced))
-        size_prior, log_odds, prior_in_words = choices.prior_weights(prior, encoding, layout)
-        most_terms, most_columns = choices.size_limits(layout, summary.n_obs, digest.may_saturate, max_terms)
+        check_units(summary.unshifted(), [*encoding.column_labels, source.spec.response])
+        layout = term_layout(encoding, summary.unshifted(), forced)
+        ranking = options.regression_criterion(criterion, ebic_gamma, len(layout.free), len(forced))
+        size_prior, log_odds, prior_in_words = options.prior_weights(prior, encoding, layout)
+        most_terms, most_columns = options.size_limits(layout, summary.n_obs, digest.may_saturate, max_terms)
         rules = layout.space.rules._replace(
             most_terms=most_terms, most_columns=most_columns, size_prior=size_prior, log_odds=log_odds
         )
-        space = choices.priced(Space(rules), ranking, summary.n_obs, model_family.dispersion is not None)
+        space = options.with_penalties(Space(rules), ranking, summary.n_obs, model_family.dispersion is not None)
         fitter: Fitter = (
             LinearFitter.of(summary, layout, encoding.intercept)
             if model_family == GAUSSIAN
@@ -90,8 +90,8 @@ def select_regression(
         problem = Problem(space, fitter, workers, seed)
         found = source.search(problem, bool(average), float(time_limit))
         notes = (*digest.notes, *layout.notes)
-        assembly = Assembly(
-            source.recipe,
+        assembly = ResultBuilder(
+            source.spec,
             layout,
             problem,
             digest.observations,
@@ -104,9 +104,9 @@ def select_regression(
         return assembly.result(found).warned()
 
 
-def _source(formula: str, data: Any, family: Family, extras: dict[str, Any], seed: int) -> Source:
+def _source(formula: str, data: Any, family: GlmFamily, extras: dict[str, Any], seed: int) -> Source:
     if is_partitioned(data):
-        from bicpick.partitioned.regression import PartitionedSource
+        from bicpick.regression.design.partitions import PartitionedSource
 
         return PartitionedSource.of(formula, data, family, extras, seed)
     return InMemory(build_design(formula, as_frame(data), family, extras))

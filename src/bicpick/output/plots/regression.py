@@ -11,7 +11,7 @@ from matplotlib.transforms import ScaledTranslation
 from bicpick.core.comparison import DECISIVE, NEAR_TIE
 from bicpick.core.display import probability
 from bicpick.output.plots.style import FAINT, INK, MAIN, MUTED, PALETTE, WINNER, literal
-from bicpick.regression.result import RegressionComparison
+from bicpick.regression.results.comparison import RegressionComparison
 
 MOST_TERMS = 30
 SIGNS = {"positive": MAIN, "negative": PALETTE[1], "mixed (several columns)": MUTED}

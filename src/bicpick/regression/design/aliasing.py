@@ -1,0 +1,193 @@
+"""Columns and terms that add nothing, and subsets that are one model under several names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, listed, quoted
+from bicpick.regression.design.encoding import Encoding
+from bicpick.regression.design.qr_factor import triangular
+from bicpick.regression.gram_schmidt import ALIASED, fit_subsets
+from bicpick.regression.model_space import Floats, Integers, Masks, Space, open_space
+from bicpick.runtime.workers import random_stream
+
+_MOST_DEPENDENT_TERMS, _MOST_DEPENDENT_MODELS = 22, 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class TermLayout:
+    """The design as the search sees it: its `forced` and `free` terms, and their `columns` in that order."""
+
+    forced: tuple[int, ...]
+    free: tuple[int, ...]
+    columns: Integers
+    space: Space
+    notes: tuple[Note, ...]
+
+    def terms_of(self, mask: Masks) -> list[int]:
+        return sorted([*self.forced, *(self.free[place] for place in np.flatnonzero(mask))])
+
+
+def column_scales(spreads: Floats, lengths: Floats) -> Floats:
+    """Units in which what is shorter than `ALIASED` is negligible beside a column's spread, or is rounding."""
+    scales = np.maximum(spreads, 1e-6 * lengths)
+    return np.where(scales > 0, scales, 1.0)
+
+
+def scaled_columns(factor: Floats, intercept: bool) -> tuple[Floats, Floats]:
+    """The columns of a triangular factor as scaled rows, and the scales."""
+    scales = column_scales(np.hypot.reduce(factor[int(intercept) :]), np.hypot.reduce(factor))
+    scales[: int(intercept)] = abs(factor[0, 0])
+    return np.ascontiguousarray((factor / scales).T), scales
+
+
+def check_units(factor: Floats, labels: Sequence[str]) -> None:
+    """Past these sizes the variance of a coefficient can leave the range of a float."""
+    for label, length in zip(labels, np.hypot.reduce(factor), strict=True):
+        if not (length == 0 or 1e-70 < abs(length) < 1e70):
+            raise BicpickError(f"The values of '{label}' are too large or too small to work with; change their units.")
+
+
+def term_layout(encoding: Encoding, factor: Floats, forced: Sequence[int]) -> TermLayout:
+    """Leave out the columns that add nothing to any model, and mark the models that repeat others."""
+    vectors = scaled_columns(factor, encoding.intercept)[0][:-1]
+    kept_base, basis = independent(vectors, encoding.columns_with_intercept(forced), vectors[:0])
+    rest = vectors - (vectors @ basis.T) @ basis
+    kept: dict[int, list[int]] = {}
+    spans: dict[int, Floats] = {}
+    for term in sorted(set(range(len(encoding.terms))) - set(forced)):
+        margins = [column for margin in encoding.margins[term] for column in kept.get(margin, [])]
+        known = independent(rest, margins, rest[:0])[1]
+        if (found := independent(rest, encoding.columns_of([term]), known))[0]:
+            kept[term], spans[term] = found
+    usable = {*kept_base, *(column for columns in kept.values() for column in columns)}
+    idle = [label for column, label in enumerate(encoding.column_labels) if column not in usable]
+    needed = {margin for term in kept for margin in encoding.margins[term]}
+    duplicates = _duplicates(
+        {term: (rest[kept[term]], spans[term]) for term in kept if len(encoding.terms[term]) == 1}, needed
+    )
+
+    # Wide terms go first, where enumeration meets them least often.
+    free = sorted(kept.keys() - duplicates.keys(), key=lambda term: (len(encoding.terms[term]), -len(kept[term]), term))
+    places = {term: place for place, term in enumerate(free)}
+    needs = [[places[margin] for margin in encoding.margins[term] if margin in places] for term in free]
+    columns = np.array([*kept_base, *(column for term in free for column in kept[term])], dtype=np.int64)
+    space = open_space(len(kept_base), [len(kept[term]) for term in free], needs)
+    space, dependence_notes = _without_repeats(space, vectors[columns], [encoding.labels[term] for term in free])
+    notes = (*_dropped_notes(idle, duplicates, encoding.labels), *dependence_notes)
+    return TermLayout(tuple(forced), tuple(free), columns, space, notes)
+
+
+def independent(vectors: Floats, columns: Sequence[int], known: Floats) -> tuple[list[int], Floats]:
+    """Those of `columns` that add to the orthonormal rows `known` and to each other, and the extended basis."""
+    basis, rank, kept = np.vstack([known, vectors[list(columns)]]), len(known), []
+    for column in columns:
+        vector = vectors[column]
+        for _ in range(2 if rank else 0):
+            vector = vector - (basis[:rank] @ vector) @ basis[:rank]
+        if (length := np.sqrt(vector @ vector)) > ALIASED:
+            basis[rank], rank = vector / length, rank + 1
+            kept.append(column)
+    return kept, basis[:rank]
+
+
+def _duplicates(spans: dict[int, tuple[Floats, Floats]], needed: set[int]) -> dict[int, int]:
+    """Terms with the same span as another that stays, each with that other. A span is columns and their basis."""
+    if not spans:
+        return {}
+    probe = random_stream(0).normal(size=next(iter(spans.values()))[1].shape[1])
+    marks = {term: float(np.linalg.norm(basis @ probe)) for term, (_, basis) in spans.items()}
+    order = sorted(marks, key=marks.__getitem__)
+    duplicates = {}
+    for alike in np.split(order, np.flatnonzero(np.diff([marks[term] for term in order]) > 1e-5) + 1):
+        staying: list[int] = []
+        for term in sorted(alike.tolist(), key=lambda term: (term not in needed, term)):
+            original = next((other for other in staying if _same_span(spans[term], spans[other])), None)
+            if original is None or term in needed:
+                staying.append(term)
+            else:
+                duplicates[term] = original
+    return dict(sorted(duplicates.items()))
+
+
+def _same_span(one: tuple[Floats, Floats], other: tuple[Floats, Floats]) -> bool:
+    """Either way round will do, because one of the two may have lost digits to a large offset."""
+    pairs = ((one[0], other[1]), (other[0], one[1]))
+    return len(one[0]) == len(other[0]) and any(
+        np.linalg.norm(columns - (columns @ basis.T) @ basis) < ALIASED for columns, basis in pairs
+    )
+
+
+def _dropped_notes(idle: list[str], duplicates: dict[int, int], labels: list[str]) -> list[Note]:
+    notes = []
+    if idle:
+        why = "constant, or a combination of the columns that must accompany it"
+        notes.append(Note("aliased", f"Left out and not counted: {quoted(idle)} (aliased: {why})."))
+    if duplicates:
+        pairs = listed(f"'{labels[term]}' (same as '{labels[original]}')" for term, original in duplicates.items())
+        message = f"Left out as aliased: {pairs}. The data cannot tell such terms apart; the one kept stands for both."
+        notes.append(Note("aliased", message))
+    return notes
+
+
+def _without_repeats(space: Space, vectors: Floats, labels: list[str]) -> tuple[Space, list[Note]]:
+    """Where terms are linearly dependent, allow only the shortest name of each span."""
+    is_wide = len(vectors) > vectors.shape[1]
+    involved = np.ones(space.n_terms, dtype=bool) if is_wide else _dependent_terms(space, vectors)
+    if not involved.any():
+        return space, []
+    names = quoted(label for label, is_in in zip(labels, involved, strict=True) if is_in)
+    while ((wider := space.with_needs(involved | ~space.without_orphans(~involved))) != involved).any():
+        involved = wider
+    terms = np.flatnonzero(involved)
+    part = space.part(terms) if len(terms) <= _MOST_DEPENDENT_TERMS else None
+    if part is None or (n_models := part.model_count.n_models or 0) > _MOST_DEPENDENT_MODELS:
+        message = (
+            f"The terms {names} are linearly dependent (aliased). Parameters are counted by rank, but there are too "
+            "many such terms to give equivalent subsets one model's weight. Remove the redundant ones."
+        )
+        return space, [] if is_wide else [Note("aliased", message, doubt=True)]
+    masks = part.every_model(n_models)
+    bits, distinct = np.zeros(space.n_terms, dtype=np.int64), np.zeros(2 ** len(terms), dtype=bool)
+    bits[terms] = 2 ** np.arange(len(terms))
+    places = masks @ bits[terms]
+    preferred = np.lexsort((places, masks @ part.widths, masks.sum(axis=1)))
+    spans = _span_numbers(vectors[space.columns(involved)], part.columns(masks[preferred]))
+    distinct[places[preferred[np.unique(spans, return_index=True)[1]]]] = True
+    message = (
+        f"The terms {names} are linearly dependent (aliased). Parameters are counted by rank, and subsets that are "
+        "the same model count once, under the fewest and earliest terms. Their inclusion depends on that choice."
+    )
+    notes = [] if is_wide else [Note("aliased", message, doubt=True)]
+    return Space(space.rules._replace(bits=bits, distinct=distinct)), notes
+
+
+def _dependent_terms(space: Space, vectors: Floats) -> Masks:
+    if not space.n_terms or np.abs(triangular(vectors.T).diagonal()).min() > ALIASED:
+        return np.zeros(space.n_terms, dtype=bool)
+    kept = independent(vectors, range(len(vectors)), vectors[:0])[0]
+    involved = np.ones(len(vectors))
+    weights = np.linalg.lstsq(vectors[kept].T, np.delete(vectors, kept, axis=0).T, rcond=0)[0]
+    involved[kept] = (np.abs(weights) > 10 * ALIASED).any(axis=1)
+    return space.by_term(involved) > 0
+
+
+def _span_numbers(vectors: Floats, chosen: Masks) -> Integers:
+    """Equal for subsets with one span, which are those that fit two random responses equally well."""
+    small = triangular(vectors.T).T
+    numbers = np.zeros(len(chosen), dtype=np.int64)
+    for probe in random_stream(0).normal(size=(2, small.shape[1])):
+        columns = np.ascontiguousarray(np.vstack([small, probe]))
+        batches = np.array_split(chosen, len(chosen) // 1024 + 1)
+        residuals = np.concatenate(
+            [
+                fit_subsets(columns, np.ascontiguousarray(batch), len(small), *np.zeros((2, *batch.shape)))[0]
+                for batch in batches
+            ]
+        )
+        order = np.lexsort((residuals, numbers))
+        is_new = (np.diff(numbers[order]) != 0) | (np.diff(residuals[order]) > 10 * ALIASED)
+        numbers[order] = np.concatenate([[0], np.cumsum(is_new)])
+    return numbers

@@ -1,0 +1,301 @@
+"""From terms and a table to columns of numbers, the same way for the data and for new rows."""
+
+import ast
+import copy
+import math
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+from formulaic.utils.stateful_transforms import stateful_eval
+from numpy.typing import NDArray
+
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import counted, quoted
+from bicpick.data.frames import float_values, is_number_column, require_columns
+from bicpick.regression.design.formula import FUNCTIONS, Expression, Term, term_label
+
+Floats = NDArray[np.float64]
+INTERCEPT = "Intercept"
+MOST_LEVELS = 2_000
+
+
+class _Factor(NamedTuple):
+    """What `C(...)` returns in a formula."""
+
+    data: Any
+    contrasts: Any = None
+    levels: Any = None
+
+
+class _CountingSums(ast.NodeTransformer):
+    """NumPy makes True + True true. In a formula, as in R and plain Python, it is 2."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.Add | ast.Sub):
+            node.left = ast.Call(ast.Name("_summand"), [node.left], [])
+        return self.generic_visit(node)
+
+
+def _summand(values: Any) -> Any:
+    return values * 1 if pd.api.types.is_bool_dtype(values) else values
+
+
+def evaluate(expression: Expression, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+    """The expression's values. Transforms such as `poly` keep what they learn in `state`."""
+    if expression.code is None:
+        return frame[expression.names[0]]
+    scope = {**FUNCTIONS, "C": _Factor, "_summand": _summand, "cbind": lambda *parts: np.column_stack(parts)}
+    for placeholder, name in expression.columns:
+        # Floats, because whole numbers overflow silently.
+        is_number = is_number_column(frame[name])
+        scope[placeholder] = pd.Series(float_values(frame[name]), frame.index) if is_number else frame[name]
+    try:
+        with np.errstate(all="ignore"):
+            code = ast.unparse(_CountingSums().visit(ast.parse(expression.code, mode="eval")))
+            values = stateful_eval(code, scope, None, state, None)
+    except Exception as error:  # A formula is the user's code, and can fail in any way.
+        raise BicpickError(f"Cannot work out '{expression.label}': {error}. Mend the formula.") from error
+    return getattr(values, "__wrapped__", values)
+
+
+def as_numbers(values: Any, label: str, rows: pd.Index) -> Floats:
+    """Finite floats, one row of the result for each column of `values`. `rows` holds the row positions."""
+    if isinstance(values, Mapping):
+        values = np.column_stack(list(values.values()))
+    is_text = isinstance(values, pd.Series) and not (is_number_column(values) or _is_boolean(values))
+    if is_text or isinstance(values, _Factor) or np.asarray(values).dtype.kind in "USMm":
+        raise BicpickError(f"'{label}' must hold numbers, but holds text, categories or dates; convert it.")
+    numbers = np.asarray(values, dtype=np.float64)
+    if numbers.ndim not in (1, 2) or len(numbers) != len(rows):
+        raise BicpickError(f"'{label}' must give one value for each row; mend the formula.")
+    numbers = np.atleast_2d(numbers.T)
+    if not np.isfinite(numbers).all():
+        bad = np.flatnonzero(~np.isfinite(numbers).all(axis=0))
+        raise BicpickError(
+            f"'{label}' is infinite or undefined in {counted(bad.size, 'row')}, first in row {rows[bad[0]] + 1}. "
+            "Correct or remove those rows, or use another transform."
+        )
+    return numbers
+
+
+def _is_boolean(values: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(values) == "boolean"
+
+
+def unfit_contents(values: pd.Series) -> str | None:
+    """What a column that is not numbers holds, if that cannot be the levels of a factor either."""
+    kind = pd.api.types.infer_dtype(values)
+    if kind.startswith(("date", "time")) or kind == "period":
+        return "dates or times"
+    if kind == "complex":
+        return "complex numbers"
+    return "lists or the like" if kind.startswith("mixed") and not all(map(pd.api.types.is_hashable, values)) else None
+
+
+def levels_of(values: pd.Series) -> list[Any]:
+    """The levels that occur: in a categorical's own order, or else sorted."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return list(values.cat.remove_unused_categories().cat.categories)
+    return sorted(values.unique().tolist(), key=lambda level: (str(level), 0) if values.dtype == object else level)
+
+
+def level_label(level: object) -> str:
+    return str(level).removesuffix(".0") if isinstance(level, float) else str(level)
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An expression with all that it learnt from the data. A factor's `coding` is columns by levels.
+
+    `checksum` is that of its values, where these depend on the other rows and so hold for the same data only.
+    """
+
+    expression: Expression
+    suffixes: tuple[str, ...]
+    state: dict[str, Any] = field(default_factory=dict)
+    levels: tuple[Any, ...] = ()
+    coding: Floats | None = None
+    checksum: int | None = None
+
+    def read(self, frame: pd.DataFrame) -> NDArray[Any]:
+        """Level numbers for a factor, and otherwise columns by rows."""
+        values = self._convert(evaluate(self.expression, frame, copy.deepcopy(self.state)), frame.index)
+        if self.checksum is not None and self.checksum != zlib.crc32(values.tobytes()):
+            raise BicpickError(
+                f"'{self.expression.label}' depends on all the rows together, so it would mean something else for "
+                "other rows. Use center(...) or scale(...), which remember the data, or work the column out beforehand."
+            )
+        return values
+
+    def guarded(self, frame: pd.DataFrame, values: NDArray[Any]) -> "Variable":
+        """With a checksum if some rows get other `values` on their own, as they do from `x - x.mean()`."""
+        if self.expression.code is None:
+            return self
+        frame, line = frame[self.expression.names], np.atleast_2d(values)[0]
+        pieces = [np.array([line.argmin()]), np.array([line.argmax()]), np.arange(min(len(frame) // 2, 1_000))]
+        with suppress(BicpickError):
+            rounding = 1e-9 * np.ptp(values)
+            if all(np.allclose(self.read(frame.iloc[rows]), values[..., rows], 1e-12, rounding) for rows in pieces):
+                return self
+        return replace(self, checksum=zlib.crc32(values.tobytes()))
+
+    def _convert(self, values: Any, rows: pd.Index) -> NDArray[Any]:
+        label = self.expression.label
+        if self.coding is None:
+            return as_numbers(values, label, rows)
+        codes, found = pd.factorize(pd.Series(values.data if isinstance(values, _Factor) else values))
+        if (codes < 0).any():
+            raise BicpickError(f"'{label}' is undefined in row {rows[np.argmin(codes)] + 1}; mend the formula.")
+        places = {level: place for place, level in enumerate(self.levels)}
+        if unseen := [level_label(level) for level in found if level not in places]:
+            raise BicpickError(
+                f"'{label}' has the unseen level {quoted(unseen)}; the model knows only "
+                f"{quoted(map(level_label, self.levels))}. Remove or recode those rows."
+            )
+        return np.array([places[level] for level in found], dtype=np.int32)[codes]
+
+    def columns(self, values: NDArray[Any], rows: slice) -> Floats:
+        return values[:, rows] if self.coding is None else self.coding[:, values[rows]]
+
+
+def _numbers_or_factor(expression: Expression, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+    values = evaluate(expression, frame, state)
+    if isinstance(values, np.ndarray | pd.Categorical) and values.ndim == 1:
+        values = pd.Series(values)
+    if isinstance(values, pd.Series) and not is_number_column(values):
+        if contents := unfit_contents(values):
+            raise BicpickError(f"'{expression.label}' holds {contents}; convert it to plain numbers or text.")
+        return _Factor(values)
+    return values
+
+
+def level_codes(expression: Expression, frame: pd.DataFrame) -> NDArray[np.intp] | None:
+    """A number for each row's level, or None if the expression is not a factor."""
+    values = _numbers_or_factor(expression, frame, {})
+    return pd.factorize(pd.Series(values.data))[0] if isinstance(values, _Factor) else None
+
+
+def learn(
+    expression: Expression, frame: pd.DataFrame, *, every_level: bool, is_grouped: bool = False
+) -> tuple[Variable, NDArray[Any]]:
+    """A variable and its values. `every_level` gives the first level a column too, for want of an intercept.
+
+    Where a row stands for many cases, `is_grouped`, a level for each row is a table rather than an identifier.
+    """
+    state: dict[str, Any] = {}
+    values = _numbers_or_factor(expression, frame, state)
+    if not isinstance(values, _Factor):
+        numbers = as_numbers(values, expression.label, frame.index)
+        suffixes = ("",) if len(numbers) == 1 else tuple(f"[{place + 1}]" for place in range(len(numbers)))
+        return Variable(expression, suffixes, state).guarded(frame, numbers), numbers
+    levels = levels_of(pd.Series(values.data).dropna())
+    if values.levels is not None:
+        levels = [level for level in values.levels if level in levels]
+    if len(levels) > MOST_LEVELS or (len(levels) == len(frame) > 2 and not is_grouped):
+        raise BicpickError(
+            f"'{expression.label}' has {counted(len(levels), 'level')} in {counted(len(frame), 'row')}, like an "
+            f"identifier; a factor needs repeated levels, {MOST_LEVELS:,} at most. Leave it out or group its levels."
+        )
+    suffixes, coding = _contrasts(values.contrasts, levels, expression.label, every_level)
+    variable = Variable(expression, suffixes, state, tuple(levels), coding)
+    codes = variable._convert(values, frame.index)
+    return variable.guarded(frame, codes), codes
+
+
+def _contrasts(given: Any, levels: list[Any], label: str, every_level: bool) -> tuple[tuple[str, ...], Floats]:
+    if given is None or len(levels) == 1:
+        first = 0 if every_level or len(levels) == 1 else 1
+        return tuple(f"[{level_label(level)}]" for level in levels[first:]), np.eye(len(levels))[first:]
+    try:
+        contrasts = given() if isinstance(given, type) else given
+        contrasts = contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
+        coding = contrasts.get_coding_matrix(levels, reduced_rank=not every_level)
+    except (ValueError, TypeError) as error:
+        raise BicpickError(f"Cannot use the contrasts of '{label}': {error}") from error
+    kind = "" if isinstance(contrasts, TreatmentContrasts) else "contrast "
+    return tuple(f"[{kind}{level_label(name)}]" for name in coding.columns), coding.to_numpy(dtype=np.float64).T
+
+
+Values = Mapping[Expression, NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """The columns of every term, after the intercept if there is one. It holds no rows."""
+
+    terms: tuple[Term, ...]
+    variables: Mapping[Expression, Variable]
+    intercept: bool
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The terms' names. A column that is spelt like another term gets backticks."""
+        plain = [term_label(term) for term in self.terms]
+        uses = Counter([*plain, INTERCEPT])
+        return [
+            f"`{label}`" if uses[label] > 1 and len(term) == 1 else label
+            for label, term in zip(plain, self.terms, strict=True)
+        ]
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        """Term `t` has the columns from `starts[t]` up to `starts[t + 1]`."""
+        widths = [math.prod(len(self.variables[part].suffixes) for part in term) for term in self.terms]
+        return np.cumsum([int(self.intercept), *(min(width, 10**12) for width in widths)])
+
+    @cached_property
+    def column_labels(self) -> list[str]:
+        labels = [INTERCEPT] * self.intercept
+        for label, term in zip(self.labels, self.terms, strict=True):
+            names = [label] if len(term) == 1 else [part.label for part in term]
+            suffixes = product(*(self.variables[part].suffixes for part in term))
+            labels += [":".join(map(str.__add__, names, chosen)) for chosen in suffixes]
+        return labels
+
+    @cached_property
+    def margins(self) -> list[list[int]]:
+        """For each term, all the terms that it needs."""
+        places = {frozenset(term): place for place, term in enumerate(self.terms)}
+        needs: list[list[int]] = []
+        for term in self.terms:
+            direct = [places[frozenset(term) - {part}] for part in term] if len(term) > 1 else []
+            needs.append(sorted(set(direct).union(*(needs[place] for place in direct))))
+        return needs
+
+    def columns_of(self, terms: Iterable[int]) -> list[int]:
+        return [column for term in terms for column in range(self.starts[term], self.starts[term + 1])]
+
+    def columns_with_intercept(self, terms: Iterable[int]) -> list[int]:
+        return [0] * self.intercept + self.columns_of(terms)
+
+    def table_of(self, columns: Iterable[int]) -> pd.DataFrame:
+        """The start of a table of coefficients: a row for each column, with its term."""
+        columns, names = list(columns), [INTERCEPT, *self.labels]
+        terms = [names[owner] for owner in np.searchsorted(self.starts, columns, side="right")]
+        return pd.DataFrame({"term": terms}, index=[self.column_labels[column] for column in columns])
+
+    def read(self, frame: pd.DataFrame, terms: Sequence[int]) -> Values:
+        """The values of the variables behind `terms`, from complete rows."""
+        parts = dict.fromkeys(part for term in terms for part in self.terms[term])
+        require_columns(frame, (name for part in parts for name in part.names))
+        return {part: self.variables[part].read(frame) for part in parts}
+
+    def matrix(self, values: Values, rows: slice, terms: Sequence[int], out: Floats | None = None) -> Floats:
+        """Columns by rows: the intercept, then `terms`."""
+        n_rows = rows.stop - rows.start
+        blocks = [np.ones((int(self.intercept), n_rows))]
+        for term in terms:
+            block, *others = (self.variables[part].columns(values[part], rows) for part in self.terms[term])
+            for other in others:
+                block = (block[:, None] * other[None]).reshape(-1, n_rows)
+            blocks.append(block)
+        return np.concatenate(blocks, out=out)

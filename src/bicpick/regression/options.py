@@ -1,0 +1,145 @@
+"""The user's choices about the set of models: criterion, prior, forced terms and size limit."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.special import betaln
+
+from bicpick.core.checks import unknown, whole_number
+from bicpick.core.criteria import Criterion, criterion_named
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.regression.design.aliasing import TermLayout
+from bicpick.regression.design.encoding import Encoding
+from bicpick.regression.model_space import Floats, Space, log_choose
+
+ModelPrior = str | float | Mapping[str, float]
+
+_BETA_BINOMIAL = re.compile(r"beta[-_ ]?binomial(?:\(\s*(\d*\.?\d+)\s*,\s*(\d*\.?\d+)\s*\))?")
+
+
+@dataclass(frozen=True)
+class ExtendedBic:
+    """Chen and Chen (2008): BIC plus `2 gamma ln C(free terms, those of them in the model)`."""
+
+    gamma: float
+    n_free: int = 0
+    n_forced: int = 0
+
+    def penalty(self, sizes: Any) -> Floats:
+        return 2 * self.gamma * log_choose(self.n_free, sizes)
+
+    def __call__(self, fit: Fit) -> float:
+        return fit.bic + float(self.penalty(len(fit.details["terms"]) - self.n_forced))
+
+
+def regression_criterion(name: str, gamma: float, n_free: int = 0, n_forced: int = 0) -> Criterion:
+    if not isinstance(gamma, Real) or not 0 <= gamma < math.inf:
+        raise BicpickError(f"ebic_gamma must be a number of at least 0, usually up to 1, not {gamma!r}.")
+    extended = Criterion("ebic", "EBIC", ExtendedBic(float(gamma), n_free, n_forced), "probability")
+    return criterion_named(str(name), extended)
+
+
+def find_term(encoding: Encoding, name: str) -> int:
+    """A term by its name, whatever its spacing and the order of its factors."""
+
+    def spelling(label: str) -> frozenset[str]:
+        return frozenset(re.sub(r"[\s`]", "", label).replace("^", "**").replace("factor(", "C(").split(":"))
+
+    if name in encoding.labels:
+        return encoding.labels.index(name)
+    alike = [term for term, label in enumerate(encoding.labels) if spelling(label) == spelling(str(name))]
+    if len(alike) != 1:
+        raise unknown("term", name, encoding.labels)
+    return alike[0]
+
+
+def forced_terms(encoding: Encoding, names: str | Iterable[str] | None) -> list[int]:
+    """The named terms and all that they need."""
+    terms = [
+        find_term(encoding, name) for name in ([names] if isinstance(names, str) else [] if names is None else names)
+    ]
+    return sorted(set(terms).union(*(encoding.margins[term] for term in terms)))
+
+
+def prior_weights(prior: ModelPrior, encoding: Encoding, layout: TermLayout) -> tuple[Floats, Floats, str]:
+    """The log prior by size, each free term's log odds, and the prior in words."""
+    n_free = len(layout.free)
+    sizes, chances = np.arange(n_free + 1), np.full(len(encoding.terms), 0.5)
+    by_size, text = np.zeros(n_free + 1), prior.strip().lower() if isinstance(prior, str) else ""
+    if text == "uniform":
+        words = "equal prior probabilities for all models"
+    elif shapes := _BETA_BINOMIAL.fullmatch(text):
+        first, second = (float(shape or 1) for shape in shapes.groups())
+        if not (first and second):
+            raise BicpickError(f"Both numbers of the prior '{prior}' must be above 0.")
+        by_size = betaln(sizes + first, n_free - sizes + second)
+        words = f"a beta-binomial({first:g}, {second:g}) prior on the number of terms"
+    elif isinstance(prior, Real):
+        chances[:] = _probability(prior, "each term")
+        words = f"a prior inclusion probability of {float(prior):g} for each term"
+    elif hasattr(prior, "items"):
+        for name, chance in prior.items():
+            chances[find_term(encoding, name)] = _probability(chance, f"'{name}'")
+        words = "prior inclusion probabilities set term by term"
+    else:
+        raise BicpickError(
+            f"Unknown prior {prior!r}. Use 'uniform', 'beta-binomial', 'beta-binomial(a, b)', one inclusion "
+            "probability for all terms, or probabilities by term."
+        )
+    chances = chances[list(layout.free)]
+    return by_size - by_size[0], np.log(chances / (1 - chances)), words
+
+
+def _probability(value: object, owner: str) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise BicpickError(
+            f"The prior probability of {owner} is {value}; give one strictly between 0 and 1. "
+            "To be certain of a term, force it or leave it out."
+        )
+    return float(value)
+
+
+def size_limits(layout: TermLayout, n_obs: int, may_saturate: bool, max_terms: int | None) -> tuple[int, int]:
+    """The most free terms and free columns in a model.
+
+    The likelihood of a nearly saturated model runs away whatever the data, so unless the user sets a
+    limit, a model may use half of the observations; fewer where it can pick from more columns than those.
+    """
+    space = layout.space
+    n_base, n_columns = int(space.rules.starts[0]), int(space.widths.sum())
+    room = n_obs - n_base - (not may_saturate)
+    if room < 0:
+        raise BicpickError(
+            f"The terms that every model has take {n_base:,} coefficients, which leaves nothing of {n_obs:,} "
+            "observations; force fewer terms."
+        )
+    if max_terms is not None:
+        if whole_number(max_terms, "max_terms") < len(layout.forced):
+            raise BicpickError(f"max_terms is {max_terms}, but {len(layout.forced)} terms are forced; raise it.")
+        return min(int(max_terms) - len(layout.forced), space.n_terms), min(room, n_columns)
+    if not (may_saturate and n_columns <= room):
+        divisor = max(math.log(n_columns), 2) if n_columns > max(room, 1) else 2
+        room = min(room, int((n_obs - n_base + 1) / divisor))
+    return space.n_terms, min(room, n_columns)
+
+
+def with_penalties(space: Space, criterion: Criterion, n_obs: int, n_dispersion: int) -> Space:
+    """The space with the criterion's penalties."""
+    if isinstance(criterion.score, ExtendedBic):
+        size_penalty, criterion = criterion.score.penalty(np.arange(space.n_terms + 1)), criterion_named("bic")
+    else:
+        size_penalty = np.zeros(space.n_terms + 1)
+    ranks = range(space.rules.starts[-1] + 2)
+    rank_penalty = np.array([criterion.score(Fit(0.0, rank + n_dispersion, n_obs)) for rank in ranks])
+    # Models for which the criterion is undefined are not in the space.
+    n_defined = int(np.isfinite(rank_penalty).sum()) - int(space.rules.starts[0])
+    if n_defined < 1:
+        raise BicpickError(f"No model can be ranked: {criterion.undefined}. Use another criterion or more rows.")
+    most_columns = min(space.rules.most_columns, n_defined - 1)
+    return Space(space.rules._replace(rank_penalty=rank_penalty, size_penalty=size_penalty, most_columns=most_columns))

@@ -1,0 +1,1 @@
+"""What `select_regression` returns."""

@@ -1,0 +1,246 @@
+"""From what a search found to the result, with the notes that it calls for."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import chdtrc
+
+from bicpick.core.comparison import NEAR_TIE
+from bicpick.core.criteria import Criterion
+from bicpick.core.fit import OK, Fit
+from bicpick.core.notes import Note, counted, quoted
+from bicpick.core.observations import Observations
+from bicpick.core.ranking import ModelSpace
+from bicpick.regression.design.aliasing import TermLayout
+from bicpick.regression.design.matrix import DesignSpec
+from bicpick.regression.families.base import POISSON
+from bicpick.regression.fitters import glm
+from bicpick.regression.fitters.base import EXACT, Fits, HasPearson
+from bicpick.regression.model_space import Masks
+from bicpick.regression.results.comparison import AveragedResult, RegressionComparison, SearchRecord
+from bicpick.regression.results.model import RegressionModel
+from bicpick.regression.search.averages import Averages, Ensemble
+from bicpick.regression.search.problem import Problem, tie_groups
+from bicpick.regression.search.strategy import SCREENING, SearchOutcome
+
+_MANY_BY_CHANCE = 0.5  # Useless columns that plain BIC may be expected to admit before it earns a warning.
+_OVERDISPERSED = 1.3
+_TO_EBIC = "the extended BIC (criterion='ebic', or --criterion ebic)"
+_INTERACTIONS_AVERAGED = Note(
+    "interactions_averaged",
+    "A main effect means something else beside its interaction, and its average mixes the two meanings. "
+    "AveragedResult predictions do not suffer from this.",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ResultBuilder:
+    """Everything that was settled before the search. `is_capped` says that the size limit is bicpick's own."""
+
+    spec: DesignSpec
+    layout: TermLayout
+    problem: Problem
+    observations: Observations
+    n_obs: int
+    criterion: Criterion
+    prior: str
+    is_capped: bool
+    notes: tuple[Note, ...]
+
+    def result(self, found: SearchOutcome) -> RegressionComparison:
+        layout, labels, space = self.layout, self.spec.encoding.labels, self.problem.space
+        fits = self.fits(found.masks)
+        averaged = None if found.averages is None else self._averaged(found, found.averages)
+        record = SearchRecord(
+            self.spec,
+            found.method,
+            found.unproven is None,
+            found.n_models,
+            len(layout.free),
+            [labels[term] for term in layout.forced],
+            self._limit(),
+            self.prior,
+            {size + len(layout.forced): score for size, score in found.best_by_size.items()},
+        )
+        notes = (*self.notes, *self._size_notes(found.masks[0]), *_search_notes(found), *fits[0].notes)
+        notes += (*self._separation_notes(found, fits), *self._dispersion_notes(found.masks[0], fits[0]))
+        if found.averages is not None and space.rules.needs.size:
+            notes += (_INTERACTIONS_AVERAGED,)
+        if found.averages is None and found.lead < NEAR_TIE:
+            message = (
+                f"Near tie: another model is within {found.lead:.2f} {self.criterion.label} of the best. The data do "
+                "not settle the choice; search with averaging to see the contenders."
+            )
+            notes += (Note("near_tie", message, doubt=True),)
+        prior = ModelSpace(space.log_prior(found.masks).tolist(), found.log_total)
+        return RegressionComparison(
+            fits, record, averaged, criterion=self.criterion, prior=prior, notes=notes, seed=self.problem.seed
+        )
+
+    def fits(self, masks: Masks) -> list[Fit]:
+        batches, scores = zip(*self.problem.fit_batches(masks), strict=True)
+        rows, fits = (Fits(*row) for batch in batches for row in zip(*batch, strict=True)), []
+        tied: dict[tuple[int, ...], Fits] = {}
+        for mask, row, group in zip(masks, rows, tie_groups(np.concatenate(scores)), strict=True):
+            # Tied models get the same likelihood, so that rounding cannot change their order.
+            first = tied.setdefault((group, int(row.rank), mask.sum()), row)
+            fits.append(self._fit(mask, row._replace(log_likelihood=first.log_likelihood)))
+        return fits
+
+    def _fit(self, mask: Masks, fitted: Fits) -> Fit:
+        """`fitted` holds this one model's entries."""
+        encoding, family, terms = self.spec.encoding, self.spec.family, self.layout.terms_of(mask)
+        estimates = np.zeros((2, encoding.starts[-1]))
+        estimates[:, self.layout.columns] = fitted.coefficients, fitted.variances
+        coefficients, variances = estimates[:, encoding.columns_with_intercept(terms)]
+        rank, dispersion = int(fitted.rank), float(fitted.dispersion) if family.dispersion else None
+        if family.name in glm.CODES and dispersion is not None and dispersion >= glm.MOST_DISPERSION:
+            dispersion = math.inf
+        is_separated = bool(fitted.status == glm.SEPARATED)
+        model = RegressionModel(
+            self.spec, tuple(terms), coefficients, variances, self.n_obs - rank, dispersion, is_separated
+        )
+        counts = {"intercept": int(encoding.intercept), "slopes": rank - encoding.intercept}
+        counts |= {family.dispersion: 1} if family.dispersion else {}
+        shown = [f"`{term}`" if re.search(r"^$|^\(|^[^(]* \+ ", term) else term for term in model.terms]
+        return Fit(
+            float(fitted.log_likelihood),
+            sum(counts.values()),
+            self.n_obs,
+            name=" + ".join(shown) or ("(intercept only)" if encoding.intercept else "(no terms)"),
+            status="failed: the fit did not converge" if fitted.status == glm.FAILED else OK,
+            parameter_counts=counts,
+            details={"terms": model.terms, "n_terms": len(terms)},
+            notes=tuple(self._fit_notes(model, bool(fitted.status == EXACT))),
+            observations=self.observations,
+            model=model,
+        )
+
+    def _averaged(self, found: SearchOutcome, averages: Averages) -> AveragedResult:
+        encoding, layout, space = self.spec.encoding, self.layout, self.problem.space
+        chances = averages.inclusion[space.rules.starts[:-1]]
+        terms = layout.terms_of(np.ones(space.n_terms, dtype=bool))
+
+        def by_label(values: np.ndarray | None) -> dict[str, float]:
+            known = dict(zip(layout.free, [] if values is None else values.tolist(), strict=True))
+            return {encoding.labels[term]: known.get(term, 1.0) for term in terms}
+
+        table = encoding.table_of(layout.columns).assign(inclusion=averages.inclusion)
+        table[["mean_all", "sd_all", "mean_if_included", "sd_if_included"]] = averages.estimates().T
+        ensemble = found.ensemble
+        if ensemble is None or self.spec.family.name not in glm.CODES:  # A linear model's mean is linear too.
+            ensemble = Ensemble(csr_array(table[["mean_all"]].to_numpy().T), np.ones(1))
+        columns, packed = encoding.columns_with_intercept(terms), ensemble.coefficients
+        places = np.searchsorted(columns, layout.columns)[packed.indices]
+        ensemble = Ensemble(
+            csr_array((packed.data, places, packed.indptr), (packed.shape[0], len(columns))), ensemble.weights
+        )
+        return AveragedResult(
+            by_label(chances),
+            by_label(found.prior_inclusion),
+            table.iloc[np.argsort(layout.columns)],
+            self.fits(space.without_orphans(chances[None] > 0.5))[0],
+            tuple(terms),
+            ensemble,
+            found.sampling,
+        )
+
+    def _limit(self) -> str | None:
+        space, limits = self.problem.space, []
+        if space.rules.most_terms < space.n_terms:
+            limits.append(counted(space.rules.most_terms + len(self.layout.forced), "term"))
+        if space.rules.most_columns < np.sort(space.widths)[::-1][: space.rules.most_terms].sum():
+            limits.append(counted(space.rules.most_columns + space.rules.starts[0], "coefficient"))
+        return " and ".join(limits) or None
+
+    def _size_notes(self, winner: Masks) -> Iterator[Note]:
+        space, limit, rows = self.problem.space, self._limit(), counted(self.n_obs, "observation")
+        n_columns, is_extended = int(space.widths.sum()), self.criterion.name == "ebic"
+        if limit and self.is_capped:
+            message = (
+                f"Models were limited to {limit}, because larger ones would come close to fitting {rows} exactly "
+                "whatever the data. max_terms (--max-terms) sets another limit."
+            )
+            yield Note("size_capped", message)
+        is_full = winner.sum() == space.rules.most_terms or winner @ space.widths == space.rules.most_columns
+        if limit and is_full:
+            yield Note(
+                "edge_of_range", f"The best model is at the limit of {limit}; a larger one may score better.", True
+            )
+        by_chance = float((space.widths == 1).sum() * math.erfc(math.sqrt(math.log(self.n_obs) / 2)))
+        is_crowded = by_chance >= _MANY_BY_CHANCE or n_columns > max(self.n_obs / 2, 4)
+        if is_crowded and not is_extended:
+            message = (
+                f"With {counted(n_columns, 'candidate column')} for {rows}, {self.criterion.label} tends to admit "
+                f"predictors that fit by chance. Check the result with {_TO_EBIC}."
+            )
+            yield Note("many_predictors", message, doubt=True)
+
+    def _fit_notes(self, model: RegressionModel, is_exact: bool) -> Iterator[Note]:
+        if is_exact or (model.dispersion == math.inf and self.spec.family.measure == "density"):
+            message = (
+                f"'{self.spec.response}' is an exact function of {quoted(model.terms) or 'the offset'}. The "
+                "likelihood is then unbounded, and the scores of such models reflect only a numerical floor. Remove "
+                "any predictor that was derived from the response."
+            )
+            yield Note("exact_fit", message, doubt=True)
+        elif model.dispersion == math.inf:
+            message = (
+                "The counts vary no more than Poisson counts, so theta is infinite; the poisson family fits as well."
+            )
+            yield Note("no_overdispersion", message)
+
+    def _dispersion_notes(self, winner: Masks, fit: Fit) -> Iterator[Note]:
+        """The binomial and Poisson families fix the variance. If the data exceed it, noise passes for evidence."""
+        fitter, spare = self.problem.fitter, self.n_obs - fit.n_params
+        if self.spec.family.dispersion or self.spec.classes or not isinstance(fitter, HasPearson):
+            return
+        pearson = 0.0 if fit.model.separated or spare < 1 else fitter.pearson(self.problem.space.columns(winner))
+        if pearson > _OVERDISPERSED * spare and chdtrc(spare, pearson) < 1e-3:
+            remedy = " Try the negbin family." if self.spec.family == POISSON else ""
+            message = (
+                f"Around the best model the response varies {pearson / spare:.1f} times as much as the "
+                f"{self.spec.family.name} family allows, so the evidence for terms is overstated.{remedy}"
+            )
+            yield Note("overdispersion", message, doubt=True)
+
+    def _separation_notes(self, found: SearchOutcome, fits: list[Fit]) -> Iterator[Note]:
+        tables = (fit.model.coefficients for fit in fits if fit.model.separated)
+        runaway = dict.fromkeys(name for table in tables for name in table.index[np.isinf(table["estimate"])])
+        if found.averages is not None:
+            columns = self.layout.columns[found.averages.runaway > 1e-3]
+            runaway |= dict.fromkeys(self.spec.encoding.column_labels[column] for column in columns)
+        if runaway:
+            message = (
+                f"Separation: in {'the best model' if fits[0].model.separated else 'some models'}, some responses are "
+                f"predicted perfectly and the estimate of {quoted(runaway)} is infinite. Such models are scored at the "
+                "limit of their likelihood, for which BIC is only rough. Averages leave infinite estimates out."
+            )
+            if fits[0].model.separated and self.is_capped and self._limit():
+                message += " Among this many candidates separation can arise by chance; try a lower max_terms."
+            yield Note("separation", message, doubt=True)
+
+
+def _search_notes(found: SearchOutcome) -> Iterator[Note]:
+    yield from found.notes
+    if found.unproven and found.method != SCREENING:
+        yield Note("not_proven", f"This is the best model found, not a proven best: {found.unproven}.", doubt=True)
+    if (chains := found.sampling) is None:
+        return
+    check = f"{chains.n_draws:,} draws, R-hat {chains.r_hat:.3f}, standard errors up to {chains.standard_error:.3f}"
+    check += "; the chains missed models that are known to be better" if chains.missed_weight else ""
+    if chains.converged:
+        yield Note("sampled", f"There are too many models to weigh each, so probabilities come from MCMC ({check}).")
+    else:
+        message = (
+            f"The MCMC behind the probabilities and averages did not converge ({check}); do not report them. "
+            "Raise the time limit, or make the set of likely models smaller with max_terms or the extended BIC."
+        )
+        yield Note("not_converged", message, doubt=True)
+    if chains.converged and found.log_total is None:
+        message = "The weight is spread over too many models to estimate that of any one; see the inclusion of terms."
+        yield Note("diffuse_posterior", message)

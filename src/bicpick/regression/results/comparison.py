@@ -1,0 +1,292 @@
+"""The answer to "which predictors?"."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bicpick.core.comparison import NEAR_TIE, Comparison
+from bicpick.core.criteria import Criterion
+from bicpick.core.display import Column, Table, fixed, probability, significant
+from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.core.ranking import ModelSpace
+from bicpick.regression.design.encoding import Floats
+from bicpick.regression.design.matrix import DesignSpec
+from bicpick.regression.results.model import predict
+from bicpick.regression.search.averages import Ensemble
+from bicpick.regression.search.mcmc import Sampling
+from bicpick.regression.search.strategy import BRANCH_AND_BOUND, ENUMERATION, SCREENING
+
+_MOST_SHOWN = 30
+
+
+@dataclass(frozen=True, eq=False)
+class AveragedResult:
+    """What averaging adds. `ensemble` has coefficients for the intercept and `terms`."""
+
+    inclusion: dict[str, float]
+    prior_inclusion: dict[str, float]
+    coefficients: pd.DataFrame
+    median_model: Fit
+    terms: tuple[int, ...]
+    ensemble: Ensemble
+    sampling: Sampling | None
+
+
+@dataclass(frozen=True, eq=False)
+class SearchRecord:
+    """How the search went. `limit` and `prior` are in words."""
+
+    spec: DesignSpec
+    method: str
+    proven_best: bool
+    n_models: int
+    n_terms: int
+    forced: list[str]
+    limit: str | None
+    prior: str
+    best_by_size: dict[int, float]
+
+
+class RegressionComparison(Comparison):
+    """The best subsets, best first, and what all the models say together.
+
+    `proven_best` tells whether no allowed model can beat `best`, `exhaustive` whether the probabilities
+    cover every model exactly, and `n_models` how many were weighed. `search` is "enumeration",
+    "branch and bound", "local search" or, for a generalised linear model on a Dask table, "screening".
+    """
+
+    task: ClassVar[str] = "regression"
+
+    def __init__(
+        self,
+        fits: Iterable[Fit],
+        record: SearchRecord,
+        averaged: AveragedResult | None,
+        *,
+        criterion: Criterion,
+        prior: ModelSpace,
+        notes: Iterable[Note],
+        seed: int,
+    ) -> None:
+        super().__init__(fits, criterion=criterion, prior=prior, notes=notes, seed=seed)
+        self._record, self._averaged = record, averaged
+        self.search, self.proven_best, self.n_models = record.method, record.proven_best, record.n_models
+        self.exhaustive = averaged is not None and record.method == ENUMERATION
+
+    @property
+    def inclusion(self) -> dict[str, float] | None:
+        """The posterior probability of each term; None without averaging."""
+        return None if self._averaged is None else dict(self._averaged.inclusion)
+
+    @property
+    def prior_inclusion(self) -> dict[str, float] | None:
+        """The same before the data, given the size limit, heredity and any extended-BIC penalty."""
+        return None if self._averaged is None else dict(self._averaged.prior_inclusion)
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """The convergence check, where probabilities were estimated by MCMC."""
+        return None if self._averaged is None else self._averaged.sampling
+
+    @property
+    def best_by_size(self) -> dict[int, float]:
+        """The best score for each number of terms: of all models after enumeration, or else of those met."""
+        return dict(self._record.best_by_size)
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """The winner's coefficient table."""
+        return self.best.model.coefficients
+
+    @property
+    def averaged_coefficients(self) -> pd.DataFrame:
+        """Two kinds of average, with standard deviations that include the uncertainty about the model.
+
+        `mean_all` and `sd_all` are over all models, an absent term counting as 0. `mean_if_included`
+        and `sd_if_included` are over the models that have the term.
+        """
+        return self._require_average().coefficients.copy()
+
+    @property
+    def median_model(self) -> Fit:
+        """The model of the terms whose posterior probability is above one half."""
+        return self._require_average().median_model
+
+    def predict(self, data: Any, *, average: bool = False, offset: ArrayLike | None = None) -> Floats:
+        """The mean response for new rows: the winner's, or the posterior average of every model's."""
+        if not average:
+            return self.best.model.predict(data, offset=offset)
+        averaged = self._require_average()
+        return predict(self._record.spec, averaged.terms, averaged.ensemble, data, offset)
+
+    def _require_average(self) -> AveragedResult:
+        if self._averaged is None:
+            raise BicpickError("This search looked for the winner alone; repeat it with averaging (average=True).")
+        return self._averaged
+
+    # Wording
+
+    def _ranking_notes(self) -> Iterator[Note]:
+        """Models' names are long, so near ties are told as changes to the best."""
+        for note in super()._ranking_notes():
+            if note.code == "near_tie":
+                tied = [self._as_changes(row.fit) for row in self._rivals(self.rows[0]) if row.delta < NEAR_TIE]
+                message = (
+                    f"Near tie: {quoted(tied, most=3)} {'is' if len(tied) == 1 else 'are'} within {NEAR_TIE:g} "
+                    f"{self.ranked_by.label} of the best model. The data do not settle the choice; report the "
+                    "inclusion of terms rather than one model."
+                )
+                note = replace(note, message=message)
+            yield note
+
+    def answer(self) -> str:
+        found = "Best model" if self.proven_best else "Best model found"
+        return f"{found} by {self.ranked_by.label}: {self._record.spec.response} ~ {self.best.name}."
+
+    def certainty(self) -> str:
+        proof = (
+            {
+                ENUMERATION: f"Proven best of {counted(self.n_models, 'model')}, all weighed.",
+                BRANCH_AND_BOUND: "Proven best by branch and bound.",
+            }[self.search]
+            if self.proven_best
+            else "Not proven best."
+        )
+        if self._averaged is None:
+            return f"{proof} No probabilities were asked for."
+        if self.sampling is not None:
+            proof += f" Probabilities are MCMC estimates{'' if self.sampling.converged else ' that did not converge'}."
+        rival = next(self._rivals(self.rows[0]), None)
+        if rival is None:
+            return f"{proof} {super().certainty()}"
+        return f"{proof} {self._certainty_against(self._in_words(rival.fit), rival.delta, self.rows[0].posterior)}"
+
+    def _changes(self, fit: Fit) -> tuple[list[str], list[str]]:
+        terms, best = fit.details["terms"], self.best.details["terms"]
+        return [term for term in terms if term not in best], [term for term in best if term not in terms]
+
+    def _in_words(self, fit: Fit) -> str:
+        changes = zip(("adds", "drops"), self._changes(fit), strict=True)
+        subject = "which " if self.ranked_by.weights == "probability" else "the model that "
+        return subject + " and ".join(f"{verb} {listed(terms)}" for verb, terms in changes if terms)
+
+    def _as_changes(self, fit: Fit) -> str:
+        changes = [f"{sign} {term}" for sign, terms in zip("+-", self._changes(fit), strict=True) for term in terms]
+        return " ".join(["best", *changes])
+
+    def data_used(self) -> str:
+        record = self._record
+        title = record.spec.family.title
+        forced = f"; every model has {listed(record.forced)}" if record.forced else ""
+        return (
+            f"{title[0].upper()}{title[1:]} on {counted(self.n_obs, 'observation')} "
+            f"with {counted(record.n_terms, 'candidate term')}{forced}."
+        )
+
+    def method(self) -> str:
+        record, label, spec = self._record, self.ranked_by.label, self._record.spec
+        extra = f", the {spec.family.dispersion} included" if spec.family.dispersion else ""
+        sentences = [
+            f"Subsets of {counted(record.n_terms, 'term')} were compared as predictors of {spec.response} in a "
+            f"{spec.family.title}, fitted by maximum likelihood to the same {counted(self.n_obs, 'observation')} "
+            f"and ranked by {label}, counting every estimated parameter{extra}.",
+            f"EBIC is the extended BIC of Chen and Chen (2008), with gamma = {self.ranked_by.score.gamma:g}."  # type: ignore[attr-defined]
+            if self.criterion == "ebic"
+            else "",
+            "Factors entered whole, and interactions only with their main effects."
+            if spec.encoding.starts[-1] > len(spec.encoding.terms) + 1 or any(spec.encoding.margins)
+            else "",
+            f"Every model included {listed(record.forced, most=_MOST_SHOWN)}." if record.forced else "",
+            f"Models were limited to {record.limit}." if record.limit else "",
+            {
+                ENUMERATION: f"All {counted(self.n_models, 'model')} were evaluated.",
+                BRANCH_AND_BOUND: "The best model was proven by branch and bound on the likelihood.",
+                SCREENING: "Models were screened by a quadratic approximation to the likelihood of all rows, and the "
+                "leading ones were then fitted exactly; the others enter any averages by that approximation.",
+            }.get(self.search, "The best model was sought by local search, and is not proven to be the best of all."),
+        ]
+        if self._averaged is not None:
+            sentences.append(
+                f"Models were averaged with weights proportional to exp(-{label}/2), under {record.prior}."
+            )
+        if (chains := self.sampling) is not None:
+            sentences.append(
+                f"The averages came from {chains.n_draws:,} draws of {chains.n_chains} Markov chains (largest "
+                f"split R-hat {chains.r_hat:.3f}, largest standard error of an inclusion probability "
+                f"{chains.standard_error:.3f}){'' if chains.converged else ', which did not converge'}."
+            )
+        return " ".join(filter(None, sentences))
+
+    def tables(self, most: int = 10) -> list[Table]:
+        shown = [row for row in self.rows if row.ok][:most]
+        names = Column("model", [self._as_changes(row.fit) for row in shown], numeric=False)
+        sizes = Column("terms", [str(row.fit.details["n_terms"]) for row in shown])
+        n_hidden = 0 if self._averaged is None else self.n_models - len(shown)
+        footer = f"... and {counted(n_hidden, 'more model')}." if n_hidden > 0 else ""
+        ranking = Table("", [names, sizes, *self._score_columns(shown)], footer)
+        averages = [] if self._averaged is None else [self._averages_table(self._averaged, max(most, _MOST_SHOWN))]
+        return [ranking, *self._excluded_tables(), *averages, self._winner_table()]
+
+    def _averages_table(self, averaged: AveragedResult, most: int) -> Table:
+        table = averaged.coefficients.sort_values("inclusion", ascending=False, kind="stable", key=lambda p: p.round(9))
+        shown, n_hidden = table[:most], len(table) - most
+        headings = {"mean_all": "mean (all)", "sd_all": "sd (all)"}
+        headings |= {"mean_if_included": "mean (if in)", "sd_if_included": "sd (if in)"}
+        is_certain = [term in self._record.forced or term not in averaged.inclusion for term in shown["term"]]
+        priors = [averaged.prior_inclusion.get(term) for term in shown["term"]]
+        columns = [Column("coefficient", list(shown.index), numeric=False)]
+        for heading, values in (("prior", priors), ("inclusion", shown["inclusion"])):
+            cells = ["always" if certain else probability(p) for certain, p in zip(is_certain, values, strict=True)]
+            columns.append(Column(heading, cells))
+        columns += [Column(heading, [significant(value) for value in shown[key]]) for key, heading in headings.items()]
+        median = averaged.median_model
+        footer = f"... and {counted(n_hidden, 'less probable coefficient')}. " if n_hidden > 0 else ""
+        footer += (
+            f"Median-probability model: {'the best' if median.name == self.best.name else self._as_changes(median)}."
+        )
+        return Table("Averages over all models (absent counts as 0), and over those with the term", columns, footer)
+
+    def _winner_table(self) -> Table:
+        table, model, family = self.coefficients, self.best.model, self._record.spec.family
+        estimates = [f"{value:+}" if abs(value) == float("inf") else significant(value) for value in table["estimate"]]
+        columns = [
+            Column("coefficient", list(table.index), numeric=False),
+            Column("estimate", estimates),
+            Column("std. error", [significant(value) for value in table["std_error"]]),
+            Column("t" if family.measure == "density" else "z", [fixed(value) for value in table["statistic"]]),
+        ]
+        footer = "" if model.dispersion is None else f"Maximum-likelihood {family.dispersion}: {model.dispersion:.4g}."
+        return Table("The best model (standard errors ignore the selection)", columns, footer)
+
+    # Exports
+
+    def _parameters(self) -> Mapping[str, Any]:
+        table = self.coefficients
+        entries = {"coefficients": "estimate", "std_errors": "std_error", "p_values": "p_value"}
+        return {
+            **{key: table[name].to_dict() for key, name in entries.items()},
+            "dispersion": self.best.model.dispersion,
+        }
+
+    def _task_entries(self) -> Mapping[str, Any]:
+        averaged, spec, chains = self._averaged, self._record.spec, self.sampling
+        return {
+            "family": spec.family.name,
+            "response": spec.response,
+            "search": self.search,
+            "n_models": self.n_models,
+            "proven_best": self.proven_best,
+            "exhaustive": self.exhaustive,
+            "forced": self._record.forced,
+            "inclusion": self.inclusion,
+            "prior_inclusion": self.prior_inclusion,
+            "averaged_coefficients": averaged and averaged.coefficients.to_dict("index"),
+            "median_model": averaged and averaged.median_model.details["terms"],
+            "best_by_size": self.best_by_size,
+            "sampling": chains and {**asdict(chains), "converged": chains.converged},
+        }

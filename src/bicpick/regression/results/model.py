@@ -1,0 +1,109 @@
+"""A fitted subset: its coefficient table and its predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+from scipy.special import ndtr, stdtr
+
+from bicpick.core.errors import BicpickError
+from bicpick.data.frames import as_frame, is_partitioned, require_columns
+from bicpick.regression.design.encoding import Floats, as_numbers
+from bicpick.regression.design.matrix import DesignSpec, side_column
+from bicpick.regression.search.averages import Ensemble
+from bicpick.runtime.workers import block_slices
+
+_BLOCK_CELLS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionModel:
+    """One subset at its maximum likelihood.
+
+    `dispersion` is the error variance, the negative binomial's theta or the gamma's shape, by maximum
+    likelihood; None for the other families. `separated` says that some coefficients are infinite.
+    """
+
+    _spec: DesignSpec
+    _terms: tuple[int, ...]
+    _estimates: Floats
+    _variances: Floats
+    _residual_df: int
+    dispersion: float | None
+    separated: bool
+
+    @property
+    def family(self) -> str:
+        return self._spec.family.name
+
+    @property
+    def terms(self) -> list[str]:
+        return [self._spec.encoding.labels[term] for term in self._terms]
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The two levels of a binomial outcome. Predictions are the probability of the second."""
+        return self._spec.classes
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Estimates, standard errors and tests that take the model as given, so the p-values are too small.
+
+        An aliased column is NaN, and a coefficient that runs away under separation is infinite.
+        """
+        encoding, is_finite = self._spec.encoding, np.isfinite(self._variances)
+        estimates = np.where(is_finite, self._estimates, np.copysign(np.inf, self._estimates))
+        estimates[self._variances == 0] = np.nan
+        errors = np.where(is_finite & (self._variances > 0), np.sqrt(self._variances), np.nan)
+        statistics = estimates / errors
+        has_scale = self._spec.family.measure == "density"
+        tails = stdtr(self._residual_df, -np.abs(statistics)) if has_scale else ndtr(-np.abs(statistics))
+        table = encoding.table_of(encoding.columns_with_intercept(self._terms))
+        return table.assign(estimate=estimates, std_error=errors, statistic=statistics, p_value=2 * tails)
+
+    def predict(self, data: Any, *, offset: ArrayLike | None = None) -> Floats:
+        """The mean response for each row, a probability in the binomial family; NaN where a value is missing.
+
+        A Dask table gives a lazy Dask array.
+        Give `offset` only if the search had it as values rather than as a column.
+        """
+        return predict(self._spec, self._terms, Ensemble(csr_array(self._estimates[None]), np.ones(1)), data, offset)
+
+    def __repr__(self) -> str:
+        return f"{self._spec.family.title.capitalize()} of {self._spec.response}\n{self.coefficients}"
+
+
+def predict(spec: DesignSpec, terms: Sequence[int], ensemble: Ensemble, data: Any, offset: ArrayLike | None) -> Floats:
+    """The weighted mean of the predictions of models whose coefficients are for the intercept and `terms`."""
+    encoding = spec.encoding
+    if spec.offset_given_as_values != (offset is not None):
+        had, advice = ("an", "pass offset=") if offset is None else ("no", "pass none")
+        raise BicpickError(f"The search had {had} offset given as values, so {advice} for the new rows.")
+    parts = [part for term in terms for part in encoding.terms[term]] + [shift.expression for shift in spec.offsets]
+    names = list(dict.fromkeys(name for part in parts for name in part.names))
+    if is_partitioned(data):
+        from bicpick.regression.design.partitions import predict_lazily
+
+        return predict_lazily(partial(predict, spec, terms, ensemble, offset=None), spec, parts, data)
+    frame = as_frame(data)
+    require_columns(frame, names)
+    given = pd.Series(np.zeros(len(frame))) if offset is None else side_column("offset", offset, frame)
+    frame = frame[names].reset_index(drop=True)
+    frame = frame[frame.notna().to_numpy(dtype=bool).all(axis=1) & given.notna().to_numpy()]
+    means = np.full(len(given), np.nan)
+    if not len(frame):
+        return means
+    values = encoding.read(frame, terms)
+    shifts = as_numbers(given[frame.index], "offset", frame.index)[0] + sum(
+        shift.read(frame)[0] for shift in spec.offsets
+    )
+    for rows in block_slices(len(frame), _BLOCK_CELLS // max(ensemble.coefficients.shape) + 1):
+        linear = ensemble.coefficients @ encoding.matrix(values, rows, terms) + shifts[rows]
+        with np.errstate(over="ignore"):
+            means[frame.index[rows]] = ensemble.weights @ spec.family.inverse_link(linear)
+    return means

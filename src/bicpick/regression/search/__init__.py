@@ -1,0 +1,1 @@
+"""Which subsets to fit: enumeration, branch and bound, local search, MCMC and screening."""

@@ -1,0 +1,252 @@
+"""Model probabilities by Markov chain Monte Carlo, where there are too many models to weigh.
+
+Chains walk on a least-squares problem. For a linear model that is the real one. For a GLM it is a
+quadratic expansion, and each stretch of the walk is then accepted or rejected by the true likelihood
+(Liu's surrogate transition method), so the chain's target is still the exact posterior.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bicpick.regression.design.qr_factor import triangular
+from bicpick.regression.fitters.base import LinearFitter, WorkingModel
+from bicpick.regression.gram_schmidt import ALIASED, walk
+from bicpick.regression.model_space import Floats, Integers, Masks, Space
+from bicpick.regression.search.averages import Averages, Ensemble
+from bicpick.regression.search.clock import now
+from bicpick.regression.search.local import move_gains
+from bicpick.regression.search.problem import Problem, ScoreCache, pack, unpack
+from bicpick.runtime.progress import stage
+from bicpick.runtime.workers import block_slices, random_stream
+
+N_CHAINS = 4
+MOST_R_HAT, MOST_ERROR, LEAST_DRAWS = 1.05, 0.02, 400
+_N_BATCHES, _N_PARTNERS, _MOST_DRAWS = 4, 3, 24_000
+_DRAWS_PER_STRETCH, _MOST_STEPS = 100, 250
+_SECONDS_PER_WALK, _SECONDS_PER_CELL = 0.2, 1e-10  # Among large models a stretch is cut up, to look at the clock.
+_STREAM = 1
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How far to trust the chains: the largest split R-hat and Monte Carlo error of any inclusion probability.
+
+    `missed_weight` says that the models known from the search outweigh all that the chains believe there is.
+    """
+
+    n_chains: int
+    n_draws: int
+    r_hat: float
+    standard_error: float
+    missed_weight: bool = False
+
+    @property
+    def converged(self) -> bool:
+        is_precise = self.r_hat <= MOST_R_HAT and self.standard_error <= MOST_ERROR
+        return is_precise and self.n_draws >= LEAST_DRAWS and not self.missed_weight
+
+
+class Sampled(NamedTuple):
+    averages: Averages
+    ensemble: Ensemble
+    log_total: float | None
+    n_models: int
+    sampling: Sampling
+
+
+class _Stretch(NamedTuple):
+    """Successive draws of one chain, and how often each term was in them."""
+
+    keys: list[bytes]
+    counts: Floats
+
+
+def sample_posterior(cache: ScoreCache, deadline: float) -> Sampled:
+    """Run the chains until they are precise, and enter the models that they visit in `cache`."""
+    problem, space, best = cache.problem, cache.problem.space, cache.best(1)[0]
+    problem = replace(problem, fitter=problem.fitter.starting_from(space.columns(best)))
+    working_model, is_exact = (
+        problem.fitter.working_model(space.columns(best)),
+        isinstance(problem.fitter, LinearFitter),
+    )
+    if working_model.columns.shape[1] > len(working_model.columns) + 1:
+        working_model = working_model._replace(columns=np.ascontiguousarray(triangular(working_model.columns.T).T))
+    known: dict[bytes, float] = {}
+
+    def true_log_weight(mask: Masks) -> float:
+        if (key := mask.tobytes()) not in known:
+            known[key] = float(space.log_prior(mask) - problem.fit(mask[None])[1][0] / 2)
+        return known[key]
+
+    correction = None if is_exact else true_log_weight
+    sampler = _Metropolis(
+        problem, space, working_model, _proposal_weights(problem, best), _partners(space, working_model), correction
+    )
+    with stage("Sampling models"):
+        chains, sampling = sampler.run(best, 0.005 if is_exact else 0.008, deadline)
+    visits = Counter(key for chain in chains for stretch in chain for key in stretch.keys)
+    keys = sorted(visits)
+    masks = unpack(keys, space.n_terms)
+    with stage("Averaging the sampled models", len(masks)) as advance:
+        scores, averages, ensemble = problem.average(masks, np.log([visits[key] for key in keys]), advance)
+    cache.record(masks, scores)
+    log_weights = dict(zip(keys, space.log_prior(masks) - scores / 2, strict=True))
+    return Sampled(averages, ensemble, _log_total(chains, log_weights), len(masks), sampling)
+
+
+def checked_against(cache: ScoreCache, sampled: Sampled) -> Sampled:
+    """The total weight is at least that of all known models. Chains that fall well short of it missed a region."""
+    if sampled.log_total is None:
+        return sampled
+    masks, scores = cache.everything()
+    log_known = float(np.logaddexp.reduce(cache.problem.space.log_prior(masks) - scores / 2))
+    sampling = replace(sampled.sampling, missed_weight=log_known > sampled.log_total + math.log(1.25))
+    return sampled._replace(
+        sampling=sampling, log_total=max(sampled.log_total, log_known) if sampling.converged else None
+    )
+
+
+def sample_prior(problem: Problem, deadline: float) -> Floats:
+    """Prior inclusion probabilities, for a space in which they have no closed form."""
+    rules, n_terms = problem.space.rules, problem.space.n_terms
+    space = Space(rules._replace(rank_penalty=np.zeros_like(rules.rank_penalty)))
+    no_data = WorkingModel(np.zeros((rules.starts[-1] + 1, 1)), 0.0)
+    partners = random_stream(problem.seed, _STREAM).integers(n_terms, size=(n_terms, _N_PARTNERS))
+    sampler = _Metropolis(problem, space, no_data, np.ones(n_terms), partners, None)
+    chains, sampling = sampler.run(np.zeros(n_terms, dtype=bool), 0.005, deadline)
+    return np.sum([stretch.counts for chain in chains for stretch in chain], axis=0) / sampling.n_draws
+
+
+@dataclass(frozen=True, eq=False)
+class _Metropolis:
+    """A step flips a term picked by `proposal_weights`, half the time with one of its `partners`.
+
+    Neither depends on where the chain is, so the walk is reversible.
+    """
+
+    problem: Problem
+    space: Space
+    working_model: WorkingModel
+    proposal_weights: Floats
+    partners: Integers
+    true_log_weight: Callable[[Masks], float] | None
+
+    def run(self, first_start: Masks, precision: float, deadline: float) -> tuple[list[list[_Stretch]], Sampling]:
+        """Chains from scattered starts, less their first fifth, run until the errors are within `precision`."""
+        space, random = self.space, random_stream(self.problem.seed, _STREAM)
+        nothing = np.zeros(space.n_terms, dtype=bool)
+        scattered = (space.random_model(random, 2 * first_start.sum() + 5, nothing) for _ in range(N_CHAINS - 2))
+        states = [first_start, nothing, *(mask if space.allows(mask) else nothing for mask in scattered)]
+        chains: list[list[_Stretch]] = [[] for _ in states]
+
+        def advance(chain: int) -> Masks:
+            return self._draws(states[chain], chain, len(chains[chain]), deadline)
+
+        while True:
+            for chain, draws in enumerate(self.problem.workers.map(advance, range(N_CHAINS))):
+                chains[chain].append(_Stretch(pack(draws), draws.sum(axis=0, dtype=np.float64)))
+                states[chain] = draws[-1]
+            length, is_late = len(chains[0]), now() > deadline
+            if length > _N_BATCHES and (is_late or length % (_N_BATCHES + 1) == 0):
+                kept = [chain[-(length // (_N_BATCHES + 1)) * _N_BATCHES :] for chain in chains]
+                sampling = _diagnose(kept)
+                is_precise = sampling.converged and sampling.standard_error <= precision
+                if is_late or is_precise or sampling.n_draws >= _MOST_DRAWS:
+                    return kept, sampling
+
+    def _draws(self, start: Masks, chain: int, number: int, deadline: float) -> Masks:
+        random = random_stream(self.problem.seed, _STREAM, chain, number)
+        n_steps = min(self.space.n_terms + 20, _MOST_STEPS)
+        n_draws, n_steps = (2, 8) if now() > deadline else (_DRAWS_PER_STRETCH, n_steps)
+        ladder = np.cumsum(self.proposal_weights)
+
+        def walk_from(mask: Masks, count: int, steps: int) -> tuple[Masks, Floats]:
+            terms = np.searchsorted(ladder, ladder[-1] * random.random(count * steps))
+            others = self.partners[terms, random.integers(self.partners.shape[1], size=len(terms))]
+            flips = np.column_stack(
+                [terms, np.where((others == terms) | (random.random(len(terms)) < 0.5), -1, others)]
+            )
+            slack, stop = random.exponential(size=(count, steps)), self.problem.workers.stop
+            return walk(*self.working_model, self.space.rules, mask.copy(), flips, slack, stop)
+
+        # The first stretch is never kept. Uncorrected, it leaves the regions that the expansion describes badly.
+        if self.true_log_weight is None or number == 0:
+            n_columns = self.space.rules.starts[0] + self.space.rules.most_columns + 1
+            seconds = n_steps * _SECONDS_PER_CELL * self.working_model.columns.shape[1] * n_columns**2
+            parts: list[Masks] = []
+            for piece in block_slices(n_draws, int(_SECONDS_PER_WALK / seconds) + 1):
+                parts.append(walk_from(parts[-1][-1] if parts else start, piece.stop - piece.start, n_steps)[0][1:])
+                if self.problem.workers.stop[0] or now() > deadline:
+                    break
+            return np.concatenate(parts)
+        draws = np.empty((n_draws, len(start)), dtype=bool)
+        for place in range(n_draws):
+            # Short walks keep the chain moving where long ones are mostly rejected.
+            (_, end), (before, after) = walk_from(start, 1, n_steps // random.choice([1, 1, 1, 8]))
+            surprise = self.true_log_weight(end) - self.true_log_weight(start) - (after - before)
+            draws[place] = start = end if -random.exponential() < surprise else start
+            if self.problem.workers.stop[0] or now() > deadline:
+                return draws[: place + 1]
+        return draws
+
+
+def _proposal_weights(problem: Problem, best: Masks) -> Floats:
+    """Half is spread evenly, and half goes to the terms that are in doubt near the best model."""
+    rules, size = problem.space.rules, min(int(best.sum()), problem.space.n_terms - 1)
+    additions, removals, _ = move_gains(problem, best)
+    growth = np.diff(rules.size_prior - rules.size_penalty / 2)[size]
+    log_odds = np.where(best, -removals, additions) / 2 + rules.log_odds + growth
+    doubt = np.exp(-np.minimum(np.abs(log_odds), np.where(best, 8, 40)) / 2)
+    return doubt + doubt.mean()
+
+
+def _partners(space: Space, working_model: WorkingModel) -> Integers:
+    """For each term, those most correlated with it, for which it is most likely to be swapped."""
+    n_base = space.rules.starts[0]
+    basis = np.linalg.qr(working_model.columns[:n_base].T)[0]
+    vectors = working_model.columns[:-1] - (working_model.columns[:-1] @ basis) @ basis.T
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + ALIASED
+    count, partners = min(_N_PARTNERS, space.n_terms), []
+    for terms in block_slices(space.n_terms, 256):
+        starts = space.rules.starts[terms.start : terms.stop + 1]
+        squares = (vectors[starts[0] : starts[-1]] @ vectors.T) ** 2
+        likeness = space.by_term(np.add.reduceat(squares, starts[:-1] - starts[0]))
+        np.fill_diagonal(likeness[:, terms], -1)
+        partners.append(np.sort(np.argpartition(-likeness, count - 1, axis=1)[:, :count], axis=1))
+    return np.concatenate(partners).astype(np.int64)
+
+
+def _diagnose(chains: list[list[_Stretch]]) -> Sampling:
+    """R-hat over half chains, and the standard error from batch means."""
+    shape = (N_CHAINS, _N_BATCHES, -1)
+    lengths = np.array([[len(stretch.keys) for stretch in chain] for chain in chains]).reshape(shape).sum(axis=2)
+    counts = np.array([[stretch.counts for stretch in chain] for chain in chains])
+    means = counts.reshape(*shape, counts.shape[-1]).sum(axis=2) / lengths[..., None]
+    halves = means.reshape(2 * N_CHAINS, -1, means.shape[-1]).mean(axis=1)
+    # The floor keeps a term that is almost never, or almost always, drawn from dividing by nothing.
+    within = (halves * (1 - halves)).mean(axis=0) + 0.005
+    r_hat = np.sqrt(1 + halves.var(axis=0, ddof=1) / within).max()
+    by_batch, by_chain = (
+        means.var(axis=(0, 1), ddof=1) / lengths.size,
+        means.mean(axis=1).var(axis=0, ddof=1) / N_CHAINS,
+    )
+    return Sampling(N_CHAINS, int(lengths.sum()), float(r_hat), math.sqrt(np.maximum(by_batch, by_chain / 2).max()))
+
+
+def _log_total(chains: list[list[_Stretch]], log_weights: dict[bytes, float]) -> float | None:
+    """By recapture: half the chains mark models of known weight, and the others tell what share that is."""
+    visits = [[key for chain in chains[half::2] for stretch in chain for key in stretch.keys] for half in (0, 1)]
+    estimates = []
+    for marking, recapturing in (visits, visits[::-1]):
+        marked = dict.fromkeys(marking)
+        n_recaptured = sum(key in marked for key in recapturing)
+        if n_recaptured < 100:
+            return None
+        log_marked = np.logaddexp.reduce([log_weights[key] for key in marked])
+        estimates.append(log_marked - math.log(n_recaptured / len(recapturing)))
+    return float(np.mean(estimates))

@@ -1,0 +1,102 @@
+"""What every search works on, and the record of the models that it has scored."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from bicpick.regression.fitters.base import Fits, Fitter
+from bicpick.regression.model_space import Floats, Integers, Masks, Space
+from bicpick.regression.search.averages import Averages, Ensemble
+from bicpick.regression.search.bounds import TIE
+from bicpick.runtime.workers import Workers, block_slices
+
+_SECONDS_PER_BATCH = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    space: Space
+    fitter: Fitter
+    workers: Workers
+    seed: int
+
+    def fit(self, masks: Masks) -> tuple[Fits, Floats]:
+        """The fits, and their scores: infinite where a fit failed."""
+        fits = self.fitter.fit(np.ascontiguousarray(self.space.columns(masks)))
+        return fits, self.space.penalty(masks, fits.rank) - 2 * fits.log_likelihood
+
+    def batches(self, masks: Masks, least: int = 2) -> list[slice]:
+        """Pieces of work that depend on the problem alone, never on the threads."""
+        starts = self.space.rules.starts
+        seconds = self.fitter.seconds_per_fit(starts[0] + masks.sum(axis=0) @ self.space.widths / max(len(masks), 1))
+        return block_slices(len(masks), max(least, int(min(_SECONDS_PER_BATCH / seconds, 200_000 / (starts[-1] + 1)))))
+
+    def fit_batches(self, masks: Masks) -> Iterator[tuple[Fits, Floats]]:
+        batches = [masks[batch] for batch in self.batches(masks)]
+        return map(self.fit, batches) if len(batches) < 2 else self.workers.map(self.fit, batches)
+
+    def average(
+        self, masks: Masks, log_counts: Floats | None, advance: Callable[[int], None]
+    ) -> tuple[Floats, Averages, Ensemble]:
+        """The scores of the models, and their average: by posterior weight, or by `log_counts` if given."""
+
+        def weigh(batch: slice) -> tuple[Floats, Floats, Averages, csr_array]:
+            fits, scores = self.fit(masks[batch])
+            log_weights = self.space.log_prior(masks[batch]) - scores / 2 if log_counts is None else log_counts[batch]
+            averages = Averages.of(self.space.columns(masks[batch]), log_weights, fits)
+            advance(len(scores))
+            return scores, log_weights, averages, csr_array(fits.coefficients)
+
+        scores, log_weights, parts, coefficients = zip(*self.workers.map(weigh, self.batches(masks, 16)), strict=True)
+        ensemble = Ensemble.of(vstack(coefficients, format="csr"), np.concatenate(log_weights))
+        return np.concatenate(scores), reduce(Averages.merge, parts), ensemble
+
+
+@dataclass
+class ScoreCache:
+    """Scores of models, so that none is fitted twice and the best can be listed."""
+
+    problem: Problem
+    scores: dict[bytes, float] = field(default_factory=dict)
+
+    def record(self, masks: Masks, scores: Floats) -> None:
+        self.scores.update(zip(pack(masks), scores.tolist(), strict=True))
+
+    def score(self, masks: Masks) -> Floats:
+        keys = pack(masks)
+        if new := [
+            place for key, place in {key: place for place, key in enumerate(keys)}.items() if key not in self.scores
+        ]:
+            self.record(masks[new], np.concatenate([scores for _, scores in self.problem.fit_batches(masks[new])]))
+        return np.array([self.scores[key] for key in keys])
+
+    def everything(self) -> tuple[Masks, Floats]:
+        return unpack(list(self.scores), self.problem.space.n_terms), np.array(list(self.scores.values()))
+
+    def best(self, count: int) -> Masks:
+        """Best first, ties to fewer terms and then to earlier ones."""
+        keys, scores = list(self.scores), np.array(list(self.scores.values()))
+        order = np.argsort(scores, kind="stable")
+        ties = tie_groups(scores[order])
+        n_kept = int(np.searchsorted(ties, ties[:count].max(initial=0), side="right"))
+        masks = unpack([keys[place] for place in order[:n_kept]], self.problem.space.n_terms)
+        return masks[np.lexsort((*~masks.T[::-1], masks.sum(axis=1), ties[:n_kept]))[:count]]
+
+
+def tie_groups(scores: Floats) -> Integers:
+    """Rising numbers, equal for neighbours whose scores differ only by rounding."""
+    with np.errstate(invalid="ignore"):
+        is_tied = np.abs(np.diff(scores, prepend=np.nan)) <= TIE + 1e-14 * np.abs(scores)
+    return np.cumsum(~(is_tied & np.isfinite(scores)))
+
+
+def pack(masks: Masks) -> list[bytes]:
+    return [row.tobytes() for row in np.packbits(masks, axis=1)]
+
+
+def unpack(keys: list[bytes], n_terms: int) -> Masks:
+    packed = np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(len(keys), (n_terms + 7) // 8)
+    return np.unpackbits(packed, axis=1, count=n_terms).astype(bool)
