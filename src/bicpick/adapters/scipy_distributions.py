@@ -10,7 +10,7 @@ from bicpick.adapters.training import Training, finite_numbers
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, listed, quoted
-from bicpick.evidence.newton import guarded
+from bicpick.numerics.newton import guarded
 
 DEFAULTS = {"loc": 0.0, "scale": 1.0}
 

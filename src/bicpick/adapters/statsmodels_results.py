@@ -10,7 +10,7 @@ from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, beside_library, pen
 from bicpick.adapters.likelihoods import Array, Response
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
-from bicpick.evidence.newton import guarded
+from bicpick.numerics.newton import guarded
 
 
 def design_of(model: Any) -> Array:

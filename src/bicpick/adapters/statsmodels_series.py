@@ -21,7 +21,7 @@ from bicpick.adapters.statsmodels_results import beside_statsmodels, fitting_not
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
-from bicpick.evidence.newton import guarded, maximise
+from bicpick.numerics.newton import guarded, maximise
 
 ARIMA_ROWS = (
     "ARIMA models use up their first rows by differencing, and more with enforce_stationarity=False: compare at "

@@ -12,7 +12,7 @@ from bicpick.distributions import forms
 from bicpick.distributions.family import Estimate, Family, likelihood, maximise, to_vanishing, vanishing
 from bicpick.distributions.forms import Curve, Form, is_spike
 from bicpick.distributions.sample import Rows, Sample, Scaled
-from bicpick.distributions.special import Floats, exp_excess
+from bicpick.numerics.special import Floats, exp_excess
 
 Starts = list[Sequence[float]]
 
@@ -24,7 +24,7 @@ class Continuous(Family):
     """`frozen` makes the SciPy distribution from the parameters. `theta` is the optimiser's version of them."""
 
     frozen: Callable[..., Any]
-    n_climbs: int = field(default=1, kw_only=True)  # More where the likelihood can have several peaks.
+    n_starts: int = field(default=1, kw_only=True)  # More where the likelihood can have several peaks.
 
     def curve(self, scaled: Scaled, theta: Floats) -> Curve:
         raise NotImplementedError
@@ -56,11 +56,11 @@ class Continuous(Family):
                 rows,
                 sample,
                 starts,
-                n_climbs=self.n_climbs,
+                n_starts=self.n_starts,
                 smooth=curve_at(np.array(starts[0])).form.smooth,
                 has_run_away=lambda theta: self.has_run_away(theta, scaled),
             )
-            theta, value = peak.theta, peak.value
+            theta, value = peak.point, peak.value
         values = [float(value) for value in self.values(theta, scaled, sample)]
         parameters = dict(zip(self.parameters, values, strict=True))
         return Estimate(value + scaled.log_jacobian, parameters, self.frozen(*values))
@@ -77,7 +77,7 @@ class LocationScale(Continuous):
 
     def starts(self, rows: Rows) -> Starts:
         (mean, deviation), (median, spread) = rows.moments, rows.middle
-        if self.n_climbs > 1:
+        if self.n_starts > 1:
             return [(median, np.log(spread)), *((at, np.log(spread / 4)) for at in rows.quantiles(0.25, 0.75))]
         # The widest start keeps an outlier from overflowing a thin tail.
         scales = (deviation, spread, np.ptp(rows.points[0]) / 8)
@@ -239,8 +239,8 @@ CONTINUOUS: tuple[Family, ...] = (
     LocationScale("gumbel", _PLACED, stats.gumbel_r, forms.GumbelMax()),
     LocationScale("gumbel_min", _PLACED, stats.gumbel_l, forms.GumbelMin()),
     Uniform("uniform", ("lower", "upper"), lambda lower, upper: stats.uniform(lower, upper - lower)),
-    StudentT("student_t", ("df", *_PLACED), stats.t, n_climbs=4, limits={"normal": {"df": np.inf}}),
-    LocationScale("cauchy", _PLACED, stats.cauchy, forms.Cauchy(), n_climbs=3),
+    StudentT("student_t", ("df", *_PLACED), stats.t, n_starts=4, limits={"normal": {"df": np.inf}}),
+    LocationScale("cauchy", _PLACED, stats.cauchy, forms.Cauchy(), n_starts=3),
     Exponential("exponential", ("scale",), lambda scale: stats.expon(scale=scale), axis="log"),
     Gamma("gamma", _SHAPED, _shaped(stats.gamma), axis="log", twin="normal"),
     ShapeScale("weibull", _SHAPED, _shaped(stats.weibull_min), forms.GumbelMin(), axis="log", twin="gumbel_min"),
@@ -254,7 +254,7 @@ CONTINUOUS: tuple[Family, ...] = (
     ),
     ShapeScale("loglogistic", _SHAPED, _shaped(stats.fisk), forms.Logistic(), axis="log", twin="logistic"),
     Pareto("pareto", _SHAPED, _shaped(stats.pareto), axis="log"),
-    Lomax("lomax", _SHAPED, _shaped(stats.lomax), axis="log", n_climbs=3, limits={"exponential": {"shape": np.inf}}),
+    Lomax("lomax", _SHAPED, _shaped(stats.lomax), axis="log", n_starts=3, limits={"exponential": {"shape": np.inf}}),
     Beta("beta", ("a", "b"), stats.beta, axis="logit"),
     LocationScale(
         "logit_normal",

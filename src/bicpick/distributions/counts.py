@@ -12,7 +12,7 @@ from bicpick.distributions.family import Estimate, Family, NoFitError, likelihoo
 from bicpick.distributions.inflated import zi_negbin, zi_poisson
 from bicpick.distributions.optimiser import best_whole_number
 from bicpick.distributions.sample import Rows, Sample
-from bicpick.distributions.special import Floats, log_between, log_binomial, log_gamma_tail, log_poisson, log_tail
+from bicpick.numerics.special import Floats, log_between, log_binomial, log_gamma_tail, log_poisson, log_tail
 
 
 class Mass:
@@ -159,9 +159,9 @@ class Counts(Family):
 
         starts = self._starts(rows.sketch, typical)
         peak = maximise(
-            lambda theta: self._law(**parameters_at(theta)), rows, sample, starts, n_climbs=len(self.parameters)
+            lambda theta: self._law(**parameters_at(theta)), rows, sample, starts, n_starts=len(self.parameters)
         )
-        parameters = {name: float(value) for name, value in parameters_at(peak.theta).items()}
+        parameters = {name: float(value) for name, value in parameters_at(peak.point).items()}
         return Estimate(peak.value, parameters, self.frozen(**parameters))
 
     def _law(self, mean: float, size: float | None = None, extra_zeros: float | None = None) -> Mass | Inflated:
@@ -203,7 +203,7 @@ class BinomialCounts(Counts):
 
             if is_censored:
                 peak = maximise(law_at, rows, sample, [[special.logit(np.clip(mean / trials, 1e-15, 0.999))]])
-                return peak.value, peak.theta[0]
+                return peak.value, peak.point[0]
             log_odds = np.log(mean / (trials - mean))
             return likelihood(law_at, rows, sample)(np.array([log_odds])), log_odds
 

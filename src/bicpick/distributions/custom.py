@@ -20,9 +20,10 @@ from bicpick.distributions.family import (
     maximise,
 )
 from bicpick.distributions.forms import Curve, Form, is_spike
-from bicpick.distributions.optimiser import Peak, best_whole_number
+from bicpick.distributions.optimiser import best_whole_number
 from bicpick.distributions.sample import Rows, Sample
-from bicpick.distributions.special import Floats
+from bicpick.numerics.newton import Peak
+from bicpick.numerics.special import Floats
 
 MOST_SHAPES = 4
 _UNSUITABLE = {
@@ -84,11 +85,11 @@ class SciPyContinuous(Family):
             rows,
             sample,
             self._starts(rows, is_fixed),
-            n_climbs=3,
+            n_starts=3,
             smooth=False,
             has_run_away=lambda theta: not is_fixed and self._is_unbounded(curve_at(theta), theta[:n_shapes], rows),
         )
-        curve, shapes = curve_at(peak.theta), peak.theta[:n_shapes].tolist()
+        curve, shapes = curve_at(peak.point), peak.point[:n_shapes].tolist()
         location, scale = float(centre + unit * curve.location), float(unit * curve.scale)
         values = [*shapes, scale] if is_fixed else [*shapes, location, scale]
         model = _covering(self.distribution, shapes, location, scale, sample.rows)
@@ -155,8 +156,8 @@ class SciPyDiscrete(Family):
         nudged = starts[0] * (1 + 1e-6 * np.eye(starts[0].size))
         whole = [i for i, shapes in enumerate(nudged) if np.isnan(self.distribution.support(*shapes)[0])]
         if not whole:
-            peak = maximise(law_at, rows, sample, starts, n_climbs=3, smooth=False)
-            value, shapes = peak.value, peak.theta
+            peak = maximise(law_at, rows, sample, starts, n_starts=3, smooth=False)
+            value, shapes = peak.value, peak.point
         elif len(whole) == 1 < len(self.parameters):
             value, shapes = self._over_whole_shape(sample, whole[0], np.delete(starts[0], whole[0]))
         else:
@@ -179,7 +180,7 @@ class SciPyDiscrete(Family):
         number = best_whole_number(lambda number: getattr(peak_at(number), "value", -np.inf), least, 1000 * least)
         if (peak := peak_at(number)) is None:
             raise NoFitError(NOT_CONVERGED)
-        return peak.value, np.insert(peak.theta, place, number)
+        return peak.value, np.insert(peak.point, place, number)
 
 
 def _valid_shapes(distribution: Any) -> list[tuple[float, ...]]:

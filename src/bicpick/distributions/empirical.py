@@ -3,7 +3,7 @@
 import numpy as np
 
 from bicpick.distributions.sample import Rows
-from bicpick.distributions.special import Floats
+from bicpick.numerics.special import Floats
 
 
 def empirical(rows: Rows) -> tuple[Floats, Floats, Floats]:

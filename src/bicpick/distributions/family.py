@@ -7,9 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bicpick.distributions.optimiser import Objective, Peak, climb, refine
+from bicpick.distributions.optimiser import local_maximum, refine
 from bicpick.distributions.sample import Axis, Rows, Sample
-from bicpick.distributions.special import Floats
+from bicpick.numerics.newton import Function, Peak
+from bicpick.numerics.special import Floats
 
 UNBOUNDED = "degenerate: the likelihood grows without bound as it closes in on one value"
 NOT_CONVERGED = "failed: no maximum of the likelihood was found"
@@ -78,7 +79,7 @@ def to_vanishing(value: float) -> float:
     return np.arcsinh(np.sqrt(value))
 
 
-def likelihood(law_at: Callable[[Floats], Law], rows: Rows, sample: Sample) -> Objective:
+def likelihood(law_at: Callable[[Floats], Law], rows: Rows, sample: Sample) -> Function:
     def objective(theta: Floats) -> float:
         if sample.stop[0]:
             raise CancelledError
@@ -95,21 +96,21 @@ def maximise(
     sample: Sample,
     starts: Iterable[Sequence[float] | Floats],
     *,
-    n_climbs: int = 1,
+    n_starts: int = 1,
     smooth: bool = True,
     has_run_away: Callable[[Floats], bool] = lambda theta: False,
 ) -> Peak:
-    """Climb from the best `n_climbs` starts on the sketch of the rows, then finish on all of them."""
+    """Search from the best `n_starts` starts on the sketch of the rows, then finish on all of them."""
     rough = likelihood(law_at, rows.sketch, sample)
     ranked = sorted((np.array(start, dtype=np.float64) for start in starts), key=rough, reverse=True)
-    peaks = [climb(rough, start, rows.n_obs, smooth=smooth) for start in ranked[:n_climbs]]
-    bounded = [peak for peak in peaks if not has_run_away(peak.theta)]
+    peaks = [local_maximum(rough, start, rows.n_obs, smooth=smooth) for start in ranked[:n_starts]]
+    bounded = [peak for peak in peaks if not has_run_away(peak.point)]
     if not bounded:
         raise NoFitError(UNBOUNDED)
     best = max(bounded, key=lambda peak: peak.value + 1e-3 * peak.converged)
     if rows.sketch is not rows:
         best = refine(likelihood(law_at, rows, sample), best, rows.n_obs, smooth=smooth)
-    if has_run_away(best.theta):
+    if has_run_away(best.point):
         raise NoFitError(UNBOUNDED)
     if not best.converged:
         raise NoFitError(NOT_CONVERGED)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from bicpick.distributions.sample import Rows
-from bicpick.distributions.special import (
+from bicpick.numerics.special import (
     LOG_2PI,
     Floats,
     exp_excess,

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from bicpick.distributions.sample import Rows, Sample
-from bicpick.distributions.special import Floats
+from bicpick.numerics.special import Floats
 
 SIGNIFICANCE = 0.005
 LEAST_LOSS = 0.005  # Nats per observation. A misfit below this is invisible in a plot, however certain it is.

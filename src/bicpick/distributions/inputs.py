@@ -18,7 +18,7 @@ from bicpick.data.frames import (
     refuse_stray_words,
     stray_words,
 )
-from bicpick.distributions.special import Floats
+from bicpick.numerics.special import Floats
 
 MOST_OBSERVATIONS = 10**12
 

@@ -10,7 +10,7 @@ from scipy import special
 
 from bicpick.data.levels import tally
 from bicpick.data.steps import recording_step
-from bicpick.distributions.special import Floats, log_ratio
+from bicpick.numerics.special import Floats, log_ratio
 from bicpick.runtime.workers import block_slices
 
 Axis = Literal["line", "log", "logit"]

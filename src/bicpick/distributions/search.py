@@ -21,8 +21,8 @@ from bicpick.distributions.goodness import goodness_of_fit
 from bicpick.distributions.inputs import Recorded, checked_step, recorded
 from bicpick.distributions.result import DistributionComparison, Fitted
 from bicpick.distributions.sample import Rows, Sample
-from bicpick.distributions.special import Floats
 from bicpick.distributions.ties import audited
+from bicpick.numerics.special import Floats
 from bicpick.runtime.workers import BLOCK_ROWS, Workers
 
 KINDS = {kind: kind for kind in ("auto", "continuous", "counts")}

@@ -11,9 +11,9 @@ from bicpick.core.checks import whole_number
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, warn_of_doubts
-from bicpick.evidence.newton import Array, Function, guarded, maximise, refined_differences
 from bicpick.evidence.parameters import Bounds, Parameters
 from bicpick.evidence.peak import doubts, require_regular
+from bicpick.numerics.newton import Floats, Function, guarded, maximise, measured, refined_differences
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +21,11 @@ class Maximum:
     """The maximum-likelihood estimate, and the inverse of the observed information there."""
 
     names: tuple[str, ...]
-    estimate: Array
-    covariance: Array
+    estimate: Floats
+    covariance: Floats
 
     @property
-    def standard_errors(self) -> Array:
+    def standard_errors(self) -> Floats:
         return np.sqrt(np.diag(self.covariance))
 
 
@@ -41,13 +41,13 @@ class Evidence(Fit):
 
 
 def laplace_evidence(
-    log_likelihood: Callable[[Array], Any],
-    log_prior: Callable[[Array], Any],
+    log_likelihood: Callable[[Floats], Any],
+    log_prior: Callable[[Floats], Any],
     start: Any,
     n_obs: int,
     *,
     bounds: Bounds | None = None,
-    hessian: Callable[[Array], Any] | Array | None = None,
+    hessian: Callable[[Floats], Any] | Floats | None = None,
     names: Sequence[str] | None = None,
 ) -> Evidence:
     """The evidence `p(data | model)` by Laplace's approximation at the maximum-likelihood point.
@@ -106,11 +106,11 @@ def laplace_evidence(
     )
 
 
-def _one_number(function: Callable[[Array], Any], name: str) -> Function:
+def _one_number(function: Callable[[Floats], Any], name: str) -> Function:
     if not callable(function):
         raise BicpickError(f"{name} must be a function of the parameters, not {function!r}.")
 
-    def value_at(point: Array) -> float:
+    def value_at(point: Floats) -> float:
         value = np.asarray(function(point.copy()))
         if value.size != 1 or value.dtype.kind not in "iuf":
             found = f"{value.size} values" if value.size != 1 else repr(value.item())
@@ -120,12 +120,12 @@ def _one_number(function: Callable[[Array], Any], name: str) -> Function:
     return value_at
 
 
-def _find_maximum(likelihood: Function, parameters: Parameters, *, allow_corners: bool) -> tuple[Array, Array]:
+def _find_maximum(likelihood: Function, parameters: Parameters, *, allow_corners: bool) -> tuple[Floats, Floats]:
     """The estimate, and a square root of its covariance."""
     if not parameters.names:
         return parameters.start, np.empty((0, 0))
     function = guarded(lambda free: likelihood(parameters.values(free)))
-    peak = maximise(function, parameters.free_start())
+    peak = measured(function, maximise(function, parameters.free_start()))
     require_regular(function, peak, parameters, allow_corners=allow_corners)
     # The curvature changes at first order with the point, so take one exact step before measuring it.
     slope, bend = refined_differences(function, peak.point, peak.value, peak.steps)
@@ -138,7 +138,7 @@ def _find_maximum(likelihood: Function, parameters: Parameters, *, allow_corners
     return parameters.values(point), parameters.derivatives(point)[:, None] * (peak.steps @ root)
 
 
-def _inverse_root(information: Array) -> Array | None:
+def _inverse_root(information: Floats) -> Floats | None:
     """R with `R @ R.T` the inverse of `information`; None unless that is clearly positive definite."""
     diagonal = np.diag(information)
     if not (np.isfinite(information).all() and (diagonal > 0).all()):
@@ -148,22 +148,22 @@ def _inverse_root(information: Array) -> Array | None:
     return vectors / np.sqrt(values) / scales[:, None] if (values > 1e-14).all() else None
 
 
-def _log_determinant(root: Array) -> float:
+def _log_determinant(root: Floats) -> float:
     lengths = np.linalg.norm(root, axis=1)
     return float(np.linalg.slogdet(root / lengths[:, None])[1] + np.log(lengths).sum())
 
 
-def _supplied_root(hessian: Any, measured: Array) -> tuple[Array, list[Note]]:
+def _supplied_root(hessian: Any, measured_root: Floats) -> tuple[Floats, list[Note]]:
     matrix = np.atleast_2d(np.asarray(hessian, dtype=np.float64))
-    if matrix.shape != measured.shape:
-        raise BicpickError(f"hessian has shape {matrix.shape}, but the parameters need {measured.shape}.")
+    if matrix.shape != measured_root.shape:
+        raise BicpickError(f"hessian has shape {matrix.shape}, but the parameters need {measured_root.shape}.")
     root = _inverse_root(-(matrix + matrix.T) / 2)
     if root is None:
         raise BicpickError(
             "hessian is not negative definite at the maximum. Give the second derivatives of log_likelihood "
             "itself, not of its negative, or leave hessian out."
         )
-    shift = _log_determinant(root) - _log_determinant(measured)
+    shift = _log_determinant(root) - _log_determinant(measured_root)
     message = (
         f"The supplied hessian gives a log evidence {shift:+.3g} from what the measured curvature gives. "
         "Check that it is summed over all observations."

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import counted
-from bicpick.evidence.newton import Array
+from bicpick.numerics.newton import Floats
 
 MOST_PARAMETERS = 200
 
@@ -22,9 +22,9 @@ class Parameters:
     """Free coordinates are a logit between two bounds, a logarithm beside one, and the value itself otherwise."""
 
     names: tuple[str, ...]
-    start: Array
-    lower: Array
-    upper: Array
+    start: Floats
+    lower: Floats
+    upper: Floats
 
     @classmethod
     def checked(cls, start: Any, bounds: Bounds | None, names: Sequence[str] | None) -> Self:
@@ -47,31 +47,31 @@ class Parameters:
                 )
         return cls(labels, values, lower, upper)
 
-    def free_start(self) -> Array:
+    def free_start(self) -> Floats:
         above, below = np.log(self.start - self.lower), np.log(self.upper - self.start)
         with np.errstate(invalid="ignore"):
             return self._by_bounds(above - below, above, -below, self.start)
 
-    def values(self, free: Array) -> Array:
+    def values(self, free: Floats) -> Floats:
         with np.errstate(all="ignore"):
             width = self.upper - self.lower
             between = np.where(free < 0, self.lower + width * expit(free), self.upper - width * expit(-free))
             return self._by_bounds(between, self.lower + np.exp(free), self.upper - np.exp(-free), free)
 
-    def derivatives(self, free: Array) -> Array:
+    def derivatives(self, free: Floats) -> Floats:
         """Of each value by its free coordinate."""
         with np.errstate(all="ignore"):
             between = (self.upper - self.lower) * expit(free) * expit(-free)
             return self._by_bounds(between, np.exp(free), np.exp(-free), np.ones_like(free))
 
-    def _by_bounds(self, both: Array, only_lower: Array, only_upper: Array, neither: Array) -> Array:
+    def _by_bounds(self, both: Floats, only_lower: Floats, only_upper: Floats, neither: Floats) -> Floats:
         has_upper = np.isfinite(self.upper)
         return np.where(
             np.isfinite(self.lower), np.where(has_upper, both, only_lower), np.where(has_upper, only_upper, neither)
         )
 
 
-def _limits(bounds: Bounds | None, n_params: int) -> tuple[Array, Array]:
+def _limits(bounds: Bounds | None, n_params: int) -> tuple[Floats, Floats]:
     refusal = BicpickError(
         f"bounds must list {counted(n_params, 'pair')} (lower, upper), with None for no bound, not {bounds!r}."
     )

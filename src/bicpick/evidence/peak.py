@@ -7,16 +7,18 @@ import numpy as np
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, quoted
-from bicpick.evidence.newton import Array, Function, Peak, differences, guarded, refined_differences, target_bend
 from bicpick.evidence.parameters import Parameters
+from bicpick.numerics.newton import Floats, Function, Peak, differences, guarded, refined_differences, target_bend
+
+_SHARES = (1, -1, 0.5, -0.5, 0.25, -0.25)
 
 
 def require_regular(function: Function, peak: Peak, parameters: Parameters, *, allow_corners: bool) -> None:
     """Refuse a peak that does not fall away like a parabola along each of its axes."""
     target = target_bend(peak.value)
     for step in peak.steps.T:
-        falls = np.array([peak.value - function(peak.point + share * step) for share in (1, -1, 0.5, -0.5)])
-        whole, half = falls[:2].sum(), falls[2:].sum()
+        falls = np.array([peak.value - function(peak.point + share * step) for share in _SHARES])
+        whole, half, quarter = falls.reshape(3, 2).sum(axis=1)
         involved = _involved(step / peak.parameter_steps)
         is_long = np.linalg.norm(step / peak.parameter_steps) > 1e4
         if is_long and not math.isclose(half, whole / 4, rel_tol=0.05):
@@ -26,20 +28,21 @@ def require_regular(function: Function, peak: Peak, parameters: Parameters, *, a
         # Over half the step a parabola falls a quarter as far, a curved ridge a sixteenth, a corner half.
         if whole < target / 100 or half < whole / 6:
             raise _flatness(function, peak, parameters)
-        if half > whole / 3.5 and not allow_corners:
+        # A search can stop just beside a corner. The shortest steps then stay on one straight side.
+        if (half > whole / 3.5 or quarter < half / 8) and not allow_corners:
             raise BicpickError(
                 f"The log-likelihood has a corner or is noisy at its maximum, along "
                 f"{quoted(parameters.names[i] for i in involved)}, so it has no curvature to measure. "
                 "Smooth it, or pass the expected curvature as hessian=."
             )
-    if not peak.converged:
+    if not (peak.converged or peak.stalled):
         raise BicpickError(
             "The search for the maximum did not settle. Give a start nearer to it, and bounds= for "
             "parameters that have them."
         )
 
 
-def _involved(scaled_direction: Array) -> list[int]:
+def _involved(scaled_direction: Floats) -> list[int]:
     shares = np.abs(scaled_direction)
     return np.flatnonzero(shares >= 0.02 * shares.max()).tolist()
 
@@ -77,7 +80,7 @@ def _flatness(function: Function, peak: Peak, parameters: Parameters) -> Bicpick
 
 
 def doubts(
-    log_likelihood: Function, log_prior: Function, parameters: Parameters, estimate: Array, root: Array
+    log_likelihood: Function, log_prior: Function, parameters: Parameters, estimate: Floats, root: Floats
 ) -> Iterator[Note]:
     """Reasons to distrust the approximation. `root @ root.T` is the covariance of the estimate."""
     errors = np.linalg.norm(root, axis=1)

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 from bicpick.core.display import fixed
 from bicpick.distributions.empirical import empirical
 from bicpick.distributions.result import DistributionComparison
-from bicpick.distributions.special import Floats
+from bicpick.numerics.special import Floats
 from bicpick.output.plots.compare import draw_ranking
 from bicpick.output.plots.style import FAINT, INK, MAIN, MUTED, PALETTE, WINNER, literal
 

@@ -1,4 +1,4 @@
-"""Logarithms of densities and tails that keep their digits when shapes or counts are huge.
+"""Special functions: logarithms of densities and tails that keep their digits when shapes or counts are huge.
 
 The textbook formulas subtract terms of size `n ln n`. These are the saddle-point forms of Loader
 (2000), "Fast and accurate computation of binomial probabilities", which do not.
