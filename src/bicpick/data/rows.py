@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import pandas as pd
 from numpy.typing import DTypeLike, NDArray
 
-from bicpick.data.frames import as_frame, is_partitioned
+from bicpick.data.frames import as_frame, is_partitioned, require_columns
 
 S = TypeVar("S")
 
@@ -43,6 +43,13 @@ class Rows(ABC):
         self, function: Callable[[pd.DataFrame], NDArray[Any]], dtype: DTypeLike, trailing_shape: tuple[int, ...] = ()
     ) -> Any:
         """`function` of each partition, joined into one array with an entry per row. On Dask it is lazy."""
+
+    def declared_types(self) -> dict[str, Any]:
+        """The types that the table claims for its columns without any being read. A partition may belie them."""
+        return {}
+
+    def require_columns(self, names: Iterable[str]) -> None:
+        require_columns(pd.DataFrame(columns=list(self.columns)), names)
 
     def with_lengths(self, lengths: Sequence[int]) -> Self:
         """The same rows, once a pass has counted each partition's, so that a lazy array knows its shape."""

@@ -86,6 +86,9 @@ class DaskRows(Rows):
         name, graph = self._layer(_WithoutNumber(function), (0,) * len(trailing_shape))
         return da.Array(graph, name, (tuple(lengths), *((size,) for size in trailing_shape)), dtype)
 
+    def declared_types(self) -> dict[str, Any]:
+        return {} if isinstance(self.collection, da.Array) else dict(as_frame(self.collection._meta).dtypes)
+
     def with_lengths(self, lengths: Sequence[int]) -> "DaskRows":
         return replace(self, lengths=tuple(lengths))
 
