@@ -9,9 +9,10 @@ import pandas as pd
 from benchmarks import workloads
 from benchmarks.harness import Options, Table, peak_megabytes, run_r, timed
 from bicpick import select_regression
-from bicpick.regression.design.matrix import build_design
-from bicpick.regression.design.qr_factor import summarise
-from bicpick.regression.families.base import GAUSSIAN
+from bicpick.data.rows import MemoryRows
+from bicpick.regression.design.data import RegressionData
+from bicpick.regression.design.reader import DesignReader
+from bicpick.regression.families import FAMILIES
 from bicpick.runtime.workers import Workers
 
 _LEAPS = """
@@ -106,7 +107,8 @@ def _wide() -> Table:
 def _rows() -> Table:
     def one_pass(data: pd.DataFrame) -> None:
         with Workers() as workers:
-            summarise(build_design("y ~ .", data, GAUSSIAN, {}), workers)
+            rows = MemoryRows(data, tuple(data.columns))
+            RegressionData.in_memory(rows, DesignReader.of("y ~ .", rows, FAMILIES["gaussian"], {}), workers)
 
     rows = []
     for n_obs in (10_000, 100_000, 1_000_000):

@@ -6,9 +6,8 @@ from scipy import stats
 from scipy.special import expit
 
 from bicpick.regression.design.matrix import ResponseColumns
-from bicpick.regression.families.base import family_named
-from bicpick.regression.fitters import glm
-from bicpick.regression.fitters.base import sample_of
+from bicpick.regression.families import family_named
+from bicpick.regression.fitters import likelihood
 from bicpick.regression.fitters.glm_sums import CHANGE, OBSERVED, Sums, TrialPoint, new_scratch, summarise
 
 DENSITIES = {
@@ -32,7 +31,7 @@ def test_merged_blocks_give_the_likelihood_and_its_derivatives(family, phi):
     trial.settings[0].rank, trial.settings[0].phi = 2, phi
     trial.point[:] = trial.step[:] = 0.3, -0.2
     for sums, block in zip(blocks, (slice(0, 100), slice(100, n_rows)), strict=True):
-        summarise(sample_of(family_named(family), rows[block]), basis[:, block].copy(), trial, sums, new_scratch(2))
+        summarise(family_named(family).likelihood(rows[block]), basis[:, block].copy(), trial, sums, new_scratch(2))
     totals, gradients, matrices, extremes = Sums.merge(*blocks)
 
     def truth(nudges):
@@ -43,8 +42,10 @@ def test_merged_blocks_give_the_likelihood_and_its_derivatives(family, phi):
     slopes = [(truth(a) - truth(-a)) / (2 * a.sum()) for a in steps]
     bends = np.array([[truth(a + b) - truth(a - b) - truth(b - a) + truth(-a - b) for a in steps] for b in steps])
     bends /= 4 * np.outer(steps.diagonal(), steps.diagonal())
-    assert totals[[glm.CORE, glm.REST, glm.CONSTANT]].sum() == pytest.approx(truth(np.zeros(3)), rel=1e-11)
-    assert [*gradients[0], totals[glm.PHI_SLOPE]] == pytest.approx(slopes, rel=1e-3)
+    assert totals[[likelihood.CORE, likelihood.REST, likelihood.CONSTANT]].sum() == pytest.approx(
+        truth(np.zeros(3)), rel=1e-11
+    )
+    assert [*gradients[0], totals[likelihood.PHI_SLOPE]] == pytest.approx(slopes, rel=1e-3)
     assert matrices[OBSERVED] == pytest.approx(-np.tril(bends[:2, :2]), rel=1e-3)
-    assert [*gradients[1], totals[glm.PHI_SECOND]] == pytest.approx(bends[2], rel=1e-2, abs=1e-2)
+    assert [*gradients[1], totals[likelihood.PHI_SECOND]] == pytest.approx(bends[2], rel=1e-2, abs=1e-2)
     assert extremes[CHANGE] == pytest.approx(np.abs(trial.step @ basis).max())

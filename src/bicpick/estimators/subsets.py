@@ -18,7 +18,7 @@ from bicpick.core.notes import quoted
 from bicpick.data.frames import as_frame, is_number_column
 from bicpick.estimators.base import RandomState, SearchEstimator
 from bicpick.regression.design.encoding import INTERCEPT, Floats
-from bicpick.regression.families.base import BINOMIAL, family_named
+from bicpick.regression.families import family_named
 from bicpick.regression.options import ModelPrior
 from bicpick.regression.select import select_regression
 
@@ -187,7 +187,7 @@ class SubsetRegressor(RegressorMixin, _SubsetModel):
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Search the subsets. `sample_weight` counts how often each row occurred."""
-        if family_named(self.family) == BINOMIAL:
+        if family_named(self.family).has_classes:
             raise BicpickError("For an outcome with two classes use SubsetClassifier.")
         response = validate_data(self, y=y, y_numeric=True)
         self.coef_, self.intercept_ = self._search(X, response, getattr(y, "name", None), self.family, sample_weight)
@@ -228,7 +228,7 @@ class SubsetClassifier(ClassifierMixin, _SubsetModel):
         if np.count_nonzero(np.bincount(codes, _frequencies(sample_weight, codes))) < 2:
             raise BicpickError("All the rows that carry weight are of one class; give rows of two.")
         response = pd.Categorical.from_codes(codes, classes)
-        slopes, intercept = self._search(X, response, getattr(y, "name", None), BINOMIAL.name, sample_weight)
+        slopes, intercept = self._search(X, response, getattr(y, "name", None), "binomial", sample_weight)
         self.classes_, self.coef_, self.intercept_ = classes, slopes[None], np.array([intercept])
         return self
 

@@ -39,12 +39,18 @@ def _copy(source: Floats, row: int, target: Floats, place: int, scale: float) ->
         target[place, i] = scale * source[row, i]
 
 
-@kernel(reorder_sums=True)
-def fit_subsets(columns: Floats, chosen: Masks, most: int, coefficients: Floats, variances: Floats) -> Floats:
-    """Each row of `chosen`, of up to `most` columns: its residual sum of squares and rank.
+def least_squares(columns: Floats, chosen: Masks) -> tuple[Floats, Integers, Floats, Floats]:
+    """For each row of `chosen`: the residual sum of squares, the rank, the coefficients and their variances.
 
-    Fills in the coefficients and their variances per unit of error variance; 0 for aliased columns.
+    The variances are per unit of error variance. An aliased column has 0 for both.
     """
+    coefficients, variances = np.zeros((2, *chosen.shape))
+    rss, rank = _fit_subsets(columns, chosen, int(chosen.sum(axis=1).max(initial=1)), coefficients, variances)
+    return rss, rank.astype(np.int64), coefficients, variances
+
+
+@kernel(reorder_sums=True)
+def _fit_subsets(columns: Floats, chosen: Masks, most: int, coefficients: Floats, variances: Floats) -> Floats:
     basis, inverse = np.empty((most + 1, columns.shape[1])), np.empty((most, most))
     used, results = np.empty(most, dtype=np.int64), np.empty((2, len(chosen)))
     for model in range(len(chosen)):

@@ -59,6 +59,15 @@ def log_choose(n: int, sizes: Integers | int) -> Floats:
     return gammaln(n + 1) - gammaln(sizes + 1) - gammaln(n - sizes + 1)
 
 
+def pack(masks: Masks) -> list[bytes]:
+    return [row.tobytes() for row in np.packbits(masks, axis=1)]
+
+
+def unpack(keys: list[bytes], n_terms: int) -> Masks:
+    packed = np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(len(keys), (n_terms + 7) // 8)
+    return np.unpackbits(packed, axis=1, count=n_terms).astype(bool)
+
+
 @dataclass(frozen=True, eq=False)
 class Space:
     rules: SpaceRules

@@ -16,6 +16,7 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.regression.design.aliasing import TermLayout
 from bicpick.regression.design.encoding import Encoding
+from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.model_space import Floats, Space, log_choose
 
 ModelPrior = str | float | Mapping[str, float]
@@ -129,14 +130,15 @@ def size_limits(layout: TermLayout, n_obs: int, may_saturate: bool, max_terms: i
     return space.n_terms, min(room, n_columns)
 
 
-def with_penalties(space: Space, criterion: Criterion, n_obs: int, n_dispersion: int) -> Space:
+def with_penalties(space: Space, criterion: Criterion, n_obs: int, spec: DesignSpec) -> Space:
     """The space with the criterion's penalties."""
     if isinstance(criterion.score, ExtendedBic):
         size_penalty, criterion = criterion.score.penalty(np.arange(space.n_terms + 1)), criterion_named("bic")
     else:
         size_penalty = np.zeros(space.n_terms + 1)
-    ranks = range(space.rules.starts[-1] + 2)
-    rank_penalty = np.array([criterion.score(Fit(0.0, rank + n_dispersion, n_obs)) for rank in ranks])
+    ranks = (max(rank, int(spec.encoding.intercept)) for rank in range(space.rules.starts[-1] + 2))
+    counts = (spec.family.parameter_counts(spec, rank) for rank in ranks)
+    rank_penalty = np.array([criterion.score(Fit(0.0, sum(kinds.values()), n_obs)) for kinds in counts])
     # Models for which the criterion is undefined are not in the space.
     n_defined = int(np.isfinite(rank_penalty).sum()) - int(space.rules.starts[0])
     if n_defined < 1:

@@ -9,7 +9,7 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, listed, quoted
 from bicpick.regression.design.encoding import Encoding
 from bicpick.regression.design.qr_factor import triangular
-from bicpick.regression.gram_schmidt import ALIASED, fit_subsets
+from bicpick.regression.gram_schmidt import ALIASED, least_squares
 from bicpick.regression.model_space import Floats, Integers, Masks, Space, open_space
 from bicpick.runtime.workers import random_stream
 
@@ -181,12 +181,7 @@ def _span_numbers(vectors: Floats, chosen: Masks) -> Integers:
     for probe in random_stream(0).normal(size=(2, small.shape[1])):
         columns = np.ascontiguousarray(np.vstack([small, probe]))
         batches = np.array_split(chosen, len(chosen) // 1024 + 1)
-        residuals = np.concatenate(
-            [
-                fit_subsets(columns, np.ascontiguousarray(batch), len(small), *np.zeros((2, *batch.shape)))[0]
-                for batch in batches
-            ]
-        )
+        residuals = np.concatenate([least_squares(columns, np.ascontiguousarray(batch))[0] for batch in batches])
         order = np.lexsort((residuals, numbers))
         is_new = (np.diff(numbers[order]) != 0) | (np.diff(residuals[order]) > 10 * ALIASED)
         numbers[order] = np.concatenate([[0], np.cumsum(is_new)])

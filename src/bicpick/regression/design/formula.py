@@ -70,6 +70,10 @@ class Formula:
     written: frozenset[str]
 
     @property
+    def response_label(self) -> str:
+        return " + ".join(part.label for part in self.response)
+
+    @property
     def parts(self) -> list[Expression]:
         return [*self.response, *self.offsets, *(part for term in self.terms for part in term)]
 

@@ -1,15 +1,12 @@
-"""The one pass over the rows: a triangular factor that can stand in for them in any least-squares fit."""
+"""A triangular factor that can stand in for the rows in any least-squares fit, and that merges."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from bicpick.regression.design.encoding import Floats
 from bicpick.regression.design.matrix import Design, ResponseColumns
-from bicpick.runtime.workers import Workers
-
-_BLOCK_ROWS = 4_096
+from bicpick.regression.model_space import Floats
 
 
 def triangular(matrix: Floats) -> Floats:
@@ -30,6 +27,17 @@ class QrFactor:
     n_obs: int
     log_weights: float
 
+    @classmethod
+    def of(
+        cls, block: Floats, rows: ResponseColumns, origin: Floats, factorise: Callable[[Floats], Floats] = triangular
+    ) -> "QrFactor":
+        """`block` is from `Design.augmented`, and is overwritten."""
+        block -= origin[:, None]
+        frequencies, weights = rows.filled("frequencies"), rows.filled("weights")
+        if rows.weights is not None or rows.frequencies is not None:
+            block *= np.sqrt(weights * frequencies)
+        return cls(factorise(block.T), origin, int(frequencies.sum()), float(frequencies @ np.log(weights)))
+
     def merge(self, other: "QrFactor") -> "QrFactor":
         factor = triangular(np.vstack([self.factor, other.factor]))
         return QrFactor(factor, self.origin, self.n_obs + other.n_obs, self.log_weights + other.log_weights)
@@ -41,41 +49,7 @@ class QrFactor:
         return factor
 
 
-def summarise_block(matrix: Floats, rows: ResponseColumns, origin: Floats) -> QrFactor:
-    """`matrix` is columns by rows."""
-    return summarise_in_place(np.vstack([matrix, rows.response]), rows, origin, triangular)
-
-
-def summarise_in_place(
-    block: Floats, rows: ResponseColumns, origin: Floats, factorise: Callable[[Floats], Floats]
-) -> QrFactor:
-    """`block` is the columns and then the response, by rows. It is overwritten."""
-    if rows.offset is not None:
-        block[-1] -= rows.offset
-    block -= origin[:, None]
-    frequencies, weights = rows.filled("frequencies"), rows.filled("weights")
-    if rows.weights is not None or rows.frequencies is not None:
-        block *= np.sqrt(weights * frequencies)
-    factor = factorise(block.T)
-    return QrFactor(factor, origin, int(frequencies.sum()), float(frequencies @ np.log(weights)))
-
-
 def origin_of(design: Design) -> Floats:
-    first = slice(0, 1)
-    origin = np.append(design.matrix(first), design.rows[first].response - design.rows[first].filled("offset"))
+    origin = design.augmented(slice(0, 1))[:, 0]
     origin[: 1 if design.spec.encoding.intercept else None] = 0
     return origin
-
-
-def block_rows(n_columns: int) -> int:
-    return max(_BLOCK_ROWS, 2 * n_columns)
-
-
-def summarise(design: Design, workers: Workers) -> QrFactor:
-    origin = origin_of(design)
-    return workers.summarise(
-        lambda rows: summarise_block(design.matrix(rows), design.rows[rows], origin),
-        QrFactor.merge,
-        design.n_rows,
-        block_rows(len(origin)),
-    )

@@ -1,45 +1,46 @@
-"""Which rows of a partition a regression uses, and a pilot table from which it learns how to encode them."""
+"""From a table, or one partition of it, to a design: which columns and rows are used, and how they are read."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from dask.dataframe.dispatch import concat
-from numpy.typing import NDArray
 
 from bicpick.core.errors import BicpickError
-from bicpick.core.notes import Note
-from bicpick.data.dask.rows import DaskRows
-from bicpick.data.frames import as_frame, dropped_rows_note, refuse_stray_words, rows_named
-from bicpick.data.sampling import row_keys
-from bicpick.regression.design.encoding import MOST_LEVELS, Floats, Variable, as_numbers, evaluate, level_codes
-from bicpick.regression.design.formula import Expression, Formula
-from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, read_response, sift, zero_notes
-from bicpick.regression.families.base import BINOMIAL, GlmFamily, check_values
+from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.data.frames import dropped_rows_note, float_values, is_number_column, refuse_stray_words, rows_named
+from bicpick.data.identifiers import is_identifier
+from bicpick.data.rows import Rows
+from bicpick.regression.design import encoding as encode
+from bicpick.regression.design.encoding import Encoding, Variable, as_numbers, evaluate
+from bicpick.regression.design.formula import Expression, Formula, column, parse, with_margins
+from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, check_side, side_column
+from bicpick.regression.design.transforms import require_learnable, require_row_wise
+from bicpick.regression.model_space import Floats, Masks
 
-_ROWS_PER_LEVEL = 10
+if TYPE_CHECKING:
+    from bicpick.regression.families.base import GlmFamily
+
+MOST_COLUMNS = 20_000
+MOST_FACTOR_CELLS = 30_000_000
 _MOST_NAMED = 5
-_MOST_UNSEEN_LEVELS = 100  # Columns for more levels than this, which may never occur, cost more than a pass.
-_RESCALING = re.compile(r"(center|scale|standardize|poly)\(")
-_SPLINE_SETTINGS = ("knots", "lower_bound", "upper_bound")
 
 
 @dataclass(frozen=True)
 class RowCounts:
-    """The rows read and left out. `first_dropped` has the places of the first few with a missing value."""
+    """The rows read and left out. `first_dropped` has the places of the first few with a missing value.
+
+    `missing` counts the gaps by column, and `zeros` the rows that carry no weight by role.
+    """
 
     n_rows: int
     n_usable: int
     n_incomplete: int
     first_dropped: tuple[int, ...]
-    missing: Counter[str]
+    missing: dict[str, int]
     zeros: Counter[str]
 
     def merge(self, other: "RowCounts") -> "RowCounts":
@@ -48,186 +49,230 @@ class RowCounts:
             self.n_usable + other.n_usable,
             self.n_incomplete + other.n_incomplete,
             (*self.first_dropped, *(self.n_rows + place for place in other.first_dropped))[:_MOST_NAMED],
-            self.missing + other.missing,
+            {name: count + other.missing[name] for name, count in self.missing.items()},
             self.zeros + other.zeros,
         )
 
-    def notes(self, columns: Iterable[str]) -> list[Note]:
-        if not self.n_incomplete:
-            return zero_notes(self.zeros)
-        first = "the first are " if self.n_incomplete > _MOST_NAMED else ""
-        missing, which = {name: self.missing[name] for name in columns}, rows_named(np.array(self.first_dropped))
-        return dropped_rows_note(missing, self.n_incomplete, self.n_rows, first + which) + zero_notes(self.zeros)
+    def notes(self, which: str = "") -> list[Note]:
+        """`which` names the incomplete rows, where more is known of them than the first few."""
+        if self.n_incomplete and not which:
+            which = "the first are " * (self.n_incomplete > _MOST_NAMED) + rows_named(np.array(self.first_dropped))
+        zeros = (f"Left out {counted(n, 'row')} with {role} of 0." for role, n in self.zeros.items() if n)
+        dropped = dropped_rows_note(self.missing, self.n_incomplete, self.n_rows, which)
+        return dropped + [Note("zero_weights", message) for message in zeros]
+
+    def require_rows(self, which: str = "") -> None:
+        if self.n_usable < 2:
+            message = f"A regression needs 2 or more usable rows, and there are {self.n_usable}."
+            raise BicpickError(" ".join([message, *(note.message for note in self.notes(which))]))
 
 
 class UsableRows(NamedTuple):
-    """`frame` is indexed by place in the partition, and `numbers` are its side columns by role."""
+    """The complete rows that carry weight, indexed by place. `numbers` are their side columns by role."""
 
     frame: pd.DataFrame
     numbers: dict[str, Floats]
     counts: RowCounts
+    complete: Masks
 
 
 @dataclass(frozen=True, eq=False)
 class DesignReader:
-    """`sides` maps "weights", "frequencies", "trials" and "offset" to columns, where given."""
+    """`sides` maps "weights", "frequencies", "trials" and "offset", where given, to a column's name or to values.
+
+    `excluded` has the columns behind `.` that cannot be predictors, with the reasons.
+    """
 
     formula: Formula
-    family: GlmFamily
-    sides: Mapping[str, str]
+    family: "GlmFamily"
+    sides: Mapping[str, Any]
+    excluded: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, text: str, rows: Rows, family: "GlmFamily", extras: Mapping[str, Any]) -> "DesignReader":
+        sides = {role: given for role, given in extras.items() if given is not None}
+        _check_roles(family, sides, rows)
+        named = [given for given in sides.values() if isinstance(given, str)]
+        rows.require_columns(named)
+        return cls(parse(text, rows.columns, named), family, sides)
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.formula.columns, *self.sides.values()]))
+        named = (given for given in self.sides.values() if isinstance(given, str))
+        return list(dict.fromkeys([*self.formula.columns, *named]))
+
+    @property
+    def optional_columns(self) -> list[str]:
+        """Those that only `.` brought in."""
+        return [name for name in self.formula.columns if name not in self.formula.written]
+
+    def refuse_stray_words(self, frame: pd.DataFrame) -> None:
+        for name in self.columns:
+            if name not in self.formula.factors:
+                refuse_stray_words(frame[name])
+
+    def unusable_columns(self, frame: pd.DataFrame) -> dict[str, str]:
+        return {name: why for name in self.optional_columns if (why := _unusable(frame[name]))}
+
+    def without(self, reasons: dict[str, str]) -> "DesignReader":
+        terms = tuple(term for term in self.formula.terms if not any(part.names[0] in reasons for part in term))
+        return replace(self, formula=replace(self.formula, terms=terms), excluded=self.excluded | reasons)
 
     def usable(self, frame: pd.DataFrame) -> UsableRows:
+        sides = {role: side_column(role, given, frame) for role, given in self.sides.items()}
         frame = frame.drop(columns=frame.columns.difference(self.columns)).reset_index(drop=True)
-        response = self.formula.response
-        kept, numbers, complete, missing, zeros = sift(frame, {role: frame[name] for role, name in self.sides.items()})
-        if self.family == BINOMIAL and len(kept) and (len(response) == 2 or response[0].label.startswith("cbind(")):
-            trials = read_response(response, kept, BINOMIAL, numbers.get("trials"))[1]
-            assert trials is not None
-            kept, numbers = kept[trials > 0], {role: values[trials > 0] for role, values in numbers.items()}
-            zeros["trials"] = int((trials == 0).sum())
+        gaps = {name: frame[name].isna().to_numpy() for name in self.columns}
+        gaps |= {str(side.name): side.isna().to_numpy() | gaps.get(str(side.name), False) for side in sides.values()}
+        complete = ~reduce(np.logical_or, gaps.values())
         dropped = np.flatnonzero(~complete)
-        first = tuple(dropped[:_MOST_NAMED].tolist())
-        return UsableRows(
-            kept, numbers, RowCounts(len(frame), len(kept), dropped.size, first, +Counter(missing), Counter(zeros))
-        )
+        rows = frame.index[complete] if dropped.size else frame.index
+        numbers = {
+            role: as_numbers(side[complete], str(side.name), rows)[0] for role, side in sides.items() if len(rows)
+        }
+        has_weight, zeros = np.ones(len(rows), dtype=bool), Counter[str]()
+        for role in (role for role in numbers if role != "offset"):
+            check_side(role, numbers[role], rows)
+            zeros[role] = int((numbers[role][has_weight] == 0).sum())
+            has_weight &= numbers[role] > 0
+        kept = frame.iloc[rows[has_weight]] if dropped.size or not has_weight.all() else frame
+        if (trials := self._trials_in_response(kept)) is not None and not trials.all():
+            kept, zeros["trials"] = kept[trials > 0], int((trials == 0).sum())
+            has_weight[has_weight] = trials > 0
+        missing = {name: int(np.count_nonzero(is_gap)) for name, is_gap in gaps.items()}
+        counts = RowCounts(len(frame), len(kept), dropped.size, tuple(dropped[:_MOST_NAMED].tolist()), missing, zeros)
+        return UsableRows(kept, {role: values[has_weight] for role, values in numbers.items()}, counts, complete)
 
-    def design(self, spec: DesignSpec, usable: UsableRows) -> Design:
-        """One or more usable rows, read as the pilot was."""
-        frame, numbers, _ = usable
-        trials: Floats | None
-        if spec.classes:
-            outcome = Variable(self.formula.response[0], (), levels=spec.classes, coding=np.eye(2))
-            response, trials = outcome.read(frame).astype(np.float64), np.ones(len(frame))
+    def learn(self, usable: UsableRows) -> Design:
+        """The design of these rows, which also settle the levels of factors and the constants of transforms."""
+        frame, formula, label = usable.frame, self.formula, self.formula.response_label
+        terms = with_margins(formula.terms)[0]
+        rows, classes = self._response(usable, ())
+        if self.family.is_degenerate(rows):
+            raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")
+        is_grouped = any(cases is not None and np.median(cases) > 1 for cases in (rows.trials, rows.frequencies))
+        variables, values = {}, {}
+        for part in dict.fromkeys(part for term in terms for part in term):
+            variables[part], values[part] = encode.learn(
+                part, frame, every_level=not formula.intercept, is_grouped=is_grouped
+            )
+        encoding = Encoding(tuple(terms), variables, formula.intercept)
+        _check_size(int(encoding.starts[-1]), len(frame))
+
+        named = [column(self.sides["offset"])] if isinstance(self.sides.get("offset"), str) else []
+        offsets = tuple(_offset_variable(part, frame) for part in (*formula.offsets, *named))
+        as_values = "offset" in self.sides and not named
+        shifts = [variable.read(frame)[0] for variable in offsets] + ([usable.numbers["offset"]] if as_values else [])
+        spec = DesignSpec(encoding, self.family, label, classes, offsets, as_values)
+        return Design(spec, values, replace(rows, offset=np.sum(shifts, axis=0) if shifts else None))
+
+    def read(self, spec: DesignSpec, usable: UsableRows) -> Design:
+        """The design of one partition's rows, read as those that taught `spec` were."""
+
+        def read(variable: Variable) -> Any:
+            values = variable.read(usable.frame)
+            require_row_wise(variable.guarded(usable.frame, values))
+            return values
+
+        rows = self._response(usable, spec.classes)[0]
+        values = {part: read(variable) for part, variable in spec.encoding.variables.items()}
+        offset = np.sum([read(shift)[0] for shift in spec.offsets], axis=0) if spec.offsets else None
+        return Design(spec, values, replace(rows, offset=offset))
+
+    def require_row_wise_response(self, frame: pd.DataFrame) -> None:
+        for part in self.formula.response:
+            if part.code is not None and len(frame) > 1:
+                require_learnable(encode.learn(part, frame, every_level=False, is_grouped=True)[0], may_rescale=False)
+
+    def _response(self, usable: UsableRows, classes: tuple[Any, ...]) -> tuple[ResponseColumns, tuple[Any, ...]]:
+        """Known `classes` are kept, because a partition may lack some."""
+        frame, numbers, label = usable.frame, usable.numbers, self.formula.response_label
+        if classes:
+            outcome = Variable(self.formula.response[0], (), levels=classes, coding=np.eye(len(classes)))
+            response, trials = outcome.read(frame).astype(np.float64), numbers.get("trials")
         else:
-            response, trials, _ = read_response(self.formula.response, frame, self.family, numbers.get("trials"))
-            check_values(self.family, response, trials, spec.response, frame.index)
-        values = {part: _read(variable, frame) for part, variable in spec.encoding.variables.items()}
-        offset = np.sum([_read(shift, frame)[0] for shift in spec.offsets], axis=0) if spec.offsets else None
-        return Design(
-            spec,
-            values,
-            ResponseColumns(response, offset, numbers.get("weights"), numbers.get("frequencies"), trials),
-            (),
+            parts = [evaluate(part, frame, {}) for part in self.formula.response]
+            response, trials, classes = self.family.read_response(parts, label, frame.index, numbers.get("trials"))
+        rows = ResponseColumns(response, None, numbers.get("weights"), numbers.get("frequencies"), trials)
+        self.family.require_valid(rows, label, frame.index)
+        return rows, classes
+
+    def _trials_in_response(self, frame: pd.DataFrame) -> Floats | None:
+        """Those that a response of several columns implies."""
+        if not (self.family.takes_trials and len(frame)):
+            return None
+        parts, label = [evaluate(part, frame, {}) for part in self.formula.response], self.formula.response_label
+        is_single = len(parts) == 1 and np.ndim(parts[0]) < 2
+        return None if is_single else self.family.read_response(parts, label, frame.index, None)[1]
+
+    def column_notes(self, head: pd.DataFrame) -> list[Note]:
+        """Numbers that `.` brought in stay, because they may be time, but an identifier can win in a sorted file."""
+        notes = []
+        if self.excluded:
+            reasons = listed(f"{name!r} ({why})" for name, why in self.excluded.items())
+            notes.append(Note("columns_dropped", f"Left out {reasons}."))
+        first = {
+            name: float_values(head[name].head(1_000)) for name in self.optional_columns if is_number_column(head[name])
+        }
+        if suspects := [name for name, values in first.items() if is_identifier(name, values, only_obvious=True)]:
+            message = (
+                f"Took the values of {quoted(suspects)} as measurements, but they may be row numbers or identifiers. "
+                "If so, subtract them in the formula, as in 'y ~ . - id'."
+            )
+            notes.append(Note("identifier_kept", message))
+        return notes + with_margins(self.formula.terms)[1]
+
+    def response_notes(self, classes: tuple[Any, ...]) -> list[Note]:
+        label = self.formula.response_label
+        if len(classes) == 2 and classes != (0, 1):
+            failure, success = map(encode.level_label, classes)
+            message = f"Modelling the probability that '{label}' is '{success}', not '{failure}'."
+            return [Note("response_coded", message)]
+        if self.formula.response[0].code is not None and self.family.measure == "density":
+            message = (
+                f"The likelihood is that of '{label}', so these scores do not compare with those on another scale."
+            )
+            return [Note("response_transformed", message)]
+        return []
+
+
+def _check_roles(family: "GlmFamily", sides: Mapping[str, Any], rows: Rows) -> None:
+    if "trials" in sides and not family.takes_trials:
+        raise BicpickError(f"Trials belong to the binomial family, not to {family.name}; remove them or change family.")
+    if "weights" in sides and not family.takes_weights:
+        raise BicpickError(
+            f"The {family.name} family has no variance for weights to scale. Use frequencies for repeated rows, "
+            "trials for successes out of trials, or an offset for exposure."
+        )
+    for role, given in sides.items():
+        if not (rows.is_in_memory or isinstance(given, str)):
+            raise BicpickError(f"With a Dask table, {role} must name a column; add the values to the table first.")
+
+
+def _unusable(values: pd.Series) -> str | None:
+    n_present = values.count()
+    if not n_present:
+        return "empty"
+    if is_number_column(values):
+        return None
+    if contents := encode.unfit_contents(values):
+        return f"{contents}, which need converting to plain numbers or text"
+    n_levels = values.nunique()
+    if n_levels > min(max(n_present / 2, 2), encode.MOST_LEVELS):
+        return f"text with {counted(n_levels, 'level')} in {counted(n_present, 'row')}, like an identifier"
+    return None
+
+
+def _check_size(n_columns: int, n_rows: int) -> None:
+    most = min(MOST_COLUMNS, max(MOST_FACTOR_CELLS // n_rows, int(MOST_FACTOR_CELLS**0.5)))
+    if n_columns > most:
+        raise BicpickError(
+            f"The terms expand to {n_columns:,} columns, past the limit of {most:,} for {counted(n_rows, 'row')}; "
+            "use fewer terms, or factors with fewer levels."
         )
 
 
-def _read(variable: Variable, frame: pd.DataFrame) -> NDArray[Any]:
-    values = variable.read(frame)
-    require_row_wise(variable.guarded(frame, values))
-    return values
-
-
-def require_row_wise(variable: Variable) -> None:
-    if variable.checksum is not None:
-        raise _needs_all_rows(variable.expression)
-
-
-def learns(variable: Variable) -> bool:
-    """Whether its columns depend on what it found in the data. A spline with all its settings given does not."""
-    return any(
-        state and (re.search(r"\bdf\s*=|constraints", call) or not all(name in call for name in _SPLINE_SETTINGS))
-        for call, state in variable.state.items()
-    )
-
-
-def only_rescales(variable: Variable) -> bool:
-    """Whether, beside an intercept, what it learns changes its coefficients and no model's fit."""
-    calls = [call for call, state in variable.state.items() if state]
-    code = re.sub(r"\s", "", variable.expression.code or "")
-    return len(calls) == 1 and re.sub(r"\s", "", calls[0]) == code and bool(_RESCALING.match(code))
-
-
-def require_learnable(variable: Variable, may_rescale: bool) -> None:
-    require_row_wise(variable)
-    if learns(variable) and not (may_rescale and only_rescales(variable)):
-        raise _needs_all_rows(variable.expression)
-
-
-def _needs_all_rows(expression: Expression) -> BicpickError:
-    return BicpickError(
-        f"'{expression.label}' depends on all the rows together, and a Dask table is read in pieces. Work the column "
-        "out beforehand with Dask, or write its constants into the formula (for a spline: knots, lower_bound and "
-        "upper_bound)."
-    )
-
-
-def declared_levels(partitions: DaskRows, reader: DesignReader, head: pd.DataFrame) -> dict[str, list[Any]]:
-    """The levels of the predictors whose types list them, where the usable rows `head` can stand for them all."""
-    types = as_frame(partitions.collection._meta).dtypes if isinstance(partitions.collection, dd.DataFrame) else {}
-    declared = {}
-    for name in {name for term in reader.formula.terms for part in term for name in part.names}:
-        dtype = head[name].dtype
-        if pd.api.types.is_bool_dtype(dtype) and not isinstance(dtype, pd.CategoricalDtype):
-            declared[name] = [False, True]
-        elif isinstance(dtype, pd.CategoricalDtype) and name in types and types[name] == dtype:
-            declared[name] = list(dtype.categories)
-    return {
-        name: levels
-        for name, levels in declared.items()
-        if len(levels) <= min(len(head) / 2, head[name].nunique() + _MOST_UNSEEN_LEVELS)
-    }
-
-
-def with_levels(head: pd.DataFrame, levels: Mapping[str, list[Any]]) -> pd.DataFrame:
-    """Made-up rows from which to learn an encoding: these columns run through just these levels."""
-    head = head.copy()
-    for name, own in levels.items():
-        head[name] = pd.Series(own, dtype=head[name].dtype).array[np.arange(len(head)) % len(own)]
-    return head
-
-
-class Pilot(NamedTuple):
-    """Usable rows: a uniform sample, some of every level of each factor, and the extremes of everything else."""
-
-    rows: pd.DataFrame
-    keys: Floats
-    counts: RowCounts
-
-
-def draw_pilot(partitions: DaskRows, reader: DesignReader, size: int, seed: int) -> Pilot:
-    return partitions.only(reader.columns).reduce(
-        partial(_pilot_of, reader, size, seed), partial(_merged, reader, size), "Sampling rows and finding levels"
-    )
-
-
-def _pilot_of(reader: DesignReader, size: int, seed: int, frame: pd.DataFrame, number: int) -> Pilot:
-    for name in set(reader.columns) - reader.formula.factors:
-        refuse_stray_words(frame[name])
-    rows, _, counts = reader.usable(frame)
-    return _thinned(reader, size, Pilot(rows, row_keys(seed, number, len(rows)), counts))
-
-
-def _merged(reader: DesignReader, size: int, first: Pilot, second: Pilot) -> Pilot:
-    both = Pilot(
-        stacked(first.rows, second.rows), np.append(first.keys, second.keys), first.counts.merge(second.counts)
-    )
-    return _thinned(reader, size, both)
-
-
-def stacked(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    """Categories unite as they do in `compute`. The types of a frame without rows mean nothing."""
-    return concat([frame for frame in (first, second) if len(frame)] or [first]).reset_index(drop=True)
-
-
-def _thinned(reader: DesignReader, size: int, pilot: Pilot) -> Pilot:
-    if len(pilot.keys) <= size:
-        return pilot
-    is_kept = pilot.keys < np.partition(pilot.keys, size)[size]
-    for part in dict.fromkeys(reader.formula.parts):
-        is_kept[_witnesses(part, pilot.rows)] = True
-    return Pilot(pilot.rows[is_kept], pilot.keys[is_kept], pilot.counts)
-
-
-def _witnesses(part: Expression, rows: pd.DataFrame) -> NDArray[np.intp]:
-    # What cannot be worked out is refused later, when the pilot or the partition is encoded.
-    with suppress(BicpickError):
-        if (codes := level_codes(part, rows)) is None:
-            numbers = as_numbers(evaluate(part, rows, {}), part.label, rows.index)
-            return np.append(numbers.argmin(axis=1), numbers.argmax(axis=1))
-        turns = pd.Series(codes).groupby(codes).cumcount().to_numpy()
-        return np.flatnonzero((turns < _ROWS_PER_LEVEL) & (codes <= MOST_LEVELS))
-    return np.empty(0, dtype=np.intp)
+def _offset_variable(expression: Expression, frame: pd.DataFrame) -> Variable:
+    variable, _ = encode.learn(expression, frame, every_level=False)
+    if variable.suffixes != ("",):
+        raise BicpickError(f"The offset '{expression.label}' must be one column of numbers.")
+    return variable

@@ -1,64 +1,170 @@
-"""The response distributions, and what each asks of the response."""
+"""What a family supplies.
 
+A search sees only a family's `fitter` and `parameter_counts`. So a `GlmFamily` may have further parameters, several
+linear predictors, or a likelihood that is not a sum over rows. A `NewtonFamily` has none of those, and gets its
+fitters, in memory and on Dask, from the derivatives of one row.
+"""
+
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.special import gammaln
 
-from bicpick.core.checks import one_of
 from bicpick.core.errors import BicpickError
-from bicpick.core.notes import counted
-from bicpick.regression.design.encoding import Floats
+from bicpick.core.notes import Note, counted
+from bicpick.data.frames import is_number_column
+from bicpick.regression.design.aliasing import TermLayout
+from bicpick.regression.design.data import RegressionData
+from bicpick.regression.design.encoding import as_numbers
+from bicpick.regression.design.matrix import DesignSpec, ResponseColumns, is_count
+from bicpick.regression.fitters.base import Fitter
+from bicpick.regression.fitters.glm import GlmFitter
+from bicpick.regression.fitters.likelihood import (
+    LEAST_PHI,
+    GlmLikelihood,
+    ResponseBlock,
+    RowDerivatives,
+    SolverTraits,
+    address_of,
+)
+from bicpick.regression.fitters.quadratic import QuadraticFitter
+from bicpick.regression.model_space import Floats, Masks
+from bicpick.runtime.workers import Workers
 
 
-@dataclass(frozen=True)
-class GlmFamily:
-    """`dispersion` names the parameter that is estimated beside the coefficients, if there is one."""
+class GlmFamily(ABC):
+    """A distribution for the response, with its link. It holds no data."""
 
-    name: str
-    title: str
-    inverse_link: Callable[[Floats], Floats]
-    dispersion: str | None
-    measure: str
+    name: ClassVar[str]
+    title: ClassVar[str]  # As it reads in a sentence.
+    measure: ClassVar[str]  # "density" or "mass".
+    inverse_link: ClassVar[Callable[..., Floats]]  # From the linear predictor to the mean response.
+    dispersion: ClassVar[str | None] = None  # The name under which an estimated dispersion is reported.
+    takes_weights: ClassVar[bool] = False
+    takes_trials: ClassVar[bool] = False
+    has_classes: ClassVar[bool] = False  # The response may be labels.
+    is_least_squares: ClassVar[bool] = False  # The mean is linear, and the QR factor can stand in for the rows.
+    overdispersion_advice: ClassVar[str] = ""
 
+    @property
+    def has_dispersion(self) -> bool:
+        return self.dispersion is not None
 
-GAUSSIAN = GlmFamily("gaussian", "linear regression", np.positive, "error variance", "density")
-BINOMIAL = GlmFamily("binomial", "binomial regression (logit link)", expit, None, "mass")
-POISSON = GlmFamily("poisson", "Poisson regression (log link)", np.exp, None, "mass")
-NEGBIN = GlmFamily("negbin", "negative binomial regression (log link)", np.exp, "theta", "mass")
-GAMMA = GlmFamily("gamma", "gamma regression (log link)", np.exp, "shape", "density")
+    @abstractmethod
+    def fitter(self, data: RegressionData, layout: TermLayout, workers: Workers) -> Fitter:
+        """What fits subsets of the layout's columns to these data."""
 
+    def parameter_counts(self, spec: DesignSpec, rank: int) -> dict[str, int]:
+        """The parameters, by kind, of a model whose columns have this rank. Every penalty comes from these."""
+        counts = {"intercept": int(spec.encoding.intercept), "slopes": rank - spec.encoding.intercept}
+        return counts | ({self.dispersion: 1} if self.dispersion else {})
 
-def family_named(name: str) -> GlmFamily:
-    return one_of("family", name, {family.name: family for family in (GAUSSIAN, BINOMIAL, POISSON, NEGBIN, GAMMA)})
-
-
-def check_response(family: GlmFamily, response: Floats, trials: Floats | None, label: str, rows: pd.Index) -> None:
-    """Refuse values that the family cannot produce, and a response that leaves nothing to explain."""
-    check_values(family, response, trials, label, rows)
-    shares = response if trials is None else response / np.maximum(trials, 1)
-    is_extreme = shares[0] == 0 or (trials is not None and shares[0] == 1)
-    if shares.min() == shares.max() and (is_extreme or family.measure == "density"):
-        raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")
-
-
-def check_values(family: GlmFamily, response: Floats, trials: Floats | None, label: str, rows: pd.Index) -> None:
-    def require(sound: NDArray[np.bool_], demand: str, remedy: str) -> None:
-        if not sound.all():
-            first = int(np.argmin(sound))
+    def read_response(
+        self, parts: list[Any], label: str, index: pd.Index, trials: Floats | None
+    ) -> tuple[Floats, Floats | None, tuple[Any, ...]]:
+        """From the values of the formula's left side: the response, its trials, and the classes that it numbers."""
+        if isinstance(parts[0], pd.Series) and not is_number_column(parts[0]) and parts[0].dtype.kind != "b":
+            hint = "use the binomial family" if parts[0].nunique() == 2 else "choose a numeric response"
+            raise BicpickError(f"The response '{label}' holds text, categories or dates, not numbers; {hint}.")
+        numbers = np.concatenate([as_numbers(values, label, index) for values in parts])
+        if len(numbers) > 1:
             raise BicpickError(
-                f"The {family.name} family needs {demand}, but '{label}' has {counted((~sound).sum(), 'other value')}"
-                f", first {response[first]:g} in row {rows[first] + 1}. {remedy}"
+                "The response must be one column; wrap a sum in I(...). Only the binomial family takes two, "
+                "as cbind(successes, failures), and then no trials."
             )
+        return numbers[0], trials, ()
 
-    is_count = (response >= 0) & (response == np.rint(response))
-    if trials is not None:
-        remedy = "Give the successes as counts, not as proportions."
-        require(is_count & (response <= trials), "whole successes from 0 to the number of trials", remedy)
-    elif family.measure == "mass":
-        require(is_count, "counts (0, 1, 2, ...)", "For a rate, model the count with offset(log(exposure)).")
-    elif family == GAMMA:
-        require(response > 0, "values above 0", "Remove those rows or choose another family.")
+    def check(self, rows: ResponseColumns) -> tuple[Masks, str, str] | None:
+        """Which responses the family can produce, what it needs in words, and a remedy. None if any will do."""
+        return None
+
+    def require_valid(self, rows: ResponseColumns, label: str, index: pd.Index) -> None:
+        if (checked := self.check(rows)) is None or checked[0].all():
+            return
+        is_valid, demand, remedy = checked
+        first = int(np.argmin(is_valid))
+        raise BicpickError(
+            f"The {self.name} family needs {demand}, but '{label}' has {counted((~is_valid).sum(), 'other value')}"
+            f", first {rows.response[first]:g} in row {index[first] + 1}. {remedy}"
+        )
+
+    def is_degenerate(self, rows: ResponseColumns) -> bool:
+        """Whether the response is a constant for which the likelihood has no maximum."""
+        return bool(np.ptp(rows.response) == 0 and (self.measure == "density" or rows.response[0] == 0))
+
+    def may_saturate(self, rows: ResponseColumns) -> bool:
+        """Whether a model with a coefficient for every row is a real one, as it is for a table of counts."""
+        return not self.has_dispersion
+
+    def reported_dispersion(self, phi: float) -> float:
+        return phi
+
+    def fit_notes(self, dispersion: float | None) -> list[Note]:
+        return []
+
+
+class NewtonFamily(GlmFamily):
+    """A log-likelihood that is a sum over rows, concave in one linear predictor, with at most a dispersion besides."""
+
+    is_canonical: ClassVar[bool] = False  # The curvature equals its expectation, which then needs no sums of its own.
+    can_separate: ClassVar[bool] = True  # The maximum can lie at an infinite coefficient.
+    has_two_peaks: ClassVar[bool] = False  # In phi, of which one can lie at 0.
+    scales_by_pearson: ClassVar[bool] = False  # Standard errors use Pearson's dispersion, as R's do.
+    seconds_per_row: ClassVar[float] = 50e-9  # Of a whole fit, roughly. It guides the choice of search.
+
+    @staticmethod
+    @abstractmethod
+    def row_derivatives(rows: ResponseBlock, linear: Floats, phi: float, out: RowDerivatives) -> float:
+        """Fill `out` and return ln L of the rows, less `constant`. Plain NumPy, or a `@kernel` for speed."""
+
+    @abstractmethod
+    def constant(self, rows: ResponseBlock) -> Floats:
+        """The part of each row's ln L that no parameter changes."""
+
+    def tallied(self, rows: ResponseColumns) -> Floats | None:
+        """The column whose distinct values become `levels`, so that a costly term is worked out once for each."""
+        return None
+
+    def start(self, rows: ResponseBlock, offset: Floats) -> float:
+        """About the intercept of the model without predictors. This one suits a log link."""
+        total, largest = rows.frequencies @ rows.response, offset.max()
+        return math.log(total / (rows.frequencies @ np.exp(offset - largest))) - largest if total > 0 else 0.0
+
+    def reported_dispersion(self, phi: float) -> float:
+        """1 / phi, as theta and the shape are."""
+        return math.inf if phi <= LEAST_PHI else 1 / phi
+
+    def fitter(self, data: RegressionData, layout: TermLayout, workers: Workers) -> Fitter:
+        on_sample = GlmFitter.of(self, data.sample, layout, workers)
+        return on_sample if data.sample.n_rows == data.n_rows else QuadraticFitter.of(data, layout, on_sample)
+
+    def likelihood(self, rows: ResponseColumns) -> GlmLikelihood:
+        """These rows as the solver takes them. The log-likelihoods of blocks add up."""
+        frequencies, sizes = rows.filled("frequencies"), rows.filled("trials" if self.takes_trials else "weights")
+        levels, tallies = np.empty((2, 0))
+        if (tallied := self.tallied(rows)) is not None:
+            levels, places = np.unique(tallied, return_inverse=True)
+            tallies = np.bincount(places, frequencies).astype(np.float64)
+        # Copies, so that the kernels see one kind of array whatever pandas hands over.
+        block = ResponseBlock(*map(np.array, (rows.response, frequencies, sizes, levels, tallies)))
+        traits = SolverTraits(*(getattr(self, name) for name in SolverTraits._fields))
+        offset, constant = np.array(rows.filled("offset")), float(frequencies @ self.constant(block))
+        return GlmLikelihood(address_of(self.row_derivatives), traits, block, offset, constant)
+
+
+class CountFamily(NewtonFamily):
+    """Counts with a log link, whose probabilities have the factor 1 / y!."""
+
+    measure = "mass"
+    inverse_link = np.exp
+
+    def check(self, rows: ResponseColumns) -> tuple[Masks, str, str]:
+        remedy = "For a rate, model the count with offset(log(exposure))."
+        return is_count(rows.response), "counts (0, 1, 2, ...)", remedy
+
+    def constant(self, rows: ResponseBlock) -> Floats:
+        return -gammaln(rows.response + 1)

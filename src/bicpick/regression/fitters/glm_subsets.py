@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bicpick.regression.fitters import glm, glm_sums, newton
-from bicpick.regression.fitters.glm import CONVERGED, FAILED, LEAST_PHI, NEGBIN, ResponseBlock
+from bicpick.regression.fitters import glm_sums, likelihood, newton
 from bicpick.regression.fitters.glm_sums import Sums, TrialPoint, add, dot, new_scratch, summarise
+from bicpick.regression.fitters.likelihood import CONVERGED, FAILED, LEAST_PHI, GlmLikelihood, SolverTraits
 from bicpick.regression.fitters.newton import NewtonState, advance, begin, finish
 from bicpick.regression.gram_schmidt import ALIASED
 from bicpick.regression.model_space import Floats, Integers, Masks
 from bicpick.runtime.jit import kernel
 
 _MOST_PASSES = 400
-# The fits that a model may get, in order. The negative binomial's likelihood can have one peak near the Poisson
-# limit and another far from it, so it is also fitted from each end of theta, with theta held there at first.
-_FROM_NEIGHBOUR, _FROM_FLAT, _HELD_POISSON, _FROM_POISSON, _HELD_WIDE, _FROM_WIDE = range(6)
+# The fits that a model may get, in order. A likelihood that can have one peak near phi = 0 and another far
+# from it is also fitted from each end of phi, with phi held there at first.
+_FROM_NEIGHBOUR, _FROM_FLAT, _HELD_NARROW, _FROM_NARROW, _HELD_WIDE, _FROM_WIDE = range(6)
 
 
 class Workspace(NamedTuple):
@@ -32,9 +32,11 @@ class Workspace(NamedTuple):
     sums: Sums
 
     @classmethod
-    def empty(cls, size: int, n_rows: int) -> "Workspace":
+    def empty(cls, traits: SolverTraits, size: int, n_rows: int) -> "Workspace":
         arrays = np.empty((size, n_rows)), np.zeros((size, size)), np.zeros(size, dtype=np.int64), np.zeros((2, size))
-        return cls(*arrays, new_scratch(size), NewtonState.empty(size), TrialPoint.empty(size), Sums.empty(size))
+        return cls(
+            *arrays, new_scratch(size), NewtonState.empty(traits, size), TrialPoint.empty(size), Sums.empty(size)
+        )
 
 
 @kernel(reorder_sums=True, calls=[glm_sums])
@@ -62,13 +64,13 @@ def _append(column: Floats, basis: Floats, transform: Floats, rank: int) -> bool
 
 @kernel(paste=True)
 def _fit(
-    sample: ResponseBlock, work: Workspace, rank: int, phi: float, starts: Floats, stop: Integers
+    glm: GlmLikelihood, work: Workspace, rank: int, phi: float, starts: Floats, stop: Integers
 ) -> tuple[float, float, int]:
     """ln L, phi and the status. Leaves the estimates in `work`, and the next model's start in `starts[0]`."""
     basis, solver, trial, state = work.basis, work.solver, work.trial, work.solver.state[0]
     value, status, n_rows = -np.inf, FAILED, basis.shape[1]
-    for attempt in range(6 if sample.family == NEGBIN else 2):
-        is_rival, is_held = attempt > _FROM_FLAT, attempt in (_HELD_POISSON, _HELD_WIDE)
+    for attempt in range(6 if glm.traits.has_two_peaks else 2):
+        is_rival, is_held = attempt > _FROM_FLAT, attempt in (_HELD_NARROW, _HELD_WIDE)
         if not is_rival:
             side, is_needed = phi, status != CONVERGED
         elif attempt < _HELD_WIDE:
@@ -79,9 +81,9 @@ def _fit(
             continue
         for j in range(0 if is_rival else rank):
             trial.point[j] = dot(basis, j, starts[attempt], n_rows)
-        begin(solver, trial, sample.family, rank, side, sample.family >= NEGBIN and not is_held, _MOST_PASSES)
+        begin(solver, trial, rank, side, glm.traits.has_dispersion and not is_held, _MOST_PASSES)
         while not stop[0]:
-            summarise(sample, basis, trial, work.sums, work.scratch)
+            summarise(glm, basis, trial, work.sums, work.scratch)
             if advance(solver, trial, work.sums):
                 break
         if state.status != FAILED and not is_held and (not is_rival or state.log_likelihood > value + 1e-7):
@@ -96,10 +98,10 @@ def _fit(
     return value, phi, status
 
 
-@kernel(reorder_sums=True, calls=[glm, glm_sums, newton])
+@kernel(reorder_sums=True, calls=[glm_sums, likelihood, newton])
 def fit_subsets(
     columns: Floats,
-    sample: ResponseBlock,
+    glm: GlmLikelihood,
     chosen: Masks,
     work: Workspace,
     starts: Floats,
@@ -122,7 +124,7 @@ def fit_subsets(
                 rank += rank < results[1, model - 1] and used[rank] == column
             elif _append(columns[column], work.basis, work.transform, rank):
                 used[rank], rank = column, rank + 1
-        value, phi, status = _fit(sample, work, rank, phi, starts, stop)
+        value, phi, status = _fit(glm, work, rank, phi, starts, stop)
         results[0, model], results[1, model], results[2, model], results[3, model] = value, rank, phi, status
         for i in range(rank if status != FAILED else 0):
             estimates[0, model, used[i]], estimates[1, model, used[i]] = work.estimates[0, i], work.estimates[1, i]

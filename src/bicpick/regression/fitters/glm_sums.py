@@ -8,22 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.regression.fitters import glm
-from bicpick.regression.fitters.glm import (
-    CURVATURE,
-    EXPECTED,
-    GAMMA,
-    N_TOTALS,
-    NEGBIN,
-    ResponseBlock,
-    add_levels,
-    add_rows,
-)
+from bicpick.regression.fitters import likelihood
+from bicpick.regression.fitters.likelihood import N_TOTALS, GlmLikelihood, ResponseBlock, RowDerivatives, call_address
 from bicpick.regression.model_space import Floats
 from bicpick.runtime.jit import kernel
 
 OBSERVED, FISHER, LIVE = range(3)
 REACH, CHANGE = range(2)
+_CURVATURE, _EXPECTED = 2, 3  # Their places in `RowDerivatives`.
 _CHUNK = 512
 _FAR_OUT = 100.0  # A row with a linear predictor beyond this no longer feels where exactly it is.
 _SETTINGS = [("rank", "i8"), ("phi", "f8"), ("least_curvature", "f8"), ("wants_fisher", "?"), ("is_framed", "?")]
@@ -46,7 +38,7 @@ class TrialPoint(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """`totals` are those of `glm`. `gradients` are that of ln L and its derivative in phi.
+    """`totals` are those of `likelihood`. `gradients` are that of ln L and its derivative in phi.
 
     `matrices` are lower triangles of information: OBSERVED; FISHER's, if wanted; and his for the LIVE rows alone, if
     the trial sets a `least_curvature` for them. `extremes` are the largest linear predictor and change to one.
@@ -91,19 +83,20 @@ def add(vector: Floats, length: int, scale: float, matrix: Floats, row: int, fir
         vector[i] += scale * matrix[row, np.uint64(first) + i]
 
 
-@kernel(reorder_sums=True, calls=[glm])
-def summarise(sample: ResponseBlock, basis: Floats, trial: TrialPoint, sums: Sums, scratch: Floats) -> None:
-    """Overwrite `sums` with those of the rows of `sample`, which are the columns of `basis`."""
+@kernel(reorder_sums=True, calls=[likelihood])
+def summarise(glm: GlmLikelihood, basis: Floats, trial: TrialPoint, sums: Sums, scratch: Floats) -> None:
+    """Overwrite `sums` with those of the rows of `glm`, which are the columns of `basis`."""
     settings, (totals, gradients, matrices, extremes) = trial.settings[0], sums
     rank, rows, framed = settings.rank, scratch[0], scratch[1]
-    linear, move, weighted = rows[4], rows[5], rows[6]  # After the four that `add_rows` fills.
+    linear, move, weighted = rows[4], rows[5], rows[6]  # After the four that the family fills.
+    (response, frequencies, sizes, levels, tallies), offset = glm.rows, glm.offset
     for i in range(N_TOTALS):
         totals[i] = 0.0
     for j in range(rank):
         gradients[0, j] = gradients[1, j] = 0.0
         for i in range(j + 1):
             matrices[OBSERVED, j, i] = matrices[FISHER, j, i] = matrices[LIVE, j, i] = 0.0
-    reach, change, far_out = 0.0, 0.0, np.inf if sample.family == GAMMA else _FAR_OUT
+    reach, change, far_out = 0.0, 0.0, _FAR_OUT if glm.traits.can_separate else np.inf
     for first in range(0, basis.shape[1], _CHUNK):
         length = min(_CHUNK, basis.shape[1] - first)
         for i in range(length):
@@ -115,10 +108,24 @@ def summarise(sample: ResponseBlock, basis: Floats, trial: TrialPoint, sums: Sum
                 linear[i], move[i] = linear[i] + along * entry, move[i] + further * entry
         for i in range(length):
             if abs(linear[i]) > reach or abs(move[i]) > change:
-                after = linear[i] + sample.offset[first + i]
+                after = linear[i] + offset[first + i]
                 if min(after, after - move[i]) < far_out and max(after, after - move[i]) > -far_out:
                     reach, change = max(reach, abs(linear[i])), max(change, abs(move[i]))
-        add_rows(sample, first, linear[:length], settings.phi, rows, totals)
+        last, pearson, n_obs = first + length, 0.0, 0.0
+        for i in range(np.uint64(length)):
+            linear[i] += offset[np.uint64(first) + i]
+            n_obs += frequencies[np.uint64(first) + i]
+        end = len(levels) if last == len(response) else 0
+        block = ResponseBlock(
+            response[first:last], frequencies[first:last], sizes[first:last], levels[:end], tallies[:end]
+        )
+        out = RowDerivatives(rows[0, :length], rows[1, :length], rows[2, :length], rows[3, :length], totals)
+        value = call_address(glm.address, block, linear[:length], settings.phi, out)
+        for i in range(length):
+            pearson += out.slope[i] ** 2 / (out.expected[i] + 1e-200)
+        totals[likelihood.CORE] += value
+        totals[likelihood.PEARSON] += pearson
+        totals[likelihood.N_OBS] += n_obs
 
         vectors, start = (framed, 0) if settings.is_framed else (basis, first)
         for j in range(rank if settings.is_framed else 0):
@@ -126,13 +133,13 @@ def summarise(sample: ResponseBlock, basis: Floats, trial: TrialPoint, sums: Sum
                 framed[j, i] = 0.0
             for i in range(j + 1):
                 add(framed[j], length, trial.frame[j, i], basis, i, first)
-        for kind in range(2 if sample.family >= NEGBIN else 1):
+        for kind in range(2 if glm.traits.has_dispersion else 1):
             for j in range(rank):
                 gradients[kind, j] += dot(vectors, j, rows[kind], length, start)
         for kind in range(3):
             if (kind == FISHER and not settings.wants_fisher) or (kind == LIVE and not settings.least_curvature):
                 continue
-            weights = rows[CURVATURE if kind == OBSERVED else EXPECTED]
+            weights = rows[_CURVATURE if kind == OBSERVED else _EXPECTED]
             for i in range(length if kind == LIVE else 0):
                 weights[i] *= weights[i] > settings.least_curvature
             for j in range(rank):
@@ -145,5 +152,4 @@ def summarise(sample: ResponseBlock, basis: Floats, trial: TrialPoint, sums: Sum
                         two += weighted[i] * vectors[other, np.uint64(start) + i]
                     matrices[kind, j, pair] += one
                     matrices[kind, j, other] += two if other > pair else 0.0
-    extremes[REACH], extremes[CHANGE] = reach, change
-    add_levels(sample, settings.phi, totals)
+    extremes[REACH], extremes[CHANGE], totals[likelihood.CONSTANT] = reach, change, glm.constant

@@ -13,13 +13,12 @@ from bicpick.core.comparison import NEAR_TIE
 from bicpick.core.criteria import Criterion
 from bicpick.core.fit import OK, Fit
 from bicpick.core.notes import Note, counted, quoted
-from bicpick.core.observations import Observations
 from bicpick.core.ranking import ModelSpace
 from bicpick.regression.design.aliasing import TermLayout
+from bicpick.regression.design.data import RegressionData
 from bicpick.regression.design.matrix import DesignSpec
-from bicpick.regression.families.base import POISSON
-from bicpick.regression.fitters import glm
-from bicpick.regression.fitters.base import EXACT, Fits, HasPearson
+from bicpick.regression.fitters.base import Fits
+from bicpick.regression.fitters.likelihood import EXACT, FAILED, SEPARATED
 from bicpick.regression.model_space import Masks
 from bicpick.regression.results.comparison import AveragedResult, RegressionComparison, SearchRecord
 from bicpick.regression.results.model import RegressionModel
@@ -33,7 +32,7 @@ _TO_EBIC = "the extended BIC (criterion='ebic', or --criterion ebic)"
 _INTERACTIONS_AVERAGED = Note(
     "interactions_averaged",
     "A main effect means something else beside its interaction, and its average mixes the two meanings. "
-    "AveragedResult predictions do not suffer from this.",
+    "Averaged predictions do not suffer from this.",
 )
 
 
@@ -41,15 +40,20 @@ _INTERACTIONS_AVERAGED = Note(
 class ResultBuilder:
     """Everything that was settled before the search. `is_capped` says that the size limit is bicpick's own."""
 
-    spec: DesignSpec
+    data: RegressionData
     layout: TermLayout
     problem: Problem
-    observations: Observations
-    n_obs: int
     criterion: Criterion
     prior: str
     is_capped: bool
-    notes: tuple[Note, ...]
+
+    @property
+    def spec(self) -> DesignSpec:
+        return self.data.spec
+
+    @property
+    def n_obs(self) -> int:
+        return self.data.factor.n_obs
 
     def result(self, found: SearchOutcome) -> RegressionComparison:
         layout, labels, space = self.layout, self.spec.encoding.labels, self.problem.space
@@ -66,8 +70,12 @@ class ResultBuilder:
             self.prior,
             {size + len(layout.forced): score for size, score in found.best_by_size.items()},
         )
-        notes = (*self.notes, *self._size_notes(found.masks[0]), *_search_notes(found), *fits[0].notes)
-        notes += (*self._separation_notes(found, fits), *self._dispersion_notes(found.masks[0], fits[0]))
+        notes = (*self.data.notes, *layout.notes, *self._size_notes(found.masks[0]), *_search_notes(found))
+        notes += (
+            *fits[0].notes,
+            *self._separation_notes(found, fits),
+            *self._dispersion_notes(found.masks[0], fits[0]),
+        )
         if found.averages is not None and space.rules.needs.size:
             notes += (_INTERACTIONS_AVERAGED,)
         if found.averages is None and found.lead < NEAR_TIE:
@@ -97,26 +105,23 @@ class ResultBuilder:
         estimates = np.zeros((2, encoding.starts[-1]))
         estimates[:, self.layout.columns] = fitted.coefficients, fitted.variances
         coefficients, variances = estimates[:, encoding.columns_with_intercept(terms)]
-        rank, dispersion = int(fitted.rank), float(fitted.dispersion) if family.dispersion else None
-        if family.name in glm.CODES and dispersion is not None and dispersion >= glm.MOST_DISPERSION:
-            dispersion = math.inf
-        is_separated = bool(fitted.status == glm.SEPARATED)
+        rank, is_separated = int(fitted.rank), bool(fitted.status == SEPARATED)
+        dispersion = family.reported_dispersion(float(fitted.phi)) if family.has_dispersion else None
         model = RegressionModel(
             self.spec, tuple(terms), coefficients, variances, self.n_obs - rank, dispersion, is_separated
         )
-        counts = {"intercept": int(encoding.intercept), "slopes": rank - encoding.intercept}
-        counts |= {family.dispersion: 1} if family.dispersion else {}
+        counts = family.parameter_counts(self.spec, rank)
         shown = [f"`{term}`" if re.search(r"^$|^\(|^[^(]* \+ ", term) else term for term in model.terms]
         return Fit(
             float(fitted.log_likelihood),
             sum(counts.values()),
             self.n_obs,
             name=" + ".join(shown) or ("(intercept only)" if encoding.intercept else "(no terms)"),
-            status="failed: the fit did not converge" if fitted.status == glm.FAILED else OK,
+            status="failed: the fit did not converge" if fitted.status == FAILED else OK,
             parameter_counts=counts,
             details={"terms": model.terms, "n_terms": len(terms)},
             notes=tuple(self._fit_notes(model, bool(fitted.status == EXACT))),
-            observations=self.observations,
+            observations=self.data.observations,
             model=model,
         )
 
@@ -132,7 +137,7 @@ class ResultBuilder:
         table = encoding.table_of(layout.columns).assign(inclusion=averages.inclusion)
         table[["mean_all", "sd_all", "mean_if_included", "sd_if_included"]] = averages.estimates().T
         ensemble = found.ensemble
-        if ensemble is None or self.spec.family.name not in glm.CODES:  # A linear model's mean is linear too.
+        if ensemble is None or self.spec.family.is_least_squares:  # The average of linear means is linear too.
             ensemble = Ensemble(csr_array(table[["mean_all"]].to_numpy().T), np.ones(1))
         columns, packed = encoding.columns_with_intercept(terms), ensemble.coefficients
         places = np.searchsorted(columns, layout.columns)[packed.indices]
@@ -143,7 +148,7 @@ class ResultBuilder:
             by_label(chances),
             by_label(found.prior_inclusion),
             table.iloc[np.argsort(layout.columns)],
-            self.fits(space.without_orphans(chances[None] > 0.5))[0],
+            self.fits(averages.median_model(space))[0],
             tuple(terms),
             ensemble,
             found.sampling,
@@ -188,25 +193,20 @@ class ResultBuilder:
                 "any predictor that was derived from the response."
             )
             yield Note("exact_fit", message, doubt=True)
-        elif model.dispersion == math.inf:
-            message = (
-                "The counts vary no more than Poisson counts, so theta is infinite; the poisson family fits as well."
-            )
-            yield Note("no_overdispersion", message)
+        yield from self.spec.family.fit_notes(model.dispersion)
 
     def _dispersion_notes(self, winner: Masks, fit: Fit) -> Iterator[Note]:
-        """The binomial and Poisson families fix the variance. If the data exceed it, noise passes for evidence."""
+        """A family without a dispersion fixes the variance. If the data exceed it, noise passes for evidence."""
         fitter, spare = self.problem.fitter, self.n_obs - fit.n_params
-        if self.spec.family.dispersion or self.spec.classes or not isinstance(fitter, HasPearson):
+        if self.spec.family.has_dispersion or self.spec.classes:
             return
         pearson = 0.0 if fit.model.separated or spare < 1 else fitter.pearson(self.problem.space.columns(winner))
         if pearson > _OVERDISPERSED * spare and chdtrc(spare, pearson) < 1e-3:
-            remedy = " Try the negbin family." if self.spec.family == POISSON else ""
             message = (
                 f"Around the best model the response varies {pearson / spare:.1f} times as much as the "
-                f"{self.spec.family.name} family allows, so the evidence for terms is overstated.{remedy}"
-            )
-            yield Note("overdispersion", message, doubt=True)
+                f"{self.spec.family.name} family allows, so the evidence for terms is overstated. "
+            ) + self.spec.family.overdispersion_advice
+            yield Note("overdispersion", message.strip(), doubt=True)
 
     def _separation_notes(self, found: SearchOutcome, fits: list[Fit]) -> Iterator[Note]:
         tables = (fit.model.coefficients for fit in fits if fit.model.separated)

@@ -55,9 +55,23 @@ class SearchRecord:
 class RegressionComparison(Comparison):
     """The best subsets, best first, and what all the models say together.
 
-    `proven_best` tells whether no allowed model can beat `best`, `exhaustive` whether the probabilities
-    cover every model exactly, and `n_models` how many were weighed. `search` is "enumeration",
-    "branch and bound", "local search" or, for a generalised linear model on a Dask table, "screening".
+    Attributes
+    ----------
+    search : str
+        "enumeration", "branch and bound", "local search" or, for a generalised linear model on Dask, "screening".
+    proven_best, exhaustive : bool
+        Whether no allowed model can beat `best`, and whether the probabilities cover every model exactly.
+    n_models : int
+        How many models were weighed.
+
+    Examples
+    --------
+    >>> import bicpick
+    >>> result = bicpick.select_regression("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.0, 8.1, 9.9]})
+    >>> result.search, result.n_models, result.median_model.name, list(result.best_by_size)
+    ('enumeration', 2, 'x', [0, 1])
+    >>> result.coefficients["estimate"].round(2).to_dict()
+    {'Intercept': 0.06, 'x': 1.98}
     """
 
     task: ClassVar[str] = "regression"
@@ -100,7 +114,7 @@ class RegressionComparison(Comparison):
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        """The winner's coefficient table."""
+        """The winner's `term`, `estimate`, `std_error`, `statistic` and `p_value`, by column of the design."""
         return self.best.model.coefficients
 
     @property
@@ -118,7 +132,29 @@ class RegressionComparison(Comparison):
         return self._require_average().median_model
 
     def predict(self, data: Any, *, average: bool = False, offset: ArrayLike | None = None) -> Floats:
-        """The mean response for new rows: the winner's, or the posterior average of every model's."""
+        """The mean response for new rows, a probability in the binomial family.
+
+        Parameters
+        ----------
+        data : table
+            It needs the columns that the model uses, and no others.
+        average : bool
+            Use the posterior average of every model's mean instead of the winner's.
+        offset : array, optional
+            One number per row. Give it only if the search had its offset as values rather than as a column.
+
+        Returns
+        -------
+        array
+            One number per row, NaN where a value is missing. A Dask table gives a lazy Dask array.
+
+        Examples
+        --------
+        >>> import bicpick
+        >>> result = bicpick.select_regression("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.0, 8.1, 9.9]})
+        >>> result.predict({"x": [3, 10]}, average=True).round(1).tolist()
+        [6.0, 19.9]
+        """
         if not average:
             return self.best.model.predict(data, offset=offset)
         averaged = self._require_average()

@@ -12,9 +12,10 @@ from scipy.sparse import csr_array
 from scipy.special import ndtr, stdtr
 
 from bicpick.core.errors import BicpickError
-from bicpick.data.frames import as_frame, is_partitioned, require_columns
+from bicpick.data.rows import rows_of
 from bicpick.regression.design.encoding import Floats, as_numbers
 from bicpick.regression.design.matrix import DesignSpec, side_column
+from bicpick.regression.design.transforms import require_row_wise
 from bicpick.regression.search.averages import Ensemble
 from bicpick.runtime.workers import block_slices
 
@@ -67,10 +68,26 @@ class RegressionModel:
         return table.assign(estimate=estimates, std_error=errors, statistic=statistics, p_value=2 * tails)
 
     def predict(self, data: Any, *, offset: ArrayLike | None = None) -> Floats:
-        """The mean response for each row, a probability in the binomial family; NaN where a value is missing.
+        """This model's mean response for each row, a probability in the binomial family.
 
-        A Dask table gives a lazy Dask array.
-        Give `offset` only if the search had it as values rather than as a column.
+        Parameters
+        ----------
+        data : table
+            It needs the columns that the model uses, and no others.
+        offset : array, optional
+            One number per row. Give it only if the search had its offset as values rather than as a column.
+
+        Returns
+        -------
+        array
+            One number per row, NaN where a value is missing. A Dask table gives a lazy Dask array.
+
+        Examples
+        --------
+        >>> import bicpick
+        >>> result = bicpick.select_regression("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.0, 8.1, 9.9]})
+        >>> result.best.model.predict({"x": [3, None]}).round(1).tolist()
+        [6.0, nan]
         """
         return predict(self._spec, self._terms, Ensemble(csr_array(self._estimates[None]), np.ones(1)), data, offset)
 
@@ -86,12 +103,23 @@ def predict(spec: DesignSpec, terms: Sequence[int], ensemble: Ensemble, data: An
         raise BicpickError(f"The search had {had} offset given as values, so {advice} for the new rows.")
     parts = [part for term in terms for part in encoding.terms[term]] + [shift.expression for shift in spec.offsets]
     names = list(dict.fromkeys(name for part in parts for name in part.names))
-    if is_partitioned(data):
-        from bicpick.regression.design.partitions import predict_lazily
+    rows = rows_of(data)
+    if not rows.is_in_memory:
+        if offset is not None:
+            raise BicpickError(
+                "An offset given as values cannot follow a Dask table; search again with it as a column."
+            )
+        for variable in spec.variables:
+            if variable.expression in parts:
+                require_row_wise(variable)
+    rows.require_columns(names)
+    return rows.only(names or rows.columns[:1]).map(partial(_means, spec, terms, names, ensemble, offset), np.float64)
 
-        return predict_lazily(partial(predict, spec, terms, ensemble, offset=None), spec, parts, data)
-    frame = as_frame(data)
-    require_columns(frame, names)
+
+def _means(
+    spec: DesignSpec, terms: Sequence[int], names: list[str], ensemble: Ensemble, offset: Any, frame: pd.DataFrame
+) -> Floats:
+    encoding = spec.encoding
     given = pd.Series(np.zeros(len(frame))) if offset is None else side_column("offset", offset, frame)
     frame = frame[names].reset_index(drop=True)
     frame = frame[frame.notna().to_numpy(dtype=bool).all(axis=1) & given.notna().to_numpy()]

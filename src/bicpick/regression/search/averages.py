@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bicpick.regression.fitters.base import Fits
-from bicpick.regression.model_space import Floats, Masks
+from bicpick.regression.model_space import Floats, Masks, Space
 
 MOST_PREDICTING = 4_096
 
@@ -47,6 +47,10 @@ class Averages:
     @property
     def inclusion(self) -> Floats:
         return np.minimum(np.exp(self.log_with - self.log_total), 1.0)
+
+    def median_model(self, space: Space) -> Masks:
+        """As a list of one model."""
+        return space.without_orphans(self.inclusion[None, space.rules.starts[:-1]] > 0.5)
 
     @property
     def runaway(self) -> Floats:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bicpick.regression.fitters.base import LinearFitter
+from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.model_space import Masks
 from bicpick.regression.search.bounds import OPEN, TIE, States, explore, new_scratch
 from bicpick.regression.search.clock import now

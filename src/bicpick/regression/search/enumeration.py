@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bicpick.regression.fitters.base import LinearFitter
+from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.model_space import Floats, Masks, Space
 from bicpick.regression.search.all_subsets import PEAK, weigh_all
 from bicpick.regression.search.averages import Averages, Ensemble

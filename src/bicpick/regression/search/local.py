@@ -6,9 +6,9 @@ Least-squares updates rank every move at once; only the most promising are fitte
 import numpy as np
 
 from bicpick.regression.gram_schmidt import ALIASED
-from bicpick.regression.model_space import Floats, Masks
+from bicpick.regression.model_space import Floats, Masks, pack
 from bicpick.regression.search.clock import now
-from bicpick.regression.search.problem import Problem, ScoreCache, pack
+from bicpick.regression.search.problem import Problem, ScoreCache
 from bicpick.runtime.workers import random_stream
 
 _BREADTH = 4

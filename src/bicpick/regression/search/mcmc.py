@@ -14,13 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bicpick.regression.design.qr_factor import triangular
-from bicpick.regression.fitters.base import LinearFitter, WorkingModel
+from bicpick.regression.fitters.base import WorkingModel
+from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.gram_schmidt import ALIASED, walk
-from bicpick.regression.model_space import Floats, Integers, Masks, Space
+from bicpick.regression.model_space import Floats, Integers, Masks, Space, pack, unpack
 from bicpick.regression.search.averages import Averages, Ensemble
 from bicpick.regression.search.clock import now
 from bicpick.regression.search.local import move_gains
-from bicpick.regression.search.problem import Problem, ScoreCache, pack, unpack
+from bicpick.regression.search.problem import Problem, ScoreCache
 from bicpick.runtime.progress import stage
 from bicpick.runtime.workers import block_slices, random_stream
 
@@ -188,8 +189,8 @@ class _Metropolis:
         for place in range(n_draws):
             # Short walks keep the chain moving where long ones are mostly rejected.
             (_, end), (before, after) = walk_from(start, 1, n_steps // random.choice([1, 1, 1, 8]))
-            surprise = self.true_log_weight(end) - self.true_log_weight(start) - (after - before)
-            draws[place] = start = end if -random.exponential() < surprise else start
+            log_ratio = self.true_log_weight(end) - self.true_log_weight(start) - (after - before)
+            draws[place] = start = end if -random.exponential() < log_ratio else start
             if self.problem.workers.stop[0] or now() > deadline:
                 return draws[: place + 1]
         return draws
@@ -201,8 +202,8 @@ def _proposal_weights(problem: Problem, best: Masks) -> Floats:
     additions, removals, _ = move_gains(problem, best)
     growth = np.diff(rules.size_prior - rules.size_penalty / 2)[size]
     log_odds = np.where(best, -removals, additions) / 2 + rules.log_odds + growth
-    doubt = np.exp(-np.minimum(np.abs(log_odds), np.where(best, 8, 40)) / 2)
-    return doubt + doubt.mean()
+    uncertainty = np.exp(-np.minimum(np.abs(log_odds), np.where(best, 8, 40)) / 2)
+    return uncertainty + uncertainty.mean()
 
 
 def _partners(space: Space, working_model: WorkingModel) -> Integers:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from bicpick.regression.fitters.base import Fits, Fitter
-from bicpick.regression.model_space import Floats, Integers, Masks, Space
+from bicpick.regression.model_space import Floats, Integers, Masks, Space, pack, unpack
 from bicpick.regression.search.averages import Averages, Ensemble
 from bicpick.regression.search.bounds import TIE
 from bicpick.runtime.workers import Workers, block_slices
@@ -76,6 +76,17 @@ class ScoreCache:
     def everything(self) -> tuple[Masks, Floats]:
         return unpack(list(self.scores), self.problem.space.n_terms), np.array(list(self.scores.values()))
 
+    def best_by_size(self) -> dict[int, float]:
+        masks, scores = self.everything()
+        best = np.full(masks.shape[1] + 1, np.inf)
+        np.minimum.at(best, masks.sum(axis=1), scores)
+        return {size: score for size, score in enumerate(best.tolist()) if score < np.inf}
+
+    def lead(self) -> float:
+        """How far the best model is ahead of the next."""
+        first, second = np.sort([*self.scores.values(), np.inf])[:2].tolist()
+        return second - first
+
     def best(self, count: int) -> Masks:
         """Best first, ties to fewer terms and then to earlier ones."""
         keys, scores = list(self.scores), np.array(list(self.scores.values()))
@@ -91,12 +102,3 @@ def tie_groups(scores: Floats) -> Integers:
     with np.errstate(invalid="ignore"):
         is_tied = np.abs(np.diff(scores, prepend=np.nan)) <= TIE + 1e-14 * np.abs(scores)
     return np.cumsum(~(is_tied & np.isfinite(scores)))
-
-
-def pack(masks: Masks) -> list[bytes]:
-    return [row.tobytes() for row in np.packbits(masks, axis=1)]
-
-
-def unpack(keys: list[bytes], n_terms: int) -> Masks:
-    packed = np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(len(keys), (n_terms + 7) // 8)
-    return np.unpackbits(packed, axis=1, count=n_terms).astype(bool)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bicpick.core.notes import Note, counted
-from bicpick.regression.fitters.base import LinearFitter
+from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.model_space import Floats, Masks
 from bicpick.regression.search.averages import Averages, Ensemble
 from bicpick.regression.search.branch_and_bound import MOST_PROOF_COLUMNS, Proof, prove
@@ -118,12 +118,7 @@ def _with_sampling(cache: ScoreCache, method: str, unproven: str | None, seconds
 
 
 def _found(cache: ScoreCache, listed: Masks, method: str, n_models: int, unproven: str | None) -> SearchOutcome:
-    masks, scores = cache.everything()
-    best = np.full(masks.shape[1] + 1, np.inf)
-    np.minimum.at(best, masks.sum(axis=1), scores)
-    by_size = {size: score for size, score in enumerate(best.tolist()) if score < math.inf}
-    first, second = np.sort(np.append(scores, math.inf))[:2].tolist()
-    return SearchOutcome(listed, method, n_models, by_size, second - first, unproven)
+    return SearchOutcome(listed, method, n_models, cache.best_by_size(), cache.lead(), unproven)
 
 
 def _failures(count: int) -> str:

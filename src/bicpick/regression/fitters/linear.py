@@ -1,0 +1,64 @@
+"""Linear models, at a cost that does not depend on the rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bicpick.regression.design.aliasing import TermLayout, scaled_columns
+from bicpick.regression.design.qr_factor import QrFactor, triangular
+from bicpick.regression.fitters.base import Fits, Fitter, WorkingModel
+from bicpick.regression.fitters.likelihood import CONVERGED, EXACT
+from bicpick.regression.gram_schmidt import least_squares
+from bicpick.regression.model_space import Floats, Masks
+
+# The residual that is left to an exact fit, relative to the response: far above rounding, so that all
+# exact fits tie and the smallest wins, and far below any real error.
+_RESIDUAL_FLOOR = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFitter(Fitter):
+    """Linear models from the QR factor alone. -2 ln L is `constant + n_obs ln(scaled residual sum of squares)`."""
+
+    columns: Floats
+    scales: Floats
+    n_obs: int
+    constant: float
+
+    @classmethod
+    def of(cls, qr: QrFactor, layout: TermLayout, intercept: bool) -> "LinearFitter":
+        columns, scales = scaled_columns(qr.unshifted()[:, [*layout.columns, -1]], intercept)
+        columns = np.pad(columns, [(0, 0), (0, 1)])
+        columns[-1, -1] = _RESIDUAL_FLOOR
+        n_obs = qr.n_obs
+        constant = n_obs * (math.log(2 * math.pi / n_obs) + 1 + 2 * math.log(scales[-1])) - qr.log_weights
+        return cls(columns, scales, n_obs, constant)
+
+    @property
+    def units(self) -> Floats:
+        """Of each scaled coefficient."""
+        return self.scales[-1] / self.scales[:-1]
+
+    def triangle(self) -> Floats:
+        """The square triangular factor of the columns and the response."""
+        factor = triangular(self.columns.T)
+        return np.ascontiguousarray(np.pad(factor, [(0, len(self.columns) - len(factor)), (0, 0)]))
+
+    def fit(self, chosen: Masks) -> Fits:
+        rss, rank, coefficients, variances = least_squares(self.columns, chosen)
+        variances *= (rss / np.maximum(self.n_obs - rank, 1))[:, None]
+        return Fits(
+            -(self.constant + self.n_obs * np.log(rss)) / 2,
+            rank,
+            rss * self.scales[-1] ** 2 / self.n_obs,
+            np.where(rss < 100 * _RESIDUAL_FLOOR**2, EXACT, CONVERGED),
+            coefficients * self.units,
+            variances * self.units**2,
+        )
+
+    def working_model(self, near: Masks) -> WorkingModel:
+        return WorkingModel(self.columns, float(self.n_obs))
+
+    def seconds_per_fit(self, n_columns: float) -> float:
+        return 1e-6 + 3e-10 * self.columns.shape[1] * n_columns**2
