@@ -13,7 +13,7 @@ from bicpick import select_distribution
 from bicpick.distributions import counts, forms
 from bicpick.distributions.inflated import zi_negbin, zi_poisson
 from bicpick.distributions.optimiser import best_whole_number
-from bicpick.distributions.sample import Rows
+from bicpick.distributions.sample import Tally
 from tests.distributions.truth import codes, of_model, polished
 
 
@@ -97,8 +97,8 @@ def test_slight_overdispersion_is_not_taken_for_the_boundary():
 @pytest.mark.parametrize("width", [1e-9, 0.005, 1.0])
 @pytest.mark.parametrize(
     "form",
-    [forms.Normal(), forms.Laplace(), forms.Cauchy(), forms.Student(5000.0), forms.LogGamma(1e4), forms.LogGamma(1e9),
-     forms.LogitBeta(9000.0, 4000.0), forms.Logistic()],
+    [forms.StandardNormal(), forms.Laplace(), forms.Cauchy(), forms.StandardT(5000.0), forms.LogGamma(1e4),
+     forms.LogGamma(1e9), forms.LogitBeta(9000.0, 4000.0), forms.Logistic()],
     ids=lambda form: type(form).__name__,
 )  # fmt: skip
 def test_interval_probabilities_far_out_and_narrow(form, start, width):
@@ -119,14 +119,14 @@ def test_interval_probabilities_far_out_and_narrow(form, start, width):
 
 
 @pytest.mark.parametrize(
-    ("law", "peer"),
-    [(counts.Poisson(3.0), stats.poisson(3)), (counts.Negbin(3.0, 7.0), stats.nbinom(7, 0.7)),
-     (counts.Binomial(5000, -7.0), stats.binom(5000, 1 / (1 + math.exp(7))))],
+    ("distribution", "peer"),
+    [(counts.PoissonMass(3.0), stats.poisson(3)), (counts.NegbinMass(3.0, 7.0), stats.nbinom(7, 0.7)),
+     (counts.BinomialMass(5000, -7.0), stats.binom(5000, 1 / (1 + math.exp(7))))],
 )  # fmt: skip
-def test_count_tails_that_underflow(law, peer):
-    rows = Rows.tallied(np.array([1999.5]), np.array([np.inf]), np.ones(1))
+def test_count_tails_that_underflow(distribution, peer):
+    rows = Tally.tallied(np.array([1999.5]), np.array([np.inf]), np.ones(1))
     with np.errstate(all="ignore"):
-        found = law.log_likelihood(rows)
+        found = distribution.log_likelihood(rows)
     assert found == pytest.approx(np.logaddexp.reduce(peer.logpmf(np.arange(2000, 2200))), abs=1e-4)
 
 

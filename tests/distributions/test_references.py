@@ -8,7 +8,7 @@ from scipy import stats
 from benchmarks.distributions import FAMILIES
 from bicpick import select_distribution
 from bicpick.distributions.empirical import empirical
-from bicpick.distributions.sample import Rows
+from bicpick.distributions.sample import Tally
 
 FITDISTRPLUS_BIC = {
     ("datasets", "rivers", "dat", "continuous"): {
@@ -59,17 +59,17 @@ def test_the_empirical_curve_is_kaplan_meier(lung, mirrored):
     upper = np.where(lung["status"] == 1, np.inf, lower)
     if mirrored:
         ends, _, shares = empirical(
-            Rows.tallied(-upper - 0.01 * np.isinf(upper), -lower - 0.01 * np.isinf(upper), np.ones(228))
+            Tally.tallied(-upper - 0.01 * np.isinf(upper), -lower - 0.01 * np.isinf(upper), np.ones(228))
         )
         ends = -ends
     else:
-        _, ends, shares = empirical(Rows.tallied(lower, upper, np.ones(228)))
+        _, ends, shares = empirical(Tally.tallied(lower, upper, np.ones(228)))
     assert [shares[ends > day].sum() for day in (180, 365, 730)] == pytest.approx([0.72167065, 0.40924162, 0.1156931])
 
 
 def test_the_empirical_curve_of_overlapping_intervals():
     # p ** 3 * q * (p + q) ** 2 is greatest at 3/4 and 1/4; with a third cell seen twice, times 3/4.
-    rows = Rows.tallied(np.array([0.0, 1, 0, 5, 1]), np.array([1.0, 2, 2, 5, 9]), np.array([3.0, 1, 2, 2, 0]))
+    rows = Tally.tallied(np.array([0.0, 1, 0, 5, 1]), np.array([1.0, 2, 2, 5, 9]), np.array([3.0, 1, 2, 2, 0]))
     assert empirical(rows)[2] == pytest.approx([9 / 16, 3 / 16, 1 / 4], abs=1e-4)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bicpick.adapters.fits import with_more_params
 from bicpick.adapters.likelihoods import PSEUDO_LIKELIHOOD
-from bicpick.adapters.matching import Match, Sample, match
+from bicpick.adapters.matching import Match, ObservedValues, match
 from bicpick.adapters.sklearn_unsupervised import kmeans_as_mixture
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
@@ -24,7 +24,7 @@ def on_one_scale(fits: Sequence[Fit]) -> tuple[list[Fit], list[Note]]:
         fits = [_as_mixture(fit) if _measure(fit) == "classification" else fit for fit in fits]
     _require_one_measure([fit for fit in fits if _measure(fit)])
     samples = {
-        fit.name: Sample.of(fit.observations)
+        fit.name: ObservedValues.of(fit.observations)
         for fit in fits
         if fit.ok and fit.observations is not None and fit.observations.values is not None
     }
@@ -47,7 +47,7 @@ def _as_mixture(fit: Fit) -> Fit:
     if hasattr(fit.model, "as_mixture"):
         mixture = fit.model.as_mixture()
     elif hasattr(fit.model, "cluster_centers_") and fit.observations is not None:
-        mixture = kmeans_as_mixture(fit, Sample.of(fit.observations).values)
+        mixture = kmeans_as_mixture(fit, ObservedValues.of(fit.observations).values)
     else:
         return fit
     note = Note(
@@ -58,7 +58,7 @@ def _as_mixture(fit: Fit) -> Fit:
     return replace(mixture, name=fit.name, model=fit.model, same_as=None, notes=(*fit.notes, note))
 
 
-def _rounding_notes(partitions: Sequence[Fit], sample: Sample | None) -> list[Note]:
+def _rounding_notes(partitions: Sequence[Fit], sample: ObservedValues | None) -> list[Note]:
     is_mixed = len({hasattr(fit.model, "as_mixture") for fit in partitions}) == 2
     if not is_mixed or sample is None or all(len(np.unique(column)) > 0.9 * len(column) for column in sample.values.T):
         return []
@@ -87,7 +87,7 @@ def _require_one_measure(fits: Sequence[Fit]) -> None:
     raise BicpickError(f"These likelihoods are not on one scale: {kinds}. {repair}")
 
 
-def _require_one_size(samples: dict[str, Sample]) -> None:
+def _require_one_size(samples: dict[str, ObservedValues]) -> None:
     names = list(samples)
     for name in names[1:]:
         first, other = samples[names[0]], samples[name]
@@ -99,11 +99,11 @@ def _require_one_size(samples: dict[str, Sample]) -> None:
             )
 
 
-def _row_advice(*samples: Sample) -> str:
+def _row_advice(*samples: ObservedValues) -> str:
     return " ".join(dict.fromkeys(sample.source.row_advice for sample in samples if sample.source.row_advice))
 
 
-def _matches(samples: dict[str, Sample]) -> tuple[str, dict[str, Match]]:
+def _matches(samples: dict[str, ObservedValues]) -> tuple[str, dict[str, Match]]:
     """The model whose response the others were made from, and how each was."""
     complete: dict[str, dict[str, Match]] = {}
     covered: set[str] = set()
@@ -132,7 +132,7 @@ def _matches(samples: dict[str, Sample]) -> tuple[str, dict[str, Match]]:
     return base, complete[base]
 
 
-def _different_observations(samples: dict[str, Sample], first: str, second: str) -> BicpickError:
+def _different_observations(samples: dict[str, ObservedValues], first: str, second: str) -> BicpickError:
     pair = samples[first], samples[second]
     widths = [sample.values.shape[1] for sample in pair]
     if widths[0] != widths[1]:

@@ -4,42 +4,42 @@ import math
 
 import numpy as np
 
-from bicpick.adapters.likelihoods import Array, Response
+from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.core.notes import Note
 
 
-def _unit_columns(design: Array) -> tuple[Array, Array]:
+def _unit_columns(design: Floats) -> tuple[Floats, Floats]:
     lengths = np.linalg.norm(design, axis=0)
     lengths[lengths == 0] = 1
     return design / lengths, lengths
 
 
-def _tolerance(design: Array) -> float:
+def _tolerance(design: Floats) -> float:
     return np.finfo(np.float64).eps * max(100, 10 * math.sqrt(max(design.shape)))
 
 
-def rank(design: Array) -> int:
+def rank(design: Floats) -> int:
     if not design.size:
         return 0
     return int(np.linalg.matrix_rank(_unit_columns(design)[0], rtol=_tolerance(design)))
 
 
-def least_squares(design: Array, values: Array, weights: Array) -> Array:
+def least_squares(design: Floats, values: Floats, weights: Floats) -> Floats:
     """The fitted values."""
     return design @ best_coefficients(design, values, weights) if design.size else np.zeros_like(values)
 
 
-def best_coefficients(design: Array, values: Array, weights: Array) -> Array:
+def best_coefficients(design: Floats, values: Floats, weights: Floats) -> Floats:
     roots = np.sqrt(weights)
     columns, lengths = _unit_columns(design * roots[:, None])
     return np.linalg.lstsq(columns, values * roots, rcond=_tolerance(design))[0] / lengths
 
 
-def with_intercept(design: Array, has_intercept: bool) -> Array:
+def with_intercept(design: Floats, has_intercept: bool) -> Floats:
     return np.column_stack([np.ones(len(design)), design]) if has_intercept else design
 
 
-def coefficient_counts(design: Array, equations: int = 1) -> dict[str, float]:
+def coefficient_counts(design: Floats, equations: int = 1) -> dict[str, float]:
     """The rank, as intercept and slopes. A full set of dummies holds an intercept too."""
     n_free = rank(design)
     has_constant = bool(((np.ptp(design, axis=0) == 0) & (design[0] != 0)).any())
@@ -50,7 +50,7 @@ def coefficient_counts(design: Array, equations: int = 1) -> dict[str, float]:
     }
 
 
-def ridge_degrees_of_freedom(design: Array, response: Response, penalty: float, has_intercept: bool) -> float:
+def ridge_degrees_of_freedom(design: Floats, response: Response, penalty: float, has_intercept: bool) -> float:
     """The trace of the hat matrix, without the intercept's share."""
     weights = response.weights * response.frequencies
     centred = design - np.average(design, axis=0, weights=weights) if has_intercept else design
@@ -58,7 +58,7 @@ def ridge_degrees_of_freedom(design: Array, response: Response, penalty: float, 
     return float((squares / (squares + penalty)).sum())
 
 
-def separation_notes(design: Array, chance_of_outcome: Array) -> list[Note]:
+def separation_notes(design: Floats, chance_of_outcome: Floats) -> list[Note]:
     """Some coefficient is runaway if it rests only on rows that are predicted with certainty."""
     uncertain = chance_of_outcome < 1 - min(1e-3, 0.1 / len(design))
     if uncertain.all() or rank(design[uncertain]) == rank(design):

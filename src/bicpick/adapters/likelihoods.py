@@ -15,8 +15,7 @@ from scipy import optimize, special
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
-
-Array = NDArray[np.float64]
+from bicpick.numerics.special import Floats
 
 PSEUDO_LIKELIHOOD = "weighted pseudo-likelihood"
 
@@ -25,12 +24,12 @@ PSEUDO_LIKELIHOOD = "weighted pseudo-likelihood"
 class Response:
     """The rows that count. `weights` divide a row's variance; `frequencies` repeat the row."""
 
-    values: Array
-    weights: Array
-    frequencies: Array
+    values: Floats
+    weights: Floats
+    frequencies: Floats
     kept: NDArray[np.bool_] | slice
     name: str = ""
-    predictors: Mapping[str, Array] = field(default_factory=dict)
+    predictors: Mapping[str, Floats] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -40,7 +39,7 @@ class Response:
         frequencies: Any = None,
         *,
         name: str = "",
-        predictors: Mapping[str, Array] | None = None,
+        predictors: Mapping[str, Floats] | None = None,
     ) -> Self:
         """Check the weights, and leave out the rows that have none."""
         values = np.asarray(values, dtype=np.float64)
@@ -66,7 +65,7 @@ class Response:
     def is_weighted(self) -> bool:
         return bool((self.weights != 1).any())
 
-    def total(self, per_row: Array) -> float:
+    def total(self, per_row: Floats) -> float:
         return float(self.frequencies @ per_row)
 
     def observations(self, measure: str, *, are_labels: bool = False, row_advice: str = "") -> Observations:
@@ -85,7 +84,7 @@ class Response:
         )
 
 
-def _per_row(weights: Any, n_rows: int, what: str) -> Array:
+def _per_row(weights: Any, n_rows: int, what: str) -> Floats:
     if weights is None:
         return np.ones(n_rows)
     values = np.asarray(weights)
@@ -94,11 +93,11 @@ def _per_row(weights: Any, n_rows: int, what: str) -> Array:
     return values.astype(np.float64)
 
 
-def is_whole(values: Array) -> bool:
+def is_whole(values: Floats) -> bool:
     return bool(np.allclose(values, np.round(values), rtol=1e-12, atol=1e-8))
 
 
-def require_counts(values: Array, family: str) -> None:
+def require_counts(values: Floats, family: str) -> None:
     if not is_whole(values) or (values < 0).any():
         raise BicpickError(
             f"A {family} model has a likelihood only for whole numbers of at least 0, and this response has others. "
@@ -113,18 +112,18 @@ def normal_at_best_variance(sum_of_squares: float, n_values: float, data_size: f
     return -n_values / 2 * (math.log(2 * math.pi * sum_of_squares / n_values) + 1)
 
 
-def gaussian(response: Response, means: Array, dispersion: float | None = None) -> float:
+def gaussian(response: Response, means: Floats, dispersion: float | None = None) -> float:
     y, weights = response.values, response.weights
     return _normal_form(response, weights * (y - means) ** 2, weights * y**2, dispersion)
 
 
-def inverse_gaussian(response: Response, means: Array, dispersion: float | None = None) -> float:
+def inverse_gaussian(response: Response, means: Floats, dispersion: float | None = None) -> float:
     y, weights = response.values, response.weights
     deviances = weights * (y - means) ** 2 / (y * means**2)
     return _normal_form(response, deviances, weights / y, dispersion) - 1.5 * response.total(np.log(y))
 
 
-def _normal_form(response: Response, deviances: Array, sizes: Array, dispersion: float | None) -> float:
+def _normal_form(response: Response, deviances: Floats, sizes: Floats, dispersion: float | None) -> float:
     deviance, n_obs = response.total(deviances), response.n_obs
     from_weights = response.total(np.log(response.weights)) / 2
     if dispersion is None:
@@ -132,7 +131,7 @@ def _normal_form(response: Response, deviances: Array, sizes: Array, dispersion:
     return from_weights - (n_obs * math.log(2 * math.pi * dispersion) + deviance / dispersion) / 2
 
 
-def gamma(response: Response, means: Array, dispersion: float | None = None) -> float:
+def gamma(response: Response, means: Floats, dispersion: float | None = None) -> float:
     excess = response.values / means - 1
     half_deviances = excess - np.log(response.values / means)
 
@@ -160,7 +159,7 @@ def over_dispersion(log_likelihood: Callable[[float], float], guess: float) -> f
     return -float(best.fun)
 
 
-def rates_as_counts(response: Response, means: Array) -> tuple[Response, Array]:
+def rates_as_counts(response: Response, means: Floats) -> tuple[Response, Floats]:
     """Rates that are weighted by their exposure, as counts with their means. Any other response as it is."""
     counts = response.values * response.weights
     if is_whole(response.values) or not is_whole(counts):
@@ -168,13 +167,13 @@ def rates_as_counts(response: Response, means: Array) -> tuple[Response, Array]:
     return replace(response, values=np.round(counts), weights=np.ones_like(counts)), means * response.weights
 
 
-def poisson(response: Response, means: Array) -> float:
+def poisson(response: Response, means: Floats) -> float:
     y = response.values
     require_counts(y, "Poisson")
     return response.total(response.weights * (special.xlogy(y, means) - means - special.gammaln(y + 1)))
 
 
-def binomial(response: Response, chances: Array, trials: Array) -> float:
+def binomial(response: Response, chances: Floats, trials: Floats) -> float:
     """`response.values` are the successes."""
     successes, failures = response.values, trials - response.values
     ways = special.gammaln(trials + 1) - special.gammaln(successes + 1) - special.gammaln(failures + 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bicpick.adapters.likelihoods import Array
+from bicpick.adapters.likelihoods import Floats
 from bicpick.adapters.transforms import LINEAR, Curve, agree, recognise
 from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
@@ -15,11 +15,11 @@ _FEW_LEVELS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class ObservedValues:
     """Observations in one layout: rows by columns, with a count for each row."""
 
-    values: Array
-    counts: Array
+    values: Floats
+    counts: Floats
     source: Observations
 
     @classmethod
@@ -48,12 +48,12 @@ class Match(NamedTuple):
 class Pairs(NamedTuple):
     """Rows of two samples that would be the same observation."""
 
-    base: Array
-    other: Array
-    counts: Array
+    base: Floats
+    other: Floats
+    counts: Floats
 
 
-def match(base: Sample, other: Sample) -> Match | None:
+def match(base: ObservedValues, other: ObservedValues) -> Match | None:
     """For two samples of the same size and measure."""
     if base.values.shape[1] != other.values.shape[1]:
         return None
@@ -67,7 +67,7 @@ def match(base: Sample, other: Sample) -> Match | None:
     return None
 
 
-def _is_patterned(values: Array) -> bool:
+def _is_patterned(values: Floats) -> bool:
     """Few outcomes, sorted or in a cycle: other rows laid out by the same design would have them too."""
     column = values[:, 0]
     if values.shape[1] > 1 or len(np.unique(column[:1_000])) > _FEW_LEVELS:
@@ -76,7 +76,7 @@ def _is_patterned(values: Array) -> bool:
     return is_sorted or any(np.array_equal(column[lag:], column[:-lag]) for lag in range(2, _FEW_LEVELS + 1))
 
 
-def _predictors_differ(base: Sample, other: Sample) -> bool:
+def _predictors_differ(base: ObservedValues, other: ObservedValues) -> bool:
     """They share a predictor's name, yet no two predictors put the rows in the same order."""
     first, second = (
         {name: hash(np.argsort(column, kind="stable").tobytes()) for name, column in columns.items() if np.ptp(column)}
@@ -92,7 +92,7 @@ def _same(pairs: Pairs) -> Match | None:
     return Match() if is_equal or (is_finite and agree(pairs.base, pairs.other)) else None
 
 
-def _recoded(pairs: Pairs, base: Sample, other: Sample) -> Match | None:
+def _recoded(pairs: Pairs, base: ObservedValues, other: ObservedValues) -> Match | None:
     """Probabilities do not change when the outcomes are renamed or shifted."""
     if base.source.measure != "mass" or pairs.base.shape[1] != 1:
         return None
@@ -103,7 +103,7 @@ def _recoded(pairs: Pairs, base: Sample, other: Sample) -> Match | None:
     return Match() if (are_labels and is_one_to_one) or np.ptp(pairs.base - pairs.other) == 0 else None
 
 
-def _transformed(pairs: Pairs, base: Sample) -> Match | None:
+def _transformed(pairs: Pairs, base: ObservedValues) -> Match | None:
     if base.source.measure not in ("density", "classification"):
         return None
     curves, log_jacobian = [], 0.0
@@ -116,7 +116,7 @@ def _transformed(pairs: Pairs, base: Sample) -> Match | None:
     return Match(tuple(curves), log_jacobian)
 
 
-def _reorderings(base: Sample, other: Sample) -> Iterator[Pairs]:
+def _reorderings(base: ObservedValues, other: ObservedValues) -> Iterator[Pairs]:
     first, second = base.values, other.values
     yield _sorted_pairs(first, base.counts, second, other.counts)
     if first.shape[1] == 1:
@@ -128,7 +128,7 @@ def _reorderings(base: Sample, other: Sample) -> Iterator[Pairs]:
         yield _sorted_pairs(first, base.counts, second, other.counts)
 
 
-def _sorted_pairs(first: Array, first_counts: Array, second: Array, second_counts: Array) -> Pairs:
+def _sorted_pairs(first: Floats, first_counts: Floats, second: Floats, second_counts: Floats) -> Pairs:
     """As if each row were repeated by its count and both lists sorted, without repeating anything."""
     orders = [np.lexsort(values.T[::-1]) for values in (first, second)]
     ends = [np.cumsum(counts[order]) for counts, order in zip((first_counts, second_counts), orders, strict=True)]
@@ -138,7 +138,7 @@ def _sorted_pairs(first: Array, first_counts: Array, second: Array, second_count
     return Pairs(first[rows[0]], second[rows[1]], np.diff(cuts, prepend=0))
 
 
-def _confirmed(found: Match, base: Sample, other: Sample) -> Match | None:
+def _confirmed(found: Match, base: ObservedValues, other: ObservedValues) -> Match | None:
     """Other rows can hold the same values by chance if few are distinct, or evenly spaced: ask the predictors."""
     levels = np.unique(base.values, axis=0)
     is_evenly_spaced = found.curves == (LINEAR,) and len(levels) > 2 and np.allclose(np.diff(levels, 2, axis=0), 0)

@@ -78,8 +78,19 @@ _registered: dict[type, Adapter] = {}
 def register_adapter(model_class: type, adapter: Adapter) -> None:
     """Teach `score` and `compare` a class and its subclasses, ahead of any built-in adapter.
 
-    `adapter(model, X, y)` returns a `Fit`. Give that fit `observations=Observations(values)`, and
-    `compare` can check that it describes the same data as the others.
+    Parameters
+    ----------
+    model_class : The class of the fitted models.
+    adapter : A function `(model, X, y)` that returns a `Fit`. Give that fit `observations=Observations(values)`,
+        and `compare` can check that it describes the same data as the others.
+
+    Examples
+    --------
+    >>> import bicpick
+    >>> class FairCoin: ...
+    >>> register_adapter(FairCoin, lambda model, X, y: Fit(-0.693 * len(y), 0, len(y)))
+    >>> bicpick.score(FairCoin(), y=[0, 1, 1, 0]).bic
+    5.544
     """
     if not isinstance(model_class, type) or not callable(adapter):
         raise BicpickError("register_adapter takes a class, and a function (model, X, y) that returns a bicpick.Fit.")

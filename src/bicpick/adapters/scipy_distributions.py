@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bicpick.adapters.fits import NOT_CONVERGED, itemised_fit
-from bicpick.adapters.likelihoods import Array, Response
+from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.adapters.training import Training, finite_numbers
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
@@ -42,14 +42,14 @@ def _scored(family: Any, parameters: dict[str, float], response: Response, notes
     is_discrete = hasattr(family, "pmf")
     log_density = family.logpmf if is_discrete else family.logpdf
 
-    def log_likelihood(point: Array) -> float:
+    def log_likelihood(point: Floats) -> float:
         return response.total(log_density(response.values, *point))
 
     point = np.array(list(parameters.values()), dtype=np.float64)
     value, spread = log_likelihood(point), float(parameters.get("scale", 1))
     fixed, short = {}, []
-    for place, (name, setting) in enumerate(parameters.items()):
-        unit = np.eye(len(point))[place] * (spread if name == "loc" else abs(setting) or 1)
+    for position, (name, setting) in enumerate(parameters.items()):
+        unit = np.eye(len(point))[position] * (spread if name == "loc" else abs(setting) or 1)
         gain = max(guarded(log_likelihood)(point + share * unit) for share in _SHARES) - value
         # An estimate cannot be bettered by moving it, and is seldom a round number.
         is_round = float(f"{setting:.5g}") == setting

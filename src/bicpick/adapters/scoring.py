@@ -34,10 +34,25 @@ def score(
     The library's own BIC is never used. The likelihood keeps every constant, every estimated
     parameter is counted, and printing the fit shows the working.
 
-    `X` and `y` are the training data, for models that do not keep them. A scikit-learn
-    `sample_weight` goes in `weights` if it holds inverse variances, or in `frequencies` if it counts
-    repeated rows. `extra_params` adds parameters that the model cannot know were estimated, such
-    as a tuned Tweedie power; a negative number takes off fixed ones.
+    Parameters
+    ----------
+    model : The fitted model.
+    X, y : The training data, for models that do not keep them.
+    weights : A scikit-learn `sample_weight` that holds inverse variances.
+    frequencies : A `sample_weight` that counts repeated rows.
+    extra_params : Parameters that the model cannot know were estimated, such as a tuned Tweedie power.
+        A negative number takes off fixed ones.
+
+    Returns
+    -------
+    A `Fit`, with notes on any convention or doubt.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> values = [4.1, 5.3, 4.8, 6.0, 5.6, 4.4, 5.2]
+    >>> score(stats.norm(*stats.norm.fit(values)), values).parameter_counts
+    {'loc': 1, 'scale': 1}
     """
     fit = adapt(model, Training(X, y, weights, frequencies))
     if not isinstance(extra_params, Real) or not -fit.n_params <= float(extra_params) < math.inf:
@@ -58,11 +73,21 @@ def compare(
 ) -> Comparison:
     """Rank fitted models of any library that `score` knows, mixed freely.
 
-    `models` maps names to models or `Fit`s. They must describe the same observations, in any order.
     A transformed response gets its Jacobian; a comparison that would mean nothing is refused.
-    `prior` maps the names to weights. `criterion` is "bic", "aic", "aicc", "hqic", or "laplace"
-    for the fits of `laplace_evidence`.
 
+    Parameters
+    ----------
+    models : Models or `Fit`s, by name or in a list. They must describe the same observations, in any order.
+    X, y : The training data, for models that do not keep them.
+    prior : Weights of the models, by name or in order. By default they are equal.
+    criterion : "bic", "aic", "aicc", "hqic", or "laplace" for the fits of `laplace_evidence`.
+
+    Returns
+    -------
+    A `Comparison`, best first.
+
+    Examples
+    --------
     >>> compare({"line": Fit(-100.0, 3, 50), "curve": Fit(-99.5, 4, 50)}).best.name
     'line'
     """
@@ -83,8 +108,8 @@ def _named_fits(models: Any, training: Training) -> list[Fit]:
         fits = [adapt(model, training) for model in models]
         uses = Counter(fit.name for fit in fits)
         fits = [
-            fit if fit.name and uses[fit.name] == 1 else replace(fit, name=f"{fit.name or 'model'} {place}")
-            for place, fit in enumerate(fits, 1)
+            fit if fit.name and uses[fit.name] == 1 else replace(fit, name=f"{fit.name or 'model'} {position}")
+            for position, fit in enumerate(fits, 1)
         ]
     else:
         raise BicpickError('compare takes the models by name, as in compare({"line": first, "curve": second}).')

@@ -24,7 +24,7 @@ from bicpick.adapters.fits import (
     penalised,
     rows_without_weight,
 )
-from bicpick.adapters.likelihoods import Array, Response
+from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.adapters.training import Training, finite_numbers, other_data
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
@@ -40,7 +40,7 @@ class Penalty(NamedTuple):
     lasso: float = 0.0
 
     def shortfall(
-        self, model: Any, slopes: Array, design: Array, response: Response, residuals: Array, variances: Array
+        self, model: Any, slopes: Floats, design: Floats, response: Response, residuals: Floats, variances: Floats
     ) -> float:
         """The most that moving one non-zero slope would add to the penalised log-likelihood, at dispersion 1."""
         weights = response.weights * response.frequencies
@@ -59,7 +59,7 @@ def _has_free_intercept(model: Any) -> bool:
     return model.fit_intercept and getattr(model, "solver", "") != "liblinear"
 
 
-def _rows(model: Any, training: Training, design: Array, values: Array) -> tuple[Array, Response, list[Note]]:
+def _rows(model: Any, training: Training, design: Floats, values: Floats) -> tuple[Floats, Response, list[Note]]:
     names = getattr(model, "feature_names_in_", [f"x{j + 1}" for j in range(design.shape[1])])
     response = Response.of(
         values,
@@ -75,7 +75,7 @@ def _rows(model: Any, training: Training, design: Array, values: Array) -> tuple
     return design[response.kept], response, notes
 
 
-def _numeric_rows(model: Any, training: Training) -> tuple[Array, Response, list[Note], Array]:
+def _numeric_rows(model: Any, training: Training) -> tuple[Floats, Response, list[Note], Floats]:
     """The design, the response, any notes, and the linear predictor."""
     design = training.matrix(model)
     coefficients = np.asarray(model.coef_, dtype=np.float64).ravel()
@@ -110,7 +110,7 @@ def linear(model: Any, training: Training) -> Fit:
     return _gaussian_fit(maximum, counts, response, notes)
 
 
-def _require_balanced_residuals(model: Any, response: Response, means: Array) -> None:
+def _require_balanced_residuals(model: Any, response: Response, means: Floats) -> None:
     """An unpenalised intercept makes the training residuals sum to zero, and no others."""
     weights, residuals = response.weights * response.frequencies, response.values - means
     rounding = 100 * np.finfo(model.coef_.dtype).eps * np.abs(response.values).max()
@@ -150,7 +150,7 @@ def lasso(model: Any, training: Training) -> Fit:
 
 
 def _require_solution(
-    model: Any, penalty: Penalty, design: Array, response: Response, notes: list[Note], means: Array
+    model: Any, penalty: Penalty, design: Floats, response: Response, notes: list[Note], means: Floats
 ) -> None:
     """Standardised columns all have the same means, so the residuals' balance alone does not tell them apart."""
     _require_balanced_residuals(model, response, means)
@@ -171,10 +171,10 @@ def _require_solution(
 
 def _shrunken_fit(
     model: Any,
-    design: Array,
+    design: Floats,
     response: Response,
     notes: list[Note],
-    means: Array,
+    means: Floats,
     *,
     ridge_penalty: float,
     is_penalised: bool,
@@ -214,7 +214,7 @@ def gamma(model: Any, training: Training) -> Fit:
 
 
 def _alpha_notes(
-    model: Any, design: Array, response: Response, residuals: Array, variances: Array, dispersion: float = 1
+    model: Any, design: Floats, response: Response, residuals: Floats, variances: Floats, dispersion: float = 1
 ) -> list[Note]:
     free = _unpenalised(with_intercept(design, model.fit_intercept), model, model.alpha > 0)
     penalty = Penalty(model.alpha * response.total(response.weights))
@@ -226,12 +226,12 @@ def _alpha_notes(
     return _shortfall_notes(shortfall)
 
 
-def _unpenalised(full: Array, model: Any, is_penalised: bool) -> Array:
+def _unpenalised(full: Floats, model: Any, is_penalised: bool) -> Floats:
     """The columns along which the fit should be at its maximum: under a penalty, the intercept at most."""
     return full[:, : int(_has_free_intercept(model))] if is_penalised else full
 
 
-def _shortfall(design: Array, response: Response, residuals: Array, variances: Array) -> float:
+def _shortfall(design: Floats, response: Response, residuals: Floats, variances: Floats) -> float:
     """What one more Newton step would add to the log-likelihood."""
     variances = np.maximum(variances, 1e-12)
     weights = response.weights * response.frequencies * variances
@@ -288,7 +288,7 @@ def _logistic_penalty(model: Any) -> Penalty:
     return Penalty((1 - share) / _chosen(model, "C", 1), share / _chosen(model, "C", 1))
 
 
-def _class_codes(model: Any, labels: Any) -> Array:
+def _class_codes(model: Any, labels: Any) -> Floats:
     code_of = {label: code for code, label in enumerate(model.classes_.tolist())}
     try:
         return np.array([code_of[label] for label in labels.tolist()], dtype=np.float64)

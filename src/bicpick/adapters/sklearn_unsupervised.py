@@ -9,16 +9,15 @@ from scipy import optimize, special
 from scipy.spatial.distance import cdist
 
 from bicpick.adapters.fits import NOT_CONVERGED, beside_library, itemised_fit
-from bicpick.adapters.likelihoods import Array, normal_at_best_variance
+from bicpick.adapters.likelihoods import Floats, normal_at_best_variance
 from bicpick.adapters.training import Training, other_data
 from bicpick.core.fit import OK, Fit
 from bicpick.core.notes import Note
 from bicpick.core.observations import Observations
+from bicpick.runtime.workers import block_slices
 
-BLOCK_ROWS = 8192
 
-
-def _require_same_mean(fitted_mean: Array, data: Array) -> None:
+def _require_same_mean(fitted_mean: Floats, data: Floats) -> None:
     rounding = 100 * np.finfo(fitted_mean.dtype).eps * np.abs(data).max(axis=0)
     if (np.abs(fitted_mean - data.mean(axis=0)) > 1e-4 * data.std(axis=0) + rounding).any():
         raise other_data("X has other column means")
@@ -49,7 +48,7 @@ def gaussian_mixture(model: Any, training: Training) -> Fit:
     return itemised_fit(log_likelihood, counts, n_obs, Observations(data), notes, status)
 
 
-def _variance_floor(model: Any, data: Array) -> tuple[str, list[Note]]:
+def _variance_floor(model: Any, data: Floats) -> tuple[str, list[Note]]:
     """`reg_covar` is added to every variance whatever the units, and hides a collapse."""
     is_matrix = model.covariance_type in ("full", "tied")
     least = float((np.linalg.eigvalsh(model.covariances_) if is_matrix else model.covariances_).min())
@@ -80,7 +79,7 @@ def kmeans(model: Any, training: Training) -> Fit:
     return itemised_fit(log_likelihood, counts, len(data), Observations(data, "classification"), [note])
 
 
-def kmeans_as_mixture(fit: Fit, data: Array) -> Fit:
+def kmeans_as_mixture(fit: Fit, data: Floats) -> Fit:
     """The mixture likelihood of the parameters that `kmeans` scored."""
     sizes, inertia = _partition(fit.model.cluster_centers_, data)
     centres, log_weights = fit.model.cluster_centers_[sizes > 0], np.log(sizes[sizes > 0] / len(data))
@@ -91,12 +90,12 @@ def kmeans_as_mixture(fit: Fit, data: Array) -> Fit:
     return replace(fit, log_likelihood=log_likelihood, observations=Observations(data))
 
 
-def _distances(centres: Array, data: Array) -> Any:
+def _distances(centres: Floats, data: Floats) -> Any:
     """Squared, a block of rows at a time."""
-    return (cdist(data[row : row + BLOCK_ROWS], centres, "sqeuclidean") for row in range(0, len(data), BLOCK_ROWS))
+    return (cdist(data[rows], centres, "sqeuclidean") for rows in block_slices(len(data), 8192))
 
 
-def _partition(centres: Array, data: Array) -> tuple[Array, float]:
+def _partition(centres: Floats, data: Floats) -> tuple[Floats, float]:
     sizes, inertia = np.zeros(len(centres)), 0.0
     for squares in _distances(centres, data):
         sizes += np.bincount(squares.argmin(axis=1), minlength=len(centres))
@@ -160,13 +159,13 @@ def factor_analysis(model: Any, training: Training) -> Fit:
     return _beside_score(fit, model, training, "its iterations stop before the maximum, which is scored here")
 
 
-def _least_misfit(correlations: Array, n_factors: int, uniquenesses: Array) -> float:
-    """The least `ln det C + trace(R / C)` over factor covariances C, climbing on from the given uniquenesses.
+def _least_misfit(correlations: Floats, n_factors: int, uniquenesses: Floats) -> float:
+    """The least `ln det C + trace(R / C)` over factor covariances C, starting from the given uniquenesses.
 
     For given uniquenesses the best loadings are eigenvectors, which leaves a smooth function of those alone.
     """
 
-    def misfit(log_uniquenesses: Array) -> tuple[float, Array]:
+    def misfit(log_uniquenesses: Floats) -> tuple[float, Floats]:
         scales = np.exp(-log_uniquenesses / 2)
         values, vectors = np.linalg.eigh(correlations * np.outer(scales, scales))
         is_factor = (np.arange(len(values)) >= len(values) - n_factors) & (values > 1)

@@ -9,7 +9,7 @@ import numpy as np
 from bicpick.adapters import likelihoods
 from bicpick.adapters.design import separation_notes
 from bicpick.adapters.fits import itemised_fit
-from bicpick.adapters.likelihoods import Array, Response, is_whole
+from bicpick.adapters.likelihoods import Floats, Response, is_whole
 from bicpick.adapters.statsmodels_results import (
     beside_statsmodels,
     fitting_notes,
@@ -38,7 +38,7 @@ PSEUDO = Note(
 )
 
 
-class Scored(NamedTuple):
+class GlmScore(NamedTuple):
     """What a family contributes to the fit."""
 
     log_likelihood: float
@@ -71,20 +71,20 @@ def generalised_linear(result: Any) -> Fit:
     return beside_statsmodels(fit, result, [scored.reason, zero_weights])
 
 
-def _continuous(result: Any, family: str, response: Response, means: Array) -> Scored:
+def _continuous(result: Any, family: str, response: Response, means: Floats) -> GlmScore:
     if family != "Gaussian" and (response.values <= 0).any():
         raise BicpickError(f"The {family} family has no likelihood at 0 or below. Refit with Tweedie or Gaussian.")
     dispersion = _fixed_dispersion(result)
     return _with_dispersion(CONTINUOUS[family](response, means, dispersion), response, "density", family, dispersion)
 
 
-def _with_dispersion(value: float, response: Response, measure: str, family: str, fixed: float | None) -> Scored:
+def _with_dispersion(value: float, response: Response, measure: str, family: str, fixed: float | None) -> GlmScore:
     name = "error variance" if family == "Gaussian" else "dispersion"
     if fixed is not None:
         note = Note("taken_as_known", f"The {name} is taken as known, at scale={fixed:.6g}, and is not counted.")
-        return Scored(value, response, measure, {}, [note], "its likelihood ignores the fixed scale")
+        return GlmScore(value, response, measure, {}, [note], "its likelihood ignores the fixed scale")
     reason = f"it does not count the {name}, and need not set it to its maximum-likelihood value"
-    return Scored(value, response, measure, {name: 1}, [], reason)
+    return GlmScore(value, response, measure, {name: 1}, [], reason)
 
 
 def _fixed_dispersion(result: Any) -> float | None:
@@ -102,7 +102,7 @@ def _fixed_dispersion(result: Any) -> float | None:
     return None if is_estimate else scale
 
 
-def _tweedie(result: Any, family: str, response: Response, means: Array) -> Scored:
+def _tweedie(result: Any, family: str, response: Response, means: Floats) -> GlmScore:
     tweedie = result.model.family
     if tweedie.eql or not 1 < tweedie.var_power < 2:
         raise BicpickError(
@@ -134,22 +134,22 @@ def _refuse_quasi(result: Any, family: str, refit: str) -> None:
         )
 
 
-def _poisson(result: Any, family: str, response: Response, means: Array) -> Scored:
+def _poisson(result: Any, family: str, response: Response, means: Floats) -> GlmScore:
     _refuse_quasi(result, family, "statsmodels' NegativeBinomial")
     counts, means = likelihoods.rates_as_counts(response, means)
     reason = "" if counts is response else "it scores the rates, not the counts"
-    return Scored(likelihoods.poisson(counts, means), counts, "mass", {}, [], reason)
+    return GlmScore(likelihoods.poisson(counts, means), counts, "mass", {}, [], reason)
 
 
-def _negative_binomial(result: Any, family: str, response: Response, means: Array) -> Scored:
+def _negative_binomial(result: Any, family: str, response: Response, means: Floats) -> GlmScore:
     _refuse_quasi(result, "negative-binomial", "statsmodels' NegativeBinomial, which estimates alpha")
     likelihoods.require_counts(response.values, "negative binomial")
     negative_binomial = result.model.family
     value = response.total(negative_binomial.loglike_obs(response.values, means, response.weights))
-    return Scored(value, response, "mass", {}, [_taken_as_known("alpha", negative_binomial.alpha)])
+    return GlmScore(value, response, "mass", {}, [_taken_as_known("alpha", negative_binomial.alpha)])
 
 
-def _binomial(result: Any, family: str, response: Response, chances: Array) -> Scored:
+def _binomial(result: Any, family: str, response: Response, chances: Floats) -> GlmScore:
     _refuse_quasi(result, "binomial", "a further predictor or a random effect")
     shares, reason = response.values, ""
     trials = np.asarray(result.model.n_trials, dtype=np.float64)[response.kept]
@@ -170,7 +170,7 @@ def _binomial(result: Any, family: str, response: Response, chances: Array) -> S
     response = replace(response, values=np.round(successes))
     certainty = np.where(shares == 1, chances, np.where(shares == 0, 1 - chances, 0))
     notes = separation_notes(free_design(result, response), certainty)
-    return Scored(likelihoods.binomial(response, chances, np.round(trials)), response, "mass", {}, notes, reason)
+    return GlmScore(likelihoods.binomial(response, chances, np.round(trials)), response, "mass", {}, notes, reason)
 
 
 FAMILIES = {

@@ -7,13 +7,13 @@ import numpy as np
 
 from bicpick.adapters.design import best_coefficients, coefficient_counts, rank
 from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, beside_library, penalised, rows_without_weight
-from bicpick.adapters.likelihoods import Array, Response
+from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
 from bicpick.numerics.newton import guarded
 
 
-def design_of(model: Any) -> Array:
+def design_of(model: Any) -> Floats:
     return np.empty((len(model.endog), 0)) if model.exog is None else np.asarray(model.exog, dtype=np.float64)
 
 
@@ -33,7 +33,7 @@ def is_selected(result: Any) -> bool:
     return is_penalised(result) or getattr(result, "regularized", False)
 
 
-def free_design(result: Any, response: Response) -> Array:
+def free_design(result: Any, response: Response) -> Floats:
     """The columns whose coefficients were estimated, on the rows that count."""
     design = design_of(result.model)[response.kept]
     return design[:, np.asarray(result.params)[: design.shape[1]] != 0] if is_selected(result) else design

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from bicpick.adapters import likelihoods
 from bicpick.adapters.design import rank
 from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, itemised_fit
-from bicpick.adapters.likelihoods import Array, Response
+from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.adapters.statsmodels_results import beside_statsmodels, fitting_notes, has_converged
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
@@ -71,7 +71,7 @@ def arima(result: Any) -> Fit:
     variance_is_off = scored.sum() * (variance_ratio - 1) ** 2 / 4 > NEGLIGIBLE
     notes: list[Note] = []
     if is_free.any() and (start_matters or variance_is_off or not _was_maximised(result)):
-        log_likelihood, notes = _climbed(exact, params, is_free, scored, log_likelihood)
+        log_likelihood, notes = _remaximised(exact, params, is_free, scored, log_likelihood)
 
     counts = _itemised(name for name, free in zip(model.param_names, is_free, strict=True) if free)
     if model.concentrate_scale:
@@ -117,13 +117,13 @@ def _was_maximised(result: Any) -> bool:
     return getattr(result, "mle_retvals", None) is not None and has_converged(result)
 
 
-def _climbed(
-    model: Any, params: Array, is_free: NDArray[np.bool_], scored: NDArray[np.bool_], fitted: float
+def _remaximised(
+    model: Any, params: Floats, is_free: NDArray[np.bool_], scored: NDArray[np.bool_], fitted: float
 ) -> tuple[float, list[Note]]:
     with np.errstate(all="ignore"):
         unconstrained = np.asarray(model.untransform_params(params))
 
-    def log_likelihood(free: Array) -> float:
+    def log_likelihood(free: Floats) -> float:
         point = unconstrained.copy()
         point[is_free] = free
         return float(model.loglikeobs(np.where(is_free, model.transform_params(point), params))[scored].sum())

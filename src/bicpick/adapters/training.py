@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bicpick.adapters.likelihoods import Array
+from bicpick.adapters.likelihoods import Floats
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import counted, quoted
 
@@ -44,7 +44,7 @@ class Training:
             )
         return self.X
 
-    def matrix(self, model: Any) -> Array:
+    def matrix(self, model: Any) -> Floats:
         features = self.features(model)
         if hasattr(features, "toarray"):
             if features.shape[0] * features.shape[1] > MOST_DENSE_CELLS:
@@ -64,7 +64,7 @@ class Training:
         return values.ravel()
 
 
-def finite_numbers(data: Any, name: str) -> Array:
+def finite_numbers(data: Any, name: str) -> Floats:
     try:
         values = np.asarray(data, dtype=np.float64)
     except (TypeError, ValueError) as error:

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from bicpick.adapters.likelihoods import Array
+from bicpick.adapters.likelihoods import Floats
 
 SCREENED_VALUES = 500
 
-Test = Callable[[Array, Array], bool]
+Test = Callable[[Floats, Floats], bool]
 
 
 class Curve(NamedTuple):
     """A smooth one-to-one function. `n_params` is 1 if its constant looks estimated from the data."""
 
     name: str
-    function: Callable[[Array], Array]
-    derivative: Callable[[Array], Array]
+    function: Callable[[Floats], Floats]
+    derivative: Callable[[Floats], Floats]
     n_params: int = 0
     is_convex: bool = False
 
@@ -28,10 +28,10 @@ class Transform(NamedTuple):
     """`curve`, then a change of units. `log_slopes` holds ln |derivative| for each row."""
 
     curve: Curve
-    log_slopes: Array
+    log_slopes: Floats
 
 
-def agree(first: Array, second: Array) -> bool:
+def agree(first: Floats, second: Floats) -> bool:
     """Equal but for rounding, single precision included, which must be small beside the spread."""
     spread = np.ptp(first, axis=0)
     tolerance = np.minimum(2e-7 * np.abs(first).max(axis=0), 1e-4 * spread) + 1e-15 * np.abs(first)
@@ -53,7 +53,7 @@ NAMED_CURVES = (
 )
 
 
-def recognise(base: Array, transformed: Array) -> Transform | None:
+def recognise(base: Floats, transformed: Floats) -> Transform | None:
     """The function that takes each value of `base` to that of `transformed`, if it is a known one."""
     levels, rows = np.unique(base, return_index=True)
     # Curves are found and screened on a few values, spread over the range, and only then tried on all.
@@ -69,7 +69,7 @@ def recognise(base: Array, transformed: Array) -> Transform | None:
     return None
 
 
-def _slope(x: Array, y: Array, test: Test, may_rescale: bool) -> float:
+def _slope(x: Floats, y: Floats, test: Test, may_rescale: bool) -> float:
     """That of the straight line through the points, or 0 if there is none."""
     if not np.isfinite(x).all():
         return 0.0
@@ -80,7 +80,7 @@ def _slope(x: Array, y: Array, test: Test, may_rescale: bool) -> float:
     return slope if test(y, y.mean() + slope * centred) else 0.0
 
 
-def _candidates(levels: Array, images: Array) -> Iterator[tuple[Curve, Test]]:
+def _candidates(levels: Floats, images: Floats) -> Iterator[tuple[Curve, Test]]:
     """Each curve with its test. The more distinct values there are, the more can be told from them."""
     yield from ((curve, agree) for curve in NAMED_CURVES)
     if len(levels) >= 6:
@@ -89,12 +89,12 @@ def _candidates(levels: Array, images: Array) -> Iterator[tuple[Curve, Test]]:
         yield from ((curve, _agree_as_printed) for curve in NAMED_CURVES if curve is not LINEAR)
 
 
-def _agree_as_printed(first: Array, second: Array) -> bool:
+def _agree_as_printed(first: Floats, second: Floats) -> bool:
     """Data sets often carry a transformed column that was saved to four or five decimals."""
     return bool(np.abs(first - second).max() <= 3e-4 * np.ptp(np.percentile(first, [25, 75])))
 
 
-def _fitted_curves(levels: Array, images: Array) -> Iterator[Curve]:
+def _fitted_curves(levels: Floats, images: Floats) -> Iterator[Curve]:
     rows = [0, len(levels) // 2, -1]
     points, wanted = levels[rows], _bow(images[rows])
     if points[0] >= 0:
@@ -108,7 +108,7 @@ def _fitted_curves(levels: Array, images: Array) -> Iterator[Curve]:
         yield _shifted_logarithm(*offset)
 
 
-def _bow(three: Array) -> float:
+def _bow(three: Floats) -> float:
     """How far along the middle value lies: the one thing about three points that units do not change."""
     return (three[1] - three[0]) / (three[2] - three[0])
 

@@ -30,8 +30,23 @@ LEAST_OBS_PER_PARAM = 10
 class Comparison:
     """Fits to the same observations, best first.
 
-    Iterate over it for the fits, or index it by name. Each task has a subclass that adds its own
-    answers, and overrides the wording: `answer`, `certainty`, `data_used`, `tables` and `method`.
+    Iterate over it for the fits, or index it by name. `best` is the winner, `posterior` maps names to
+    probabilities, and `notes` holds what was dropped, assumed or doubted. Each task has a subclass that adds
+    its own answers, and overrides the wording: `answer`, `certainty`, `data_used`, `tables` and `method`.
+
+    Parameters
+    ----------
+    fits : Fits with distinct names and equal `n_obs`. Use `compare` to have their observations checked too.
+    criterion : "bic", "aic", "aicc" or "hqic".
+    prior : Weights of the models, by name or in order. By default they are equal.
+    notes : Remarks on the comparison as a whole.
+    seed : The seed of the search that made the fits, for the record.
+
+    Examples
+    --------
+    >>> result = Comparison([Fit(-100.0, 3, 50, name="line"), Fit(-99.5, 4, 50, name="curve")])
+    >>> result.best.name, round(result.posterior["line"], 2), result.strength()
+    ('line', 0.81, 'positive')
     """
 
     task: ClassVar[str] = "compare"
@@ -91,7 +106,7 @@ class Comparison:
             raise BicpickError("A Bayes factor needs two models that can be ranked; add another.")
         for row in (first, second):
             if not row.ok:
-                raise BicpickError(f"'{row.fit.name}' takes no part ({row.status}); choose another model.")
+                raise BicpickError(f"'{row.fit.name}' is excluded ({row.status}); choose another model.")
         return (second.score - first.score) / 2
 
     def bayes_factor(self, model: str | None = None, against: str | None = None) -> float:

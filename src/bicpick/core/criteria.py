@@ -23,6 +23,18 @@ def check_counts(log_likelihood: float, n_params: float, n_obs: int) -> None:
 def bic(log_likelihood: float, n_params: float, n_obs: int) -> float:
     """Schwarz's (1978) criterion: `n_params * ln(n_obs) - 2 * log_likelihood`.
 
+    Parameters
+    ----------
+    log_likelihood : The maximum, summed over observations.
+    n_params : The number of estimated parameters, variances included.
+    n_obs : The number of observations.
+
+    Returns
+    -------
+    The score; lower is better.
+
+    Examples
+    --------
     >>> round(bic(-100.0, 3, 50), 3)
     211.736
     """
@@ -31,7 +43,23 @@ def bic(log_likelihood: float, n_params: float, n_obs: int) -> float:
 
 
 def aic(log_likelihood: float, n_params: float, n_obs: int = 1) -> float:
-    """Akaike's criterion: `2 * n_params - 2 * log_likelihood`. It does not depend on `n_obs`."""
+    """Akaike's criterion: `2 * n_params - 2 * log_likelihood`.
+
+    Parameters
+    ----------
+    log_likelihood : The maximum, summed over observations.
+    n_params : The number of estimated parameters, variances included.
+    n_obs : Unused; accepted so that all criteria are called alike.
+
+    Returns
+    -------
+    The score; lower is better.
+
+    Examples
+    --------
+    >>> round(aic(-100.0, 3, 50), 3)
+    206.0
+    """
     check_counts(log_likelihood, n_params, n_obs)
     return 2 * n_params - 2 * log_likelihood
 
@@ -39,7 +67,20 @@ def aic(log_likelihood: float, n_params: float, n_obs: int = 1) -> float:
 def aicc(log_likelihood: float, n_params: float, n_obs: int) -> float:
     """AIC plus the small-sample term `2 p (p + 1) / (n_obs - p - 1)`, with p = `n_params`.
 
-    Undefined unless `n_obs > n_params + 1`; it is then infinite, so that it never wins.
+    Parameters
+    ----------
+    log_likelihood : The maximum, summed over observations.
+    n_params : The number of estimated parameters, variances included.
+    n_obs : The number of observations.
+
+    Returns
+    -------
+    The score; lower is better. It is infinite unless `n_obs > n_params + 1`, so that it then never wins.
+
+    Examples
+    --------
+    >>> round(aicc(-100.0, 3, 50), 3)
+    206.522
     """
     plain = aic(log_likelihood, n_params, n_obs)
     spare = n_obs - n_params - 1
@@ -49,7 +90,20 @@ def aicc(log_likelihood: float, n_params: float, n_obs: int) -> float:
 def hqic(log_likelihood: float, n_params: float, n_obs: int) -> float:
     """Hannan and Quinn's criterion: `2 * n_params * ln(ln(n_obs)) - 2 * log_likelihood`.
 
-    Infinite below three observations, where the penalty would be a reward.
+    Parameters
+    ----------
+    log_likelihood : The maximum, summed over observations.
+    n_params : The number of estimated parameters, variances included.
+    n_obs : The number of observations.
+
+    Returns
+    -------
+    The score; lower is better. It is infinite below three observations, where the penalty would be a reward.
+
+    Examples
+    --------
+    >>> round(hqic(-100.0, 3, 50), 3)
+    208.184
     """
     check_counts(log_likelihood, n_params, n_obs)
     return 2 * n_params * math.log(math.log(n_obs)) - 2 * log_likelihood if n_obs >= 3 else math.inf

@@ -17,13 +17,26 @@ OK = "ok"
 class Fit:
     """A model at its maximum likelihood, reduced to what a criterion needs.
 
+    Parameters
+    ----------
+    log_likelihood : The maximum, summed over observations, with every constant kept.
+    n_params : The number of estimated parameters, variances included. It may be fractional.
+    n_obs : The number of observations.
+    name : The model's name in a `Comparison`.
+    status : "ok", or why the fit is excluded from the ranking.
+    parameter_counts : `n_params`, itemised.
+    details : A task's own table columns, such as `n_clusters`.
+    notes : What was dropped, assumed or doubted.
+    same_as : Another candidate that is the very same model, so that the two share one model's weight.
+    log_evidence : ln p(data | model), where it is known.
+    observations : The modelled values, so that `compare` can check that all fits describe the same data.
+    model : The fitted model itself.
+
+    Examples
+    --------
     >>> fit = Fit(log_likelihood=-100.0, n_params=3, n_obs=50)
     >>> round(fit.bic, 3), fit.aic
     (211.736, 206.0)
-
-    `parameter_counts` itemises `n_params`. `status` is "ok", or why the fit takes no part.
-    `details` holds a task's own table columns, such as `n_clusters`. `same_as` names another
-    candidate that is the very same model, so that the two share one model's weight.
     """
 
     log_likelihood: float
@@ -77,7 +90,7 @@ class Fit:
         title = self.name or "Fit"
         items = ", ".join(f"{item} {count:.6g}" for item, count in self.parameter_counts.items() if count)
         lines = [
-            f"{title}: BIC {self.bic:.4f}" if self.ok else f"{title}: takes no part ({self.status})",
+            f"{title}: BIC {self.bic:.4f}" if self.ok else f"{title}: excluded ({self.status})",
             f"  log-likelihood {self.log_likelihood:.4f} on {counted(self.n_obs, 'observation')}",
             f"  {counted(round(self.n_params, 4), 'parameter')}" + (f": {items}" if items else ""),
         ]

@@ -50,7 +50,7 @@ Prior = Mapping[str, float] | Sequence[float] | ModelSpace | None
 
 
 def rank(fits: Sequence[Fit], criterion: Criterion, prior: Prior) -> tuple[Row, ...]:
-    """Best score first, ties to the simpler model, and last those that take no part."""
+    """Best score first, ties to the simpler model, and last those that are excluded."""
     _check_candidates(fits)
     scores = [criterion.score(fit) if fit.ok else math.nan for fit in fits]
     running = [i for i, score in enumerate(scores) if math.isfinite(score)]

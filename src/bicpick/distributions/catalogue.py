@@ -12,7 +12,7 @@ from bicpick.core.errors import BicpickError
 from bicpick.distributions.continuous import CONTINUOUS
 from bicpick.distributions.counts import COUNTS
 from bicpick.distributions.custom import borrowed
-from bicpick.distributions.family import Family
+from bicpick.distributions.family import ParametricFamily
 from bicpick.distributions.shifted import shifted
 
 BUILT_IN = {family.name: family for family in (*CONTINUOUS, *COUNTS)}
@@ -33,14 +33,14 @@ _SCIPY_NAMES = {
 _SCIPY_TYPES: Any = (stats.rv_continuous, stats.rv_discrete)
 
 
-def chosen_families(wanted: Any, defaults: Iterable[Family], free_location: bool) -> list[Family]:
+def chosen_families(wanted: Any, defaults: Iterable[ParametricFamily], free_location: bool) -> list[ParametricFamily]:
     """Each family once, under the name it was first asked by. "default" stands for the `defaults`."""
     if wanted is None:
         wanted = "default"
-    chosen: dict[object, Family] = {}
+    chosen: dict[object, ParametricFamily] = {}
     for item in [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else wanted:
         if isinstance(item, str) and item.strip().casefold() == "default":
-            found: Iterable[tuple[object, Family]] = ((family.name, family) for family in defaults)
+            found: Iterable[tuple[object, ParametricFamily]] = ((family.name, family) for family in defaults)
         else:
             found = [_resolved(item, free_location)]
         for identity, family in found:
@@ -56,7 +56,7 @@ def built_in_name(name: str) -> str:
     return _SCIPY_NAMES.get(name, name)
 
 
-def _resolved(item: Any, free_location: bool) -> tuple[object, Family]:
+def _resolved(item: Any, free_location: bool) -> tuple[object, ParametricFamily]:
     if isinstance(item, _SCIPY_TYPES):
         if item is not vars(stats).get(item.name):
             return id(item), borrowed(item.name, item, free_location)

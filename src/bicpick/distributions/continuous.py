@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special, stats
 
 from bicpick.distributions import forms
-from bicpick.distributions.family import Estimate, Family, likelihood, maximise, to_vanishing, vanishing
-from bicpick.distributions.forms import Curve, Form, is_spike
-from bicpick.distributions.sample import Rows, Sample, Scaled
+from bicpick.distributions.family import Estimate, ParametricFamily, likelihood, maximise, to_vanishing, vanishing
+from bicpick.distributions.forms import Density, Form, is_spike
+from bicpick.distributions.sample import Scaled, Tally, UnivariateSample
 from bicpick.numerics.special import Floats, exp_excess
 
 Starts = list[Sequence[float]]
@@ -20,44 +20,44 @@ _LEAST_DF = 0.15
 
 
 @dataclass(frozen=True)
-class Continuous(Family):
+class Continuous(ParametricFamily):
     """`frozen` makes the SciPy distribution from the parameters. `theta` is the optimiser's version of them."""
 
     frozen: Callable[..., Any]
     n_starts: int = field(default=1, kw_only=True)  # More where the likelihood can have several peaks.
 
-    def curve(self, scaled: Scaled, theta: Floats) -> Curve:
+    def density(self, scaled: Scaled, theta: Floats) -> Density:
         raise NotImplementedError
 
-    def starts(self, rows: Rows) -> Starts:
+    def starts(self, rows: Tally) -> Starts:
         raise NotImplementedError
 
-    def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
+    def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         """The parameters in the data's own units."""
         raise NotImplementedError
 
-    def solution(self, rows: Rows) -> Sequence[float] | None:
+    def solution(self, rows: Tally) -> Sequence[float] | None:
         """The maximum for exact values, where it has a closed form."""
         return None
 
     def has_run_away(self, theta: Floats, scaled: Scaled) -> bool:
-        return is_spike(self.curve(scaled, theta), scaled.rows)
+        return is_spike(self.density(scaled, theta), scaled.rows)
 
-    def estimate(self, sample: Sample) -> Estimate:
+    def estimate(self, sample: UnivariateSample) -> Estimate:
         scaled = sample.on(self.axis)
-        rows, curve_at = scaled.rows, partial(self.curve, scaled)
+        rows, density_at = scaled.rows, partial(self.density, scaled)
         if not rows.lower.size and (solution := self.solution(rows)) is not None:
             theta = np.array(solution)
-            value = likelihood(curve_at, rows, sample)(theta)
+            value = likelihood(density_at, rows, sample)(theta)
         else:
             starts = self.starts(rows.sketch)
             peak = maximise(
-                curve_at,
+                density_at,
                 rows,
                 sample,
                 starts,
                 n_starts=self.n_starts,
-                smooth=curve_at(np.array(starts[0])).form.smooth,
+                smooth=density_at(np.array(starts[0])).form.smooth,
                 has_run_away=lambda theta: self.has_run_away(theta, scaled),
             )
             theta, value = peak.point, peak.value
@@ -72,10 +72,10 @@ class LocationScale(Continuous):
 
     form: Form
 
-    def curve(self, scaled: Scaled, theta: Floats) -> Curve:
-        return Curve(self.form, theta[0], np.exp(theta[1]))
+    def density(self, scaled: Scaled, theta: Floats) -> Density:
+        return Density(self.form, theta[0], np.exp(theta[1]))
 
-    def starts(self, rows: Rows) -> Starts:
+    def starts(self, rows: Tally) -> Starts:
         (mean, deviation), (median, spread) = rows.moments, rows.middle
         if self.n_starts > 1:
             return [(median, np.log(spread)), *((at, np.log(spread / 4)) for at in rows.quantiles(0.25, 0.75))]
@@ -83,15 +83,15 @@ class LocationScale(Continuous):
         scales = (deviation, spread, np.ptp(rows.points[0]) / 8)
         return [(centre, np.log(scale)) for centre in (mean, median) for scale in scales]
 
-    def solution(self, rows: Rows) -> Sequence[float] | None:
-        if isinstance(self.form, forms.Normal):
+    def solution(self, rows: Tally) -> Sequence[float] | None:
+        if isinstance(self.form, forms.StandardNormal):
             return rows.moments[0], np.log(rows.moments[1])
         if isinstance(self.form, forms.Laplace):
             median = rows.quantiles(0.5, 0.5 + 0.25 / rows.n_obs).mean()
             return median, np.log(np.average(np.abs(rows.exact - median), weights=rows.exact_counts))
         return None
 
-    def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
+    def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         centre = scaled.centre
         origin = centre if self.axis == "line" else np.log(centre) if self.axis == "log" else special.logit(centre)
         return origin + scaled.unit * theta[0], scaled.unit * np.exp(theta[1])
@@ -100,15 +100,15 @@ class LocationScale(Continuous):
 class ShapeScale(LocationScale):
     """A location and scale on logarithms, reported as a shape and scale of the values themselves."""
 
-    def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
+    def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         return np.exp(-theta[1]), scaled.centre * np.exp(theta[0])
 
 
-class StudentT(Continuous):
-    def curve(self, scaled: Scaled, theta: Floats) -> Curve:
-        return Curve(forms.Student(1 / vanishing(theta[2])), theta[0], np.exp(theta[1]))
+class LocationScaleT(Continuous):
+    def density(self, scaled: Scaled, theta: Floats) -> Density:
+        return Density(forms.StandardT(1 / vanishing(theta[2])), theta[0], np.exp(theta[1]))
 
-    def starts(self, rows: Rows) -> Starts:
+    def starts(self, rows: Tally) -> Starts:
         (mean, deviation), (median, spread) = rows.moments, rows.middle
         return [
             (mean, np.log(deviation), to_vanishing(1 / 30)),
@@ -122,65 +122,65 @@ class StudentT(Continuous):
             scaled.rows.exact.size > 0 and 1 / vanishing(theta[2]) < _LEAST_DF
         )
 
-    def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
+    def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         return 1 / vanishing(theta[2]), scaled.centre + scaled.unit * theta[0], scaled.unit * np.exp(theta[1])
 
 
-def _log_mean(rows: Rows) -> float:
+def _log_mean(rows: Tally) -> float:
     """ln of the mean of the values whose logarithms these are."""
     values, counts = rows.points
     return values[-1] + np.log(np.average(np.exp(values - values[-1]), weights=counts))
 
 
 class Exponential(Continuous):
-    def curve(self, scaled: Scaled, theta: Floats) -> Curve:
-        return Curve(forms.GumbelMin(), theta[0], 1.0)
+    def density(self, scaled: Scaled, theta: Floats) -> Density:
+        return Density(forms.GumbelMin(), theta[0], 1.0)
 
-    def starts(self, rows: Rows) -> Starts:
+    def starts(self, rows: Tally) -> Starts:
         return [self.solution(rows)]
 
-    def solution(self, rows: Rows) -> Sequence[float]:
+    def solution(self, rows: Tally) -> Sequence[float]:
         return (_log_mean(rows),)
 
-    def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
+    def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         return (scaled.centre * np.exp(theta[0]),)
 
 
 class Gamma(Continuous):
-    def curve(self, scaled: Scaled, theta: Floats) -> Curve:
-        return Curve(forms.LogGamma(np.exp(theta[1])), theta[0], np.exp(-theta[1] / 2))
+    def density(self, scaled: Scaled, theta: Floats) -> Density:
+        return Density(forms.LogGamma(np.exp(theta[1])), theta[0], np.exp(-theta[1] / 2))
 
-    def starts(self, rows: Rows) -> Starts:
+    def starts(self, rows: Tally) -> Starts:
         (values, counts), log_mean = rows.points, _log_mean(rows)
         gap = np.average(exp_excess(values - log_mean), weights=counts)  # ln(mean) - mean(ln)
         return [(log_mean, -np.log(gap)), (log_mean, -np.log(2 * gap))]
 
-    def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
+    def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         return np.exp(theta[1]), scaled.centre * np.exp(theta[0] - theta[1])
 
 
 class Lomax(Continuous):
-    def curve(self, scaled: Scaled, theta: Floats) -> Curve:
-        return Curve(forms.LogLomax(vanishing(theta[1])), theta[0], 1.0)
+    def density(self, scaled: Scaled, theta: Floats) -> Density:
+        return Density(forms.LogLomax(vanishing(theta[1])), theta[0], 1.0)
 
-    def starts(self, rows: Rows) -> Starts:
+    def starts(self, rows: Tally) -> Starts:
         low, median = rows.quantiles(0.1, 0.5)
         return [(_log_mean(rows), to_vanishing(0.05)), (median, to_vanishing(1)), (low, to_vanishing(4))]
 
-    def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
+    def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         return 1 / vanishing(theta[1]), scaled.centre * np.exp(theta[0]) / vanishing(theta[1])
 
 
 class Beta(Continuous):
-    def curve(self, scaled: Scaled, theta: Floats) -> Curve:
+    def density(self, scaled: Scaled, theta: Floats) -> Density:
         form = forms.LogitBeta(*self._shapes(theta, scaled))
-        return Curve(form, theta[0], form.unit)
+        return Density(form, theta[0], form.unit)
 
-    def starts(self, rows: Rows) -> Starts:
+    def starts(self, rows: Tally) -> Starts:
         mean, deviation = rows.moments
         return [(centre, np.log(scale)) for centre in (mean, 0) for scale in (deviation, np.sqrt(deviation))]
 
-    def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
+    def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         return self._shapes(theta, scaled)
 
     def _shapes(self, theta: Floats, scaled: Scaled) -> tuple[float, float]:
@@ -191,38 +191,38 @@ class Beta(Continuous):
 class _Edged(Continuous):
     """A support that ends beyond the extreme row by the square of a parameter, and so can end right on it."""
 
-    def _margins(self, rows: Rows) -> Floats:
+    def _margins(self, rows: Tally) -> Floats:
         narrowest = min(rows.width.min(initial=np.inf), rows.middle[1])
         return np.sqrt([narrowest / 100, narrowest / 2, rows.middle[1]])
 
 
 class Pareto(_Edged):
-    def curve(self, scaled: Scaled, theta: Floats) -> Curve:
-        return Curve(forms.LogPareto(), scaled.rows.least - theta[0] ** 2, np.exp(theta[1]))
+    def density(self, scaled: Scaled, theta: Floats) -> Density:
+        return Density(forms.LogPareto(), scaled.rows.least - theta[0] ** 2, np.exp(theta[1]))
 
-    def starts(self, rows: Rows) -> Starts:
+    def starts(self, rows: Tally) -> Starts:
         excess = abs(rows.moments[0] - rows.least)
         return [(margin, np.log(excess + margin**2)) for margin in self._margins(rows)]
 
-    def solution(self, rows: Rows) -> Sequence[float]:
+    def solution(self, rows: Tally) -> Sequence[float]:
         return 0.0, np.log(rows.moments[0] - rows.least)
 
-    def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
+    def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         return np.exp(-theta[1]), sample.rows.least * np.exp(-(theta[0] ** 2))
 
 
 class Uniform(_Edged):
-    def curve(self, scaled: Scaled, theta: Floats) -> Curve:
+    def density(self, scaled: Scaled, theta: Floats) -> Density:
         start = scaled.rows.least - theta[0] ** 2
-        return Curve(forms.Flat(), start, scaled.rows.greatest + theta[1] ** 2 - start)
+        return Density(forms.Flat(), start, scaled.rows.greatest + theta[1] ** 2 - start)
 
-    def starts(self, rows: Rows) -> Starts:
+    def starts(self, rows: Tally) -> Starts:
         return [(margin, margin) for margin in self._margins(rows)]
 
-    def solution(self, rows: Rows) -> Sequence[float]:
+    def solution(self, rows: Tally) -> Sequence[float]:
         return 0.0, 0.0
 
-    def values(self, theta: Floats, scaled: Scaled, sample: Sample) -> Sequence[float]:
+    def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         return sample.rows.least - scaled.unit * theta[0] ** 2, sample.rows.greatest + scaled.unit * theta[1] ** 2
 
 
@@ -232,14 +232,14 @@ def _shaped(distribution: Any) -> Callable[[float, float], Any]:
 
 _PLACED, _SHAPED = ("location", "scale"), ("shape", "scale")
 
-CONTINUOUS: tuple[Family, ...] = (
-    LocationScale("normal", ("mean", "sd"), stats.norm, forms.Normal()),
+CONTINUOUS: tuple[ParametricFamily, ...] = (
+    LocationScale("normal", ("mean", "sd"), stats.norm, forms.StandardNormal()),
     LocationScale("logistic", _PLACED, stats.logistic, forms.Logistic()),
     LocationScale("laplace", _PLACED, stats.laplace, forms.Laplace()),
     LocationScale("gumbel", _PLACED, stats.gumbel_r, forms.GumbelMax()),
     LocationScale("gumbel_min", _PLACED, stats.gumbel_l, forms.GumbelMin()),
     Uniform("uniform", ("lower", "upper"), lambda lower, upper: stats.uniform(lower, upper - lower)),
-    StudentT("student_t", ("df", *_PLACED), stats.t, n_starts=4, limits={"normal": {"df": np.inf}}),
+    LocationScaleT("student_t", ("df", *_PLACED), stats.t, n_starts=4, limits={"normal": {"df": np.inf}}),
     LocationScale("cauchy", _PLACED, stats.cauchy, forms.Cauchy(), n_starts=3),
     Exponential("exponential", ("scale",), lambda scale: stats.expon(scale=scale), axis="log"),
     Gamma("gamma", _SHAPED, _shaped(stats.gamma), axis="log", twin="normal"),
@@ -248,7 +248,7 @@ CONTINUOUS: tuple[Family, ...] = (
         "lognormal",
         ("meanlog", "sdlog"),
         lambda meanlog, sdlog: stats.lognorm(sdlog, scale=np.exp(meanlog)),
-        forms.Normal(),
+        forms.StandardNormal(),
         axis="log",
         twin="normal",
     ),
@@ -260,7 +260,7 @@ CONTINUOUS: tuple[Family, ...] = (
         "logit_normal",
         ("meanlogit", "sdlogit"),
         lambda mean, sd: stats.johnsonsb(-mean / sd, 1 / sd),
-        forms.Normal(),
+        forms.StandardNormal(),
         axis="logit",
     ),
 )

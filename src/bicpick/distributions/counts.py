@@ -8,10 +8,18 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from bicpick.distributions.family import Estimate, Family, NoFitError, likelihood, maximise, to_vanishing, vanishing
+from bicpick.distributions.family import (
+    Estimate,
+    NoFitError,
+    ParametricFamily,
+    likelihood,
+    maximise,
+    to_vanishing,
+    vanishing,
+)
 from bicpick.distributions.inflated import zi_negbin, zi_poisson
 from bicpick.distributions.optimiser import best_whole_number
-from bicpick.distributions.sample import Rows, Sample
+from bicpick.distributions.sample import Tally, UnivariateSample
 from bicpick.numerics.special import Floats, log_between, log_binomial, log_gamma_tail, log_poisson, log_tail
 
 
@@ -27,7 +35,7 @@ class Mass:
     def log_sf(self, count: Floats) -> Floats:
         raise NotImplementedError
 
-    def log_probability(self, rows: Rows) -> Floats:
+    def log_probability(self, rows: Tally) -> Floats:
         first, last = np.round(rows.lower + 0.5), np.round(rows.upper - 0.5)
         single = first == last
         if single.all():
@@ -42,7 +50,7 @@ class Mass:
         )[0]
         return result
 
-    def log_likelihood(self, rows: Rows) -> float:
+    def log_likelihood(self, rows: Tally) -> float:
         return float(rows.counts @ self.log_probability(rows))
 
     def _open_below(self, count: Floats) -> Floats:
@@ -58,7 +66,7 @@ class Mass:
 
 
 @dataclass(frozen=True)
-class Poisson(Mass):
+class PoissonMass(Mass):
     mean: float
 
     def log_mass(self, count: Floats) -> Floats:
@@ -72,7 +80,7 @@ class Poisson(Mass):
 
 
 @dataclass(frozen=True)
-class Negbin(Mass):
+class NegbinMass(Mass):
     """The variance is `mean + mean**2 / size`."""
 
     mean: float
@@ -98,7 +106,7 @@ class Negbin(Mass):
 
 
 @dataclass(frozen=True)
-class Binomial(Mass):
+class BinomialMass(Mass):
     trials: int
     log_odds: float
 
@@ -123,28 +131,28 @@ class Inflated:
     plain: Mass
     odds: float
 
-    def log_likelihood(self, rows: Rows) -> float:
+    def log_likelihood(self, rows: Tally) -> float:
         terms, has_zero = self.plain.log_probability(rows), rows.lower < 0
         terms[has_zero] = np.logaddexp(terms[has_zero], np.log(self.odds))
         return rows.counts @ (terms - np.log1p(self.odds))
 
 
 @dataclass(frozen=True)
-class Counts(Family):
+class Counts(ParametricFamily):
     """The Poisson and its relatives: with a `size` that is free, fixed or absent, and with or without extra zeros."""
 
     frozen: Callable[..., Any]
     size: float | None = field(default=None, kw_only=True)
     discrete: bool = field(default=True, kw_only=True)
 
-    def check(self, sample: Sample) -> None:
+    def check(self, sample: UnivariateSample) -> None:
         if sample.rows.least < 0:
             raise NoFitError("not applicable: needs values of at least 0, and there are negative values")
         if "extra_zeros" in self.parameters and sample.rows.lower.min() > 0:
             raise NoFitError("not applicable: there are no zeros")
         super().check(sample)
 
-    def estimate(self, sample: Sample) -> Estimate:
+    def estimate(self, sample: UnivariateSample) -> Estimate:
         rows = sample.rows
         typical = max(rows.sketch.moments[0], 1 / rows.n_obs)
 
@@ -159,17 +167,23 @@ class Counts(Family):
 
         starts = self._starts(rows.sketch, typical)
         peak = maximise(
-            lambda theta: self._law(**parameters_at(theta)), rows, sample, starts, n_starts=len(self.parameters)
+            lambda theta: self._distribution(**parameters_at(theta)),
+            rows,
+            sample,
+            starts,
+            n_starts=len(self.parameters),
         )
         parameters = {name: float(value) for name, value in parameters_at(peak.point).items()}
         return Estimate(peak.value, parameters, self.frozen(**parameters))
 
-    def _law(self, mean: float, size: float | None = None, extra_zeros: float | None = None) -> Mass | Inflated:
+    def _distribution(
+        self, mean: float, size: float | None = None, extra_zeros: float | None = None
+    ) -> Mass | Inflated:
         size = self.size if size is None else size
-        plain = Poisson(mean) if size is None else Negbin(mean, size)
+        plain = PoissonMass(mean) if size is None else NegbinMass(mean, size)
         return plain if extra_zeros is None else Inflated(plain, extra_zeros / (1 - extra_zeros))
 
-    def _starts(self, rows: Rows, typical: float) -> list[Sequence[float]]:
+    def _starts(self, rows: Tally, typical: float) -> list[Sequence[float]]:
         """By moments, taking few, half or nearly all of the zeros as extra."""
         zeros = min(rows.counts[rows.lower < 0].sum() / rows.n_obs, 1 - 0.5 / rows.n_obs)
         square = rows.moments[1] ** 2 + typical**2
@@ -190,7 +204,7 @@ class Counts(Family):
 class BinomialCounts(Counts):
     """The number of trials is estimated too."""
 
-    def estimate(self, sample: Sample) -> Estimate:
+    def estimate(self, sample: UnivariateSample) -> Estimate:
         rows = sample.rows
         (mean, deviation), is_censored = rows.moments, rows.width.max() > 1
         least = round(rows.greatest + 0.5)
@@ -198,14 +212,14 @@ class BinomialCounts(Counts):
 
         @cache
         def profile(trials: int) -> tuple[float, float]:
-            def law_at(theta: Floats) -> Binomial:
-                return Binomial(trials, theta[0])
+            def distribution_at(theta: Floats) -> BinomialMass:
+                return BinomialMass(trials, theta[0])
 
             if is_censored:
-                peak = maximise(law_at, rows, sample, [[special.logit(np.clip(mean / trials, 1e-15, 0.999))]])
+                peak = maximise(distribution_at, rows, sample, [[special.logit(np.clip(mean / trials, 1e-15, 0.999))]])
                 return peak.value, peak.point[0]
             log_odds = np.log(mean / (trials - mean))
-            return likelihood(law_at, rows, sample)(np.array([log_odds])), log_odds
+            return likelihood(distribution_at, rows, sample)(np.array([log_odds])), log_odds
 
         # With a variance above the mean, more trials are always better (Levin and Reeds 1977).
         is_wide = not is_censored and deviation**2 >= mean
@@ -217,7 +231,7 @@ class BinomialCounts(Counts):
 
 _NO_EXTRA, _NO_EXCESS = {"extra_zeros": 0.0}, {"size": np.inf}
 
-COUNTS: tuple[Family, ...] = (
+COUNTS: tuple[ParametricFamily, ...] = (
     Counts("poisson", ("mean",), lambda mean: stats.poisson(mean)),
     Counts("geometric", ("mean",), lambda mean: stats.geom(1 / (1 + mean), loc=-1), size=1.0),
     Counts(

@@ -14,14 +14,14 @@ from bicpick.distributions.counts import Mass
 from bicpick.distributions.family import (
     NOT_CONVERGED,
     Estimate,
-    Family,
     NoFitError,
+    ParametricFamily,
     likelihood,
     maximise,
 )
-from bicpick.distributions.forms import Curve, Form, is_spike
+from bicpick.distributions.forms import Density, Form, is_spike
 from bicpick.distributions.optimiser import best_whole_number
-from bicpick.distributions.sample import Rows, Sample
+from bicpick.distributions.sample import Tally, UnivariateSample
 from bicpick.numerics.newton import Peak
 from bicpick.numerics.special import Floats
 
@@ -62,12 +62,12 @@ class _BorrowedMass(_Borrowed, Mass):
 
 
 @dataclass(frozen=True)
-class SciPyContinuous(Family):
+class SciPyContinuous(ParametricFamily):
     """`theta` is the shapes, the logarithm of the scale and, unless it is fixed at zero, the location."""
 
     distribution: Any
 
-    def estimate(self, sample: Sample) -> Estimate:
+    def estimate(self, sample: UnivariateSample) -> Estimate:
         scaled, n_shapes = sample.on("line"), self.distribution.numargs
         is_fixed = "loc" not in self.parameters
         # With the location at zero there is no centring, which would cost the smallest values their digits.
@@ -76,28 +76,28 @@ class SciPyContinuous(Family):
         )
         rows = sample.rows.standardised(centre, unit)
 
-        def curve_at(theta: Floats) -> Curve:
+        def density_at(theta: Floats) -> Density:
             form = _BorrowedForm(self.distribution, tuple(theta[:n_shapes]))
-            return Curve(form, 0.0 if is_fixed else theta[-1], np.exp(theta[n_shapes]))
+            return Density(form, 0.0 if is_fixed else theta[-1], np.exp(theta[n_shapes]))
 
         peak = maximise(
-            curve_at,
+            density_at,
             rows,
             sample,
             self._starts(rows, is_fixed),
             n_starts=3,
             smooth=False,
-            has_run_away=lambda theta: not is_fixed and self._is_unbounded(curve_at(theta), theta[:n_shapes], rows),
+            has_run_away=lambda theta: not is_fixed and self._is_unbounded(density_at(theta), theta[:n_shapes], rows),
         )
-        curve, shapes = curve_at(peak.point), peak.point[:n_shapes].tolist()
-        location, scale = float(centre + unit * curve.location), float(unit * curve.scale)
+        density, shapes = density_at(peak.point), peak.point[:n_shapes].tolist()
+        location, scale = float(centre + unit * density.location), float(unit * density.scale)
         values = [*shapes, scale] if is_fixed else [*shapes, location, scale]
         model = _covering(self.distribution, shapes, location, scale, sample.rows)
         return Estimate(
             peak.value - rows.n_exact * np.log(unit), dict(zip(self.parameters, values, strict=True)), model
         )
 
-    def _starts(self, rows: Rows, is_fixed: bool) -> list[list[float]]:
+    def _starts(self, rows: Tally, is_fixed: bool) -> list[list[float]]:
         """SciPy's own fit to some quantiles, and a grid of shapes placed to cover the rows."""
         points = rows.quantiles(0, *np.linspace(0.002, 0.998, int(min(rows.n_obs, 250))), 1)
         guesses = []
@@ -110,20 +110,20 @@ class SciPyContinuous(Family):
             guesses += [(*shapes, first - low * scale, scale), (*shapes, rows.middle[0] - median, 1.0)]
         return [[*shapes, np.log(scale), *([] if is_fixed else [location])] for *shapes, location, scale in guesses]
 
-    def _is_unbounded(self, curve: Curve, shapes: Floats, rows: Rows) -> bool:
-        """Whether the curve is a spike, or has a pole at an end of its support that sits on a value."""
+    def _is_unbounded(self, density: Density, shapes: Floats, rows: Tally) -> bool:
+        """Whether the density is a spike, or has a pole at an end of its support that sits on a value."""
         if not rows.exact.size:
             return False
-        extremes = (rows.exact[[0, -1]] - curve.location) / curve.scale
+        extremes = (rows.exact[[0, -1]] - density.location) / density.scale
         for end, extreme, inward in zip(self.distribution.support(*shapes), extremes, (1, -1), strict=True):
-            reach = 1e-7 * rows.middle[1] / curve.scale
-            near, far = curve.form.log_density(end + inward * reach * np.array([1, 100]))
+            reach = 1e-7 * rows.middle[1] / density.scale
+            near, far = density.form.log_density(end + inward * reach * np.array([1, 100]))
             if abs(extreme - end) < reach and near > far + 1e-3:
                 return True
-        return is_spike(curve, rows)
+        return is_spike(density, rows)
 
 
-def _covering(distribution: Any, shapes: list[float], location: float, scale: float, rows: Rows) -> Any:
+def _covering(distribution: Any, shapes: list[float], location: float, scale: float, rows: Tally) -> Any:
     """Frozen, and widened by a rounding error if going back to the data's units pushed a value off its support."""
     model = distribution(*shapes, loc=location, scale=scale)
     (start, end), slack = model.support(), 8 * np.spacing(max(abs(location), abs(rows.least), abs(rows.greatest)))
@@ -137,26 +137,26 @@ def _covering(distribution: Any, shapes: list[float], location: float, scale: fl
 
 
 @dataclass(frozen=True)
-class SciPyDiscrete(Family):
+class SciPyDiscrete(ParametricFamily):
     """The location stays at zero. One shape may be a whole number, such as a number of trials."""
 
     distribution: Any
 
-    def estimate(self, sample: Sample) -> Estimate:
+    def estimate(self, sample: UnivariateSample) -> Estimate:
         rows, mean = sample.rows, abs(sample.rows.moments[0])
 
-        def law_at(theta: Floats) -> Mass:
+        def distribution_at(theta: Floats) -> Mass:
             return _BorrowedMass(self.distribution, tuple(theta))
 
         trials = sorted({0.05, 0.5, 0.95, 1.5, 3.0, mean, 1 / (1 + mean), rows.greatest + 0.5})
-        rough = likelihood(law_at, rows.sketch, sample)
+        rough = likelihood(distribution_at, rows.sketch, sample)
         starts = sorted(map(np.array, product(trials, repeat=len(self.parameters))), key=rough, reverse=True)[:3]
         if rough(starts[0]) == -np.inf:
             raise NoFitError("not applicable: no parameters were found under which all the values can occur")
         nudged = starts[0] * (1 + 1e-6 * np.eye(starts[0].size))
         whole = [i for i, shapes in enumerate(nudged) if np.isnan(self.distribution.support(*shapes)[0])]
         if not whole:
-            peak = maximise(law_at, rows, sample, starts, n_starts=3, smooth=False)
+            peak = maximise(distribution_at, rows, sample, starts, n_starts=3, smooth=False)
             value, shapes = peak.value, peak.point
         elif len(whole) == 1 < len(self.parameters):
             value, shapes = self._over_whole_shape(sample, whole[0], np.delete(starts[0], whole[0]))
@@ -165,14 +165,14 @@ class SciPyDiscrete(Family):
         parameters = dict(zip(self.parameters, shapes.tolist(), strict=True))
         return Estimate(value, parameters, self.distribution(*parameters.values()))
 
-    def _over_whole_shape(self, sample: Sample, place: int, start: Floats) -> tuple[float, Floats]:
+    def _over_whole_shape(self, sample: UnivariateSample, place: int, start: Floats) -> tuple[float, Floats]:
         @cache
         def peak_at(number: int) -> Peak | None:
-            def law_at(theta: Floats) -> Mass:
+            def distribution_at(theta: Floats) -> Mass:
                 return _BorrowedMass(self.distribution, tuple(np.insert(theta, place, number)))
 
             try:
-                return maximise(law_at, sample.rows, sample, [start], smooth=False)
+                return maximise(distribution_at, sample.rows, sample, [start], smooth=False)
             except NoFitError:
                 return None
 
@@ -190,7 +190,7 @@ def _valid_shapes(distribution: Any) -> list[tuple[float, ...]]:
     return valid[:: len(valid) // 25 + 1]
 
 
-def borrowed(name: str, distribution: Any, free_location: bool) -> Family:
+def borrowed(name: str, distribution: Any, free_location: bool) -> ParametricFamily:
     shapes = tuple(shape.strip() for shape in distribution.shapes.split(",")) if distribution.shapes else ()
     if name in _UNSUITABLE:
         raise BicpickError(f"'{name}' {_UNSUITABLE[name]}.")

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bicpick.distributions.sample import Rows
+from bicpick.distributions.sample import Tally
 from bicpick.numerics.special import Floats
 
 
-def empirical(rows: Rows) -> tuple[Floats, Floats, Floats]:
+def empirical(rows: Tally) -> tuple[Floats, Floats, Floats]:
     """Sorted, disjoint cells (lower and upper ends) and the share of the observations in each.
 
     For censored rows this is Turnbull's estimate, of which Kaplan and Meier's is a special case.

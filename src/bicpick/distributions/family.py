@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from bicpick.distributions.optimiser import local_maximum, refine
-from bicpick.distributions.sample import Axis, Rows, Sample
+from bicpick.distributions.sample import Axis, Tally, UnivariateSample
 from bicpick.numerics.newton import Function, Peak
 from bicpick.numerics.special import Floats
 
@@ -17,7 +17,7 @@ NOT_CONVERGED = "failed: no maximum of the likelihood was found"
 
 
 class NoFitError(Exception):
-    """A family takes no part. The message is its status."""
+    """A family is excluded. The message is its status."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class Estimate:
     model: Any
 
 
-class Law(Protocol):
+class Distribution(Protocol):
     """One distribution."""
 
-    def log_likelihood(self, rows: Rows) -> float: ...
+    def log_likelihood(self, rows: Tally) -> float: ...
 
 
 @dataclass(frozen=True)
-class Family:
+class ParametricFamily:
     """`limits` names the simpler families on this one's boundary, each with the parameters that lead there.
 
     `twin` is the family on the line that this one turns into far from zero.
@@ -49,11 +49,11 @@ class Family:
     limits: Mapping[str, Mapping[str, float]] = field(default_factory=dict, kw_only=True)
     twin: str | None = field(default=None, kw_only=True)
 
-    def estimate(self, sample: Sample) -> Estimate:
+    def estimate(self, sample: UnivariateSample) -> Estimate:
         """Raises `NoFitError`."""
         raise NotImplementedError
 
-    def check(self, sample: Sample) -> None:
+    def check(self, sample: UnivariateSample) -> None:
         """Raise `NoFitError` if the family cannot have produced the sample, or the sample cannot pin it down."""
         rows = sample.rows
         if self.axis == "log" and rows.least <= 0:
@@ -79,21 +79,21 @@ def to_vanishing(value: float) -> float:
     return np.arcsinh(np.sqrt(value))
 
 
-def likelihood(law_at: Callable[[Floats], Law], rows: Rows, sample: Sample) -> Function:
+def likelihood(distribution_at: Callable[[Floats], Distribution], rows: Tally, sample: UnivariateSample) -> Function:
     def objective(theta: Floats) -> float:
         if sample.stop[0]:
             raise CancelledError
-        law = law_at(theta)
-        total = sum(law.log_likelihood(block) for block in rows.blocks)
+        distribution = distribution_at(theta)
+        total = sum(distribution.log_likelihood(block) for block in rows.blocks)
         return total if np.isfinite(total) else -np.inf
 
     return objective
 
 
 def maximise(
-    law_at: Callable[[Floats], Law],
-    rows: Rows,
-    sample: Sample,
+    distribution_at: Callable[[Floats], Distribution],
+    rows: Tally,
+    sample: UnivariateSample,
     starts: Iterable[Sequence[float] | Floats],
     *,
     n_starts: int = 1,
@@ -101,7 +101,7 @@ def maximise(
     has_run_away: Callable[[Floats], bool] = lambda theta: False,
 ) -> Peak:
     """Search from the best `n_starts` starts on the sketch of the rows, then finish on all of them."""
-    rough = likelihood(law_at, rows.sketch, sample)
+    rough = likelihood(distribution_at, rows.sketch, sample)
     ranked = sorted((np.array(start, dtype=np.float64) for start in starts), key=rough, reverse=True)
     peaks = [local_maximum(rough, start, rows.n_obs, smooth=smooth) for start in ranked[:n_starts]]
     bounded = [peak for peak in peaks if not has_run_away(peak.point)]
@@ -109,7 +109,7 @@ def maximise(
         raise NoFitError(UNBOUNDED)
     best = max(bounded, key=lambda peak: peak.value + 1e-3 * peak.converged)
     if rows.sketch is not rows:
-        best = refine(likelihood(law_at, rows, sample), best, rows.n_obs, smooth=smooth)
+        best = refine(likelihood(distribution_at, rows, sample), best, rows.n_obs, smooth=smooth)
     if has_run_away(best.point):
         raise NoFitError(UNBOUNDED)
     if not best.converged:

@@ -7,18 +7,18 @@ import numpy as np
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
 from bicpick.distributions.catalogue import BUILT_IN, built_in_name
-from bicpick.distributions.family import NOT_CONVERGED, Estimate, Family, NoFitError
+from bicpick.distributions.family import NOT_CONVERGED, Estimate, NoFitError, ParametricFamily
 from bicpick.distributions.optimiser import resolution
-from bicpick.distributions.sample import Sample
+from bicpick.distributions.sample import UnivariateSample
 from bicpick.distributions.shifted import Shifted, shifted
 from bicpick.runtime.progress import stage
 
-Mapper = Callable[[Callable[[Family], Estimate | str], Iterable[Family]], Iterator[Estimate | str]]
+Mapper = Callable[[Callable[[ParametricFamily], Estimate | str], Iterable[ParametricFamily]], Iterator[Estimate | str]]
 
 _FAR_FROM_ZERO = 1e4  # Smallest value over range, beyond which a logarithm is a straight line.
 
 
-def fit_families(families: Sequence[Family], sample: Sample, mapper: Mapper = map) -> list[Fit]:
+def fit_families(families: Sequence[ParametricFamily], sample: UnivariateSample, mapper: Mapper = map) -> list[Fit]:
     """The simpler families on a boundary are fitted too, whether they were asked for or not."""
     asked = {built_in_name(family.name): family for family in families}
     limits = {
@@ -36,13 +36,15 @@ def fit_families(families: Sequence[Family], sample: Sample, mapper: Mapper = ma
     return [_as_fit(family, outcomes, sample) for family in families]
 
 
-def left_out(family: Family, status: str, n_obs: int) -> Fit:
+def excluded_fit(family: ParametricFamily, status: str, n_obs: int) -> Fit:
     counts = dict.fromkeys(family.parameters, 1)
     details = {"parameters": None, "collapsed_to": None}
     return Fit(np.nan, len(counts), n_obs, name=family.name, status=status, parameter_counts=counts, details=details)
 
 
-def _outcome(family: Family, sample: Sample, asked: Mapping[str, Family]) -> Estimate | str:
+def _outcome(
+    family: ParametricFamily, sample: UnivariateSample, asked: Mapping[str, ParametricFamily]
+) -> Estimate | str:
     """The estimate, or the status that says why there is none."""
     try:
         with np.errstate(all="ignore"):
@@ -56,10 +58,10 @@ def _outcome(family: Family, sample: Sample, asked: Mapping[str, Family]) -> Est
         return NOT_CONVERGED
 
 
-def _as_fit(family: Family, outcomes: Mapping[str, Estimate | str], sample: Sample) -> Fit:
+def _as_fit(family: ParametricFamily, outcomes: Mapping[str, Estimate | str], sample: UnivariateSample) -> Fit:
     estimate, n_obs = outcomes[built_in_name(family.name)], int(sample.rows.n_obs)
     if isinstance(estimate, str):
-        return left_out(family, estimate, n_obs)
+        return excluded_fit(family, estimate, n_obs)
     limits = {name: outcome for name in family.limits if isinstance(outcome := outcomes[name], Estimate)}
     highest = max(option.log_likelihood for option in (estimate, *limits.values()))
     enough = highest - 100 * resolution(highest, n_obs)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from bicpick.distributions.sample import Rows
+from bicpick.distributions.sample import Tally
 from bicpick.numerics.special import (
     LOG_2PI,
     Floats,
@@ -63,21 +63,23 @@ class Form:
         if (lost := result == -np.inf).any():
             start, nudge = z[lost], 1e-6 * np.abs(z[lost])
             reach = nudge / (self.log_density(start) - self.log_density(start + side * nudge))
-            heights = self.log_density(start[:, None] + side * reach[:, None] * _LAGUERRE_NODES)
-            tail = np.logaddexp.reduce(heights + _LAGUERRE_NODES + np.log(_LAGUERRE_WEIGHTS), axis=1) + np.log(reach)
+            log_densities = self.log_density(start[:, None] + side * reach[:, None] * _LAGUERRE_NODES)
+            tail = np.logaddexp.reduce(log_densities + _LAGUERRE_NODES + np.log(_LAGUERRE_WEIGHTS), axis=1) + np.log(
+                reach
+            )
             result[lost] = np.where(np.isfinite(tail), tail, -np.inf)
         return result
 
 
 @dataclass(frozen=True)
-class Curve:
+class Density:
     """One distribution, on the axis of some rows."""
 
     form: Form
     location: float
     scale: float
 
-    def log_likelihood(self, rows: Rows) -> float:
+    def log_likelihood(self, rows: Tally) -> float:
         """Of one block of rows. Blocks add up."""
         total = 0.0
         if rows.exact.size:
@@ -92,17 +94,17 @@ class Curve:
         return (values - self.location) / self.scale
 
 
-def is_spike(curve: Curve, rows: Rows) -> bool:
-    """Whether the curve has shrunk onto one exact value, so that it is far narrower than the way to the next."""
+def is_spike(density: Density, rows: Tally) -> bool:
+    """Whether the density has shrunk onto one exact value, so that it is far narrower than the way to the next."""
     if not rows.exact.size:
         return False
-    distances = np.abs(rows.exact - curve.location)
+    distances = np.abs(rows.exact - density.location)
     nearest = distances.min()
     to_next = distances[distances > nearest].min(initial=rows.middle[1])
-    return max(nearest, curve.scale) < 1e-3 * to_next
+    return max(nearest, density.scale) < 1e-3 * to_next
 
 
-class Normal(Form):
+class StandardNormal(Form):
     def log_density(self, z: Floats) -> Floats:
         return -0.5 * (z * z + LOG_2PI)
 
@@ -138,7 +140,7 @@ class Cauchy(Form):
 
 
 @dataclass(frozen=True)
-class Student(Form):
+class StandardT(Form):
     df: float
 
     def log_density(self, z: Floats) -> Floats:

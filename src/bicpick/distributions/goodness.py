@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bicpick.distributions.sample import Rows, Sample
+from bicpick.distributions.sample import Tally, UnivariateSample
 from bicpick.numerics.special import Floats
 
 SIGNIFICANCE = 0.005
@@ -35,7 +35,7 @@ class Goodness:
         return self.p_value is not None and self.p_value < SIGNIFICANCE and (self.loss or 0) > LEAST_LOSS
 
 
-def goodness_of_fit(model: Any, n_params: float, sample: Sample) -> Goodness:
+def goodness_of_fit(model: Any, n_params: float, sample: UnivariateSample) -> Goodness:
     lower, upper, counts = as_intervals(sample).bounds()
     with np.errstate(all="ignore"):
         lower_share = model.cdf(lower)
@@ -54,7 +54,7 @@ def goodness_of_fit(model: Any, n_params: float, sample: Sample) -> Goodness:
     return Goodness(float(min(min(p_values) * len(p_values), 1)), float(max(losses)))
 
 
-def as_intervals(sample: Sample) -> Rows:
+def as_intervals(sample: UnivariateSample) -> Tally:
     """The rows with each tied value spread over what rounds to it, so that rounding is no misfit.
 
     That is halfway to each neighbour, unless the way is a hole in the data and not a coarser step.
@@ -72,7 +72,7 @@ def as_intervals(sample: Sample) -> Rows:
         for gap, beyond in ((gaps[1:-2], gaps[:-3]), (gaps[2:-1], gaps[3:]))
     )
     lower, upper, counts = rows.bounds()
-    return Rows.tallied(lower - below / 2, upper + above / 2, counts)
+    return Tally.tallied(lower - below / 2, upper + above / 2, counts)
 
 
 def _binnings(n_obs: float) -> list[Floats]:
@@ -92,13 +92,13 @@ def _gain(lower: Floats, upper: Floats, counts: Floats, edges: Floats) -> float:
     inside = np.bincount(first[~straddles], counts[~straddles], widths.size)
     lower, upper, counts = lower[straddles], upper[straddles], counts[straddles]
     if counts.size > _MOST_STRADDLERS:
-        pooled = Rows.tallied(np.floor(lower * 1024) / 1024, np.ceil(upper * 1024) / 1024, counts)
+        pooled = Tally.tallied(np.floor(lower * 1024) / 1024, np.ceil(upper * 1024) / 1024, counts)
         lower, upper, counts = pooled.bounds()
     shares = np.diff(np.clip(edges, lower[:, None], upper[:, None]), axis=1) / (upper - lower)[:, None]
-    heights, gain = np.ones(widths.size), 0.0
+    densities, gain = np.ones(widths.size), 0.0
     for _ in range(300):
-        heights = (inside + heights * ((counts / (shares @ heights)) @ shares)) / (n_obs * widths)
-        previous, gain = gain, special.xlogy(inside, heights).sum() + counts @ np.log(shares @ heights)
+        densities = (inside + densities * ((counts / (shares @ densities)) @ shares)) / (n_obs * widths)
+        previous, gain = gain, special.xlogy(inside, densities).sum() + counts @ np.log(shares @ densities)
         if gain - previous < 1e-3 + 1e-7 * n_obs:
             break
     return max(gain, 0.0)

@@ -30,7 +30,7 @@ _SIDES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Recorded:
+class RecordedValues:
     """The rows in use, in their own order. The bounds are equal for a value that is not censored."""
 
     name: str
@@ -49,7 +49,7 @@ class Recorded:
         return {side: int(self.counts[rows].sum()) for side, rows in sides.items()}
 
 
-def recorded(values: Any, weights: Any = None, censored: Any = None, upper: Any = None) -> Recorded:
+def recorded(values: Any, weights: Any = None, censored: Any = None, upper: Any = None) -> RecordedValues:
     if censored is not None and upper is not None:
         raise BicpickError(
             "Give either censored marks or upper bounds, not both; upper bounds can say all that marks can."
@@ -77,7 +77,7 @@ def recorded(values: Any, weights: Any = None, censored: Any = None, upper: Any 
     if n_weightless := int(np.sum(complete & (counts == 0))):
         notes.append(Note("zero_weights", f"Left out {counted(n_weightless, 'row')} with a weight of 0."))
     used = complete & (counts > 0)
-    result = Recorded(name, lower[used] + 0.0, upper[used] + 0.0, counts[used], tuple(notes))
+    result = RecordedValues(name, lower[used] + 0.0, upper[used] + 0.0, counts[used], tuple(notes))
     _check_spread(result)
     return result
 
@@ -161,7 +161,7 @@ def _intervals(lower_column: pd.Series, upper_column: pd.Series) -> tuple[Floats
 
 def _sides(column: pd.Series) -> Floats:
     """-1 for left, 0 for exact and 1 for right. Among words a blank is exact; among numbers it is missing."""
-    places, marks = pd.factorize(column)
+    codes, marks = pd.factorize(column)
     words = [f"{mark:g}" if isinstance(mark, float) else str(mark).strip().casefold() for mark in marks]
     if strangers := [word for word in words if word not in _SIDES]:
         raise BicpickError(
@@ -170,7 +170,7 @@ def _sides(column: pd.Series) -> Floats:
         )
     sides = [_SIDES[word] for word in words]
     blank = 0.0 if {"left", "right", "<", "<=", ">", ">="}.issuperset(words) or "" in words else np.nan
-    return np.array([*sides, blank])[places]
+    return np.array([*sides, blank])[codes]
 
 
 def _frequencies(column: pd.Series) -> Floats:
@@ -185,7 +185,7 @@ def _frequencies(column: pd.Series) -> Floats:
     return counts
 
 
-def _check_spread(data: Recorded) -> None:
+def _check_spread(data: RecordedValues) -> None:
     if not data.counts.size:
         raise BicpickError(f"Column '{data.name}' has no values to fit; give at least two different ones.")
     if data.lower.max() < data.upper.min() or (data.lower.max() == data.upper.min() and _is_one_value(data)):
@@ -194,6 +194,6 @@ def _check_spread(data: Recorded) -> None:
         raise BicpickError(f"The values of '{data.name}' {found}; a distribution needs at least two different ones.")
 
 
-def _is_one_value(data: Recorded) -> bool:
+def _is_one_value(data: RecordedValues) -> bool:
     """Intervals that merely touch, such as 0 to 1 and 1 to 2, are different values."""
     return bool((data.lower == data.upper).any())

@@ -11,15 +11,15 @@ from bicpick.core.display import Column, Table, significant
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed
 from bicpick.distributions.goodness import Goodness
-from bicpick.distributions.sample import Sample
+from bicpick.distributions.sample import UnivariateSample
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedData:
     """What was fitted, and how."""
 
     column: str
-    sample: Sample
+    sample: UnivariateSample
     n_censored: Mapping[str, int]
     free_location: bool
 
@@ -35,7 +35,7 @@ class DistributionComparison(Comparison):
     goodness = Goodness(None, None)
 
     def __init__(
-        self, fits: Iterable[Fit], fitted: Fitted, *, criterion: Criterion, notes: Iterable[Note], seed: int
+        self, fits: Iterable[Fit], fitted: FittedData, *, criterion: Criterion, notes: Iterable[Note], seed: int
     ) -> None:
         super().__init__(fits, criterion=criterion, notes=notes, seed=seed)
         self._fitted = fitted

@@ -19,7 +19,7 @@ _SKETCH_ROWS = 800
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Tally:
     """Sorted exact values, and intervals that may be open at either end.
 
     `width` is kept apart because `upper - lower` cancels once a narrow interval has been transformed.
@@ -72,9 +72,9 @@ class Rows:
         """The arguments of `tallied`."""
         return np.r_[self.exact, self.lower], np.r_[self.exact, self.upper], np.r_[self.exact_counts, self.counts]
 
-    def standardised(self, centre: float, unit: float) -> "Rows":
+    def standardised(self, centre: float, unit: float) -> "Tally":
         exact, lower, upper = ((column - centre) / unit for column in (self.exact, self.lower, self.upper))
-        return Rows(exact, self.exact_counts, lower, upper, self.width / unit, self.counts)
+        return Tally(exact, self.exact_counts, lower, upper, self.width / unit, self.counts)
 
     @cached_property
     def points(self) -> tuple[Floats, Floats]:
@@ -110,22 +110,22 @@ class Rows:
         return median, distances[order[np.searchsorted(running, running[-1] / 2)]] if off.any() else 1.0
 
     @cached_property
-    def blocks(self) -> "list[Rows]":
+    def blocks(self) -> "list[Tally]":
         """Pieces that stay in the processor's cache."""
         return [
-            Rows(*(column[part] for column in self._columns()))
+            Tally(*(column[part] for column in self._columns()))
             for part in block_slices(max(self.exact.size, self.lower.size))
         ]
 
     @cached_property
-    def sketch(self) -> "Rows":
+    def sketch(self) -> "Tally":
         """A few hundred rows with nearly the same likelihood, to search on. The extremes are kept as they are."""
         if len(self) <= 3 * _SKETCH_ROWS:
             return self
         exact, exact_counts = _pooled(self.exact_counts, self.exact)
         groups, columns = self._interval_groups(), (self.counts, self.lower, self.upper, self.width)
         pools = [_pooled(*(column[groups == group] for column in columns)) for group in np.unique(np.r_[0, groups])]
-        return Rows(exact, exact_counts, *(np.concatenate(column) for column in zip(*pools, strict=True)))
+        return Tally(exact, exact_counts, *(np.concatenate(column) for column in zip(*pools, strict=True)))
 
     def _interval_groups(self) -> NDArray[np.intp]:
         """Only like is pooled with like. Group 0, too small to be pooled, has the rows that bound a support."""
@@ -138,9 +138,9 @@ class Rows:
         groups[np.argsort(self.upper, kind="stable")[:32]] = groups[np.argsort(self.lower, kind="stable")[-32:]] = 0
         return groups
 
-    def bare(self) -> "Rows":
+    def bare(self) -> "Tally":
         """The same rows without what has been worked out from them, to keep in a result."""
-        return Rows(*self._columns())
+        return Tally(*self._columns())
 
     def _columns(self) -> tuple[Floats, ...]:
         return self.exact, self.exact_counts, self.lower, self.upper, self.width, self.counts
@@ -171,20 +171,20 @@ class Scaled:
     `log_jacobian` takes a log-likelihood back to the data's own units.
     """
 
-    rows: Rows
+    rows: Tally
     centre: float
     unit: float
     log_jacobian: float
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class UnivariateSample:
     """What the families are fitted to.
 
     With a `step`, every row is the interval that rounds to it. `stop[0]` turns 1 when a search is abandoned.
     """
 
-    rows: Rows
+    rows: Tally
     step: float | None = None
     stop: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, dtype=np.int64))
     _scaled: dict[Axis, Scaled] = field(default_factory=dict, init=False)
@@ -193,7 +193,7 @@ class Sample:
         lower, upper, counts = self.rows.bounds()
         order = np.argsort(lower, kind="stable")
         lower, upper, counts = lower[order], upper[order], counts[order]
-        rows = Rows(lower[:0], counts[:0], lower - step / 2, upper + step / 2, upper - lower + step, counts)
+        rows = Tally(lower[:0], counts[:0], lower - step / 2, upper + step / 2, upper - lower + step, counts)
         return replace(self, rows=rows, step=step)
 
     def starting_at(self, gap: float) -> Self:
@@ -208,12 +208,12 @@ class Sample:
         return self._scaled[axis]
 
 
-def _on_line(rows: Rows) -> Scaled:
+def _on_line(rows: Tally) -> Scaled:
     centre, unit = rows.middle
     return Scaled(rows.standardised(centre, unit), centre, unit, -rows.n_exact * np.log(unit))
 
 
-def _on_ratios(rows: Rows, logit: bool) -> Scaled:
+def _on_ratios(rows: Tally, logit: bool) -> Scaled:
     top = 1.0 if logit else np.inf
     centre = rows.middle[0]
     if not 0 < centre < top:
@@ -227,5 +227,5 @@ def _on_ratios(rows: Rows, logit: bool) -> Scaled:
     width = np.where((lower > 0) & (upper < top), distance(lower, upper, rows.width), np.inf)
     exact, lower, upper = (distance(centre, column, column - centre) for column in (rows.exact, lower, upper))
     log_slopes = np.log(rows.exact) + (np.log1p(-rows.exact) if logit else 0)
-    scaled = Rows(exact, rows.exact_counts, lower, upper, width, rows.counts)
+    scaled = Tally(exact, rows.exact_counts, lower, upper, width, rows.counts)
     return Scaled(scaled, centre, 1.0, -float(rows.exact_counts @ log_slopes))

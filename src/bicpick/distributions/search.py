@@ -16,11 +16,11 @@ from bicpick.core.observations import Observations
 from bicpick.distributions.catalogue import chosen_families
 from bicpick.distributions.continuous import CONTINUOUS
 from bicpick.distributions.counts import COUNTS
-from bicpick.distributions.fitting import fit_families, left_out
+from bicpick.distributions.fitting import excluded_fit, fit_families
 from bicpick.distributions.goodness import goodness_of_fit
-from bicpick.distributions.inputs import Recorded, checked_step, recorded
-from bicpick.distributions.result import DistributionComparison, Fitted
-from bicpick.distributions.sample import Rows, Sample
+from bicpick.distributions.inputs import RecordedValues, checked_step, recorded
+from bicpick.distributions.result import DistributionComparison, FittedData
+from bicpick.distributions.sample import Tally, UnivariateSample
 from bicpick.distributions.ties import audited
 from bicpick.numerics.special import Floats
 from bicpick.runtime.workers import BLOCK_ROWS, Workers
@@ -46,25 +46,35 @@ def select_distribution(
 ) -> DistributionComparison:
     """Fit families of distributions to one column by maximum likelihood, and rank them.
 
+    Parameters
+    ----------
+    values : An array, a column, a table with one numeric column, or SciPy's `CensoredData`.
+    kind : "continuous" scores densities and "counts" tries the families of counts. With "auto", whole
+        numbers let both compete, the continuous ones integrated over each rounding interval.
+    families : Names of built-in or SciPy families, or SciPy distributions. "default" is the usual set.
+    weights : How often each value occurred, as whole numbers.
+    censored : Per value, "left" (at most this), "right" (at least this) or "none". True and 1 mean "right".
+    upper : Upper bounds, for which `values` are the lower ones. Missing or infinite is an open end.
+    step : What the values were rounded to. Their rounding intervals are then scored, not densities.
+    free_location : Estimate where positive families start, instead of fixing that at zero.
+    criterion : "bic", "aic", "aicc" or "hqic".
+    seed : Recorded only. Nothing here is random.
+    jobs : The number of threads; by default, one for each core.
+
+    Returns
+    -------
+    A `DistributionComparison`, best first. Each fit's `model` is a frozen SciPy distribution.
+
+    Examples
+    --------
     >>> import numpy as np
     >>> result = select_distribution(np.random.default_rng(0).gamma(2.5, 10.0, size=2000))
     >>> result.best.name, round(result.best.model.mean())
     ('gamma', 25)
-
-    values: an array, a column, a table with one numeric column, or SciPy's `CensoredData`.
-    kind: "continuous" scores densities and "counts" tries the families of counts. With "auto", whole
-        numbers let both compete, the continuous ones integrated over each rounding interval.
-    families: names of built-in or SciPy families, or SciPy distributions. "default" is the usual set.
-    weights: how often each value occurred, as whole numbers.
-    censored: per value, "left" (at most this), "right" (at least this) or "none". True and 1 mean "right".
-    upper: upper bounds, for which `values` are the lower ones. Missing or infinite is an open end.
-    step: what the values were rounded to. Their rounding intervals are then scored, not densities.
-    free_location: estimate where positive families start, instead of fixing that at zero.
-    seed: recorded only. Nothing here is random.
     """
     kind, ranked_by, seed = one_of("kind", kind, KINDS), criterion_named(criterion), whole_number(seed, "seed")
     data = recorded(values, weights, censored, upper)
-    rows = Rows.tallied(data.lower, data.upper, data.counts)
+    rows = Tally.tallied(data.lower, data.upper, data.counts)
     scoring = _scoring(data, rows, kind, checked_step(step))
     defaults = (*(() if kind == "counts" else CONTINUOUS), *(() if scoring.why_not_counts else COUNTS))
     chosen = chosen_families(families, defaults, bool(free_location))
@@ -73,7 +83,7 @@ def select_distribution(
 
     with Workers(jobs) as workers, warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", module=r"scipy\.")  # The optimiser tries absurd parameters.
-        sample = Sample(rows, stop=workers.stop)
+        sample = UnivariateSample(rows, stop=workers.stop)
         sample = sample if scoring.step is None else sample.rounded(scoring.step)
         # On few rows the time goes to Python, which threads cannot share.
         fits = fit_families(usable, sample, workers.map if len(rows) > BLOCK_ROWS else map)
@@ -81,12 +91,14 @@ def select_distribution(
             fits, doubts = audited(fits, usable, sample, ranked_by)
             notes += doubts
     status = f"not applicable: {scoring.why_not_counts}"
-    fits += [left_out(family, status, data.n_obs) for family in chosen if family not in usable]
+    fits += [excluded_fit(family, status, data.n_obs) for family in chosen if family not in usable]
 
     observations = _observations(data, scoring.step)
     result = DistributionComparison(
         [replace(fit, observations=observations) for fit in fits],
-        Fitted(data.name, Sample(sample.rows.bare(), scoring.step), data.n_censored(), bool(free_location)),
+        FittedData(
+            data.name, UnivariateSample(sample.rows.bare(), scoring.step), data.n_censored(), bool(free_location)
+        ),
         criterion=ranked_by,
         notes=[*notes, *_failure_notes(fits)],
         seed=seed,
@@ -104,7 +116,7 @@ class _Scoring:
     notes: tuple[Note, ...] = ()
 
 
-def _scoring(data: Recorded, rows: Rows, kind: str, step: float | None) -> _Scoring:
+def _scoring(data: RecordedValues, rows: Tally, kind: str, step: float | None) -> _Scoring:
     bounds = np.concatenate([rows.exact, rows.lower, rows.upper])
     bounds = bounds[np.isfinite(bounds)]
     is_whole = (bounds == np.round(bounds)) & (np.abs(bounds) < _LARGEST_COUNT)
@@ -133,7 +145,7 @@ def _scoring(data: Recorded, rows: Rows, kind: str, step: float | None) -> _Scor
     return _Scoring(1.0, notes=(Note("whole_numbers", message), *_inclusive_note(data)))
 
 
-def _why_not_counts(rows: Rows, bounds: Floats) -> str:
+def _why_not_counts(rows: Tally, bounds: Floats) -> str:
     """What shows that whole numbers are not counts, if anything does."""
     if not rows.exact.size and np.isin(rows.lower, rows.upper).any():
         return "the values are ranges that share their ends"
@@ -143,7 +155,7 @@ def _why_not_counts(rows: Rows, bounds: Floats) -> str:
     return "" if is_coincidence else f"every value is a multiple of {divisor:,}"
 
 
-def _check_step(rows: Rows, step: float) -> None:
+def _check_step(rows: Tally, step: float) -> None:
     gaps = np.diff(rows.exact)
     if gaps.size and gaps.min() < 0.99 * step:
         first, second = rows.exact[gaps.argmin() :][:2]
@@ -155,7 +167,7 @@ def _check_step(rows: Rows, step: float) -> None:
         raise BicpickError(f"A step of {step:g} is finer than these values can be stored; leave it out.")
 
 
-def _inclusive_note(data: Recorded) -> tuple[Note, ...]:
+def _inclusive_note(data: RecordedValues) -> tuple[Note, ...]:
     message = (
         "Censoring bounds are taken as rounded values and included: right-censored at 5 means 5 or more, "
         "and 2 to 4 means 2, 3 or 4. For sharp bounds, use the kind 'continuous' without a step."
@@ -163,7 +175,7 @@ def _inclusive_note(data: Recorded) -> tuple[Note, ...]:
     return (Note("bounds_included", message),) if any(data.n_censored().values()) else ()
 
 
-def _observations(data: Recorded, step: float | None) -> Observations:
+def _observations(data: RecordedValues, step: float | None) -> Observations:
     measure = "density" if step is None else "mass" if step == 1 else f"mass in steps of {step:g}"
     frequencies = None if (data.counts == 1).all() else data.counts
     if any(data.n_censored().values()):

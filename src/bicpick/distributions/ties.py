@@ -8,9 +8,9 @@ from bicpick.core.comparison import DECISIVE, NEAR_TIE
 from bicpick.core.criteria import Criterion
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, quoted
-from bicpick.distributions.family import Family
-from bicpick.distributions.fitting import fit_families, left_out
-from bicpick.distributions.sample import Rows, Sample
+from bicpick.distributions.family import ParametricFamily
+from bicpick.distributions.fitting import excluded_fit, fit_families
+from bicpick.distributions.sample import Tally, UnivariateSample
 
 ON_TIES = "degenerate: its support ends on a tied value, which inflates the density"
 
@@ -20,7 +20,7 @@ Rescorer = Callable[[Iterable[str], float], dict[str, float]]
 
 
 def audited(
-    fits: Sequence[Fit], families: Sequence[Family], sample: Sample, criterion: Criterion
+    fits: Sequence[Fit], families: Sequence[ParametricFamily], sample: UnivariateSample, criterion: Criterion
 ) -> tuple[list[Fit], list[Note]]:
     """Fits that were scored by density, less those that only ties make good, and the notes on that."""
     by_name = {family.name: family for family in families}
@@ -34,11 +34,11 @@ def audited(
     edged = [fit.name for fit in sound if _ends_on_tie(fit, sample.rows)]
     flattered, notes = _audit_edges(scores, edged, sample.rows, rescored)
     notes += _audit_winner([name for name in scores if name not in flattered], sample.rows, rescored)
-    return [left_out(by_name[f.name], ON_TIES, f.n_obs) if f.name in flattered else f for f in fits], notes
+    return [excluded_fit(by_name[f.name], ON_TIES, f.n_obs) if f.name in flattered else f for f in fits], notes
 
 
 def _audit_edges(
-    scores: Mapping[str, float], edged: Sequence[str], rows: Rows, rescored: Rescorer
+    scores: Mapping[str, float], edged: Sequence[str], rows: Tally, rescored: Rescorer
 ) -> tuple[list[str], list[Note]]:
     """A support that ends on a tied value misses half of its rounding interval, yet is credited in full."""
     rival = next((name for name in scores if name not in edged), None)
@@ -68,7 +68,7 @@ def _audit_edges(
     return flattered, notes
 
 
-def _audit_winner(ranked: Sequence[str], rows: Rows, rescored: Rescorer) -> list[Note]:
+def _audit_winner(ranked: Sequence[str], rows: Tally, rescored: Rescorer) -> list[Note]:
     """A doubt if the values are coarsely rounded, and the winner would lose once that is allowed for."""
     step = rows.grid_step
     if not step or step < rows.middle[1] / 20 or len(ranked) < 2:
@@ -82,7 +82,7 @@ def _audit_winner(ranked: Sequence[str], rows: Rows, rescored: Rescorer) -> list
     return [Note("rounding_matters", message, doubt=True)] if fair[ranked[0]] > fair[best] + NEAR_TIE else []
 
 
-def _ends_on_tie(fit: Fit, rows: Rows) -> bool:
+def _ends_on_tie(fit: Fit, rows: Tally) -> bool:
     if rows.exact.size < 2:
         return False
     ends = [0, -1]

@@ -12,7 +12,7 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, warn_of_doubts
 from bicpick.evidence.parameters import Bounds, Parameters
-from bicpick.evidence.peak import doubts, require_regular
+from bicpick.evidence.peak import diagnostics, require_regular
 from bicpick.numerics.newton import Floats, Function, guarded, maximise, measured, refined_differences
 
 
@@ -56,11 +56,22 @@ def laplace_evidence(
     `ln L - (p / 2) ln n + [(p / 2) ln(2 pi) - (1 / 2) ln det I] + ln prior`. The first two parts
     are -BIC / 2; with all four the error falls like 1 / n.
 
-    Both functions take the parameters as one array. `log_likelihood` is summed over observations,
-    and `log_prior` is a normalised density; both keep every constant. `bounds` lists
-    `(lower, upper)` for each parameter, with None for no bound. `hessian` holds the second
-    derivatives of `log_likelihood`, as a function or as the matrix at the maximum.
+    Parameters
+    ----------
+    log_likelihood : A function of the parameters as one array, summed over observations, with every constant kept.
+    log_prior : The logarithm of a normalised density of the same array.
+    start : Where the search for the maximum begins.
+    n_obs : The number of observations.
+    bounds : `(lower, upper)` for each parameter, with None for no bound.
+    hessian : The second derivatives of `log_likelihood`, as a function or as the matrix at the maximum.
+    names : The parameters' names, for messages and the result.
 
+    Returns
+    -------
+    A `Fit` with `log_evidence` and its four `parts`. Its `model` holds the `estimate` and its `covariance`.
+
+    Examples
+    --------
     >>> from math import log
     >>> coin = laplace_evidence(lambda p: 70 * log(p[0]) + 30 * log(1 - p[0]), lambda p: 0.0, [0.5], 100)
     >>> round(coin.log_evidence, 2)
@@ -92,7 +103,7 @@ def laplace_evidence(
             "approximation needs a prior that is positive there; widen it."
         )
     if n_params:
-        notes += doubts(likelihood, prior, parameters, estimate, root)
+        notes += diagnostics(likelihood, prior, parameters, estimate, root)
     warn_of_doubts(notes)
     return Evidence(
         parts["fit"],

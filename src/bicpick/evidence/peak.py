@@ -79,7 +79,7 @@ def _flatness(function: Function, peak: Peak, parameters: Parameters) -> Bicpick
     )
 
 
-def doubts(
+def diagnostics(
     log_likelihood: Function, log_prior: Function, parameters: Parameters, estimate: Floats, root: Floats
 ) -> Iterator[Note]:
     """Reasons to distrust the approximation. `root @ root.T` is the covariance of the estimate."""

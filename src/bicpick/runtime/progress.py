@@ -36,7 +36,18 @@ def compiling(change: int) -> None:
 
 @contextmanager
 def show_progress() -> Iterator[None]:
-    """Draw the progress of searches in this block on standard error, if that is a terminal."""
+    """Draw the progress of searches in this block on standard error, if that is a terminal.
+
+    Returns
+    -------
+    A context manager. Nothing is drawn for a run that ends within a moment.
+
+    Examples
+    --------
+    >>> import bicpick
+    >>> with bicpick.show_progress():
+    ...     result = bicpick.select_distribution(range(200))
+    """
     global _bars
     if _bars is not None or not sys.stderr.isatty():
         yield

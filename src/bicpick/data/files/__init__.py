@@ -16,8 +16,8 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, quoted
 from bicpick.data.files import source
 from bicpick.data.files.cells import Cells
-from bicpick.data.files.columns import Typist, as_numbers, labels, without_words
-from bicpick.data.files.layout import Layout, delimited, find_layout, no_rows
+from bicpick.data.files.columns import TypeInference, as_numbers, labels, without_words
+from bicpick.data.files.layout import TableLayout, delimited, find_layout, no_rows
 from bicpick.data.files.numbers import label_of
 from bicpick.data.files.options import ReadOptions
 from bicpick.data.files.table import InputTable, unused_name
@@ -52,42 +52,42 @@ def read_table(path: str, options: ReadOptions | None = None, jobs: int | None =
     layout = replace(layout, notes=(*notes, *layout.notes))
 
     table = _text_table(cells, layout, options)
-    is_total, notes = check_last_row(table.frame, [label_of(cell) for cell in cells.rows(layout.places[-1:])[0]])
+    is_total, notes = check_last_row(table.frame, [label_of(cell) for cell in cells.rows(layout.indices[-1:])[0]])
     if is_total:
-        table = _text_table(cells, replace(layout, places=layout.places[:-1], lines=layout.lines[:-1]), options)
+        table = _text_table(cells, replace(layout, indices=layout.indices[:-1], lines=layout.lines[:-1]), options)
     return replace(table, notes=(*table.notes, *notes))
 
 
-def _text_table(cells: Cells, layout: Layout, options: ReadOptions) -> InputTable:
+def _text_table(cells: Cells, layout: TableLayout, options: ReadOptions) -> InputTable:
     names, notes = _names(layout, options)
-    typist = Typist(cells, layout, options)
-    columns = typist.typed(names)
+    inference = TypeInference(cells, layout, options)
+    columns = inference.typed(names)
     index = pd.Index(layout.lines, name=LINE)
-    return _assembled(columns, index, cells, layout, names, [*notes, *typist.notes()], typist.mark)
+    return _assembled(columns, index, cells, layout, names, [*notes, *inference.notes()], inference.mark)
 
 
 def _parquet_table(cells: Cells, schema: list[tuple[str, str]], options: ReadOptions) -> InputTable:
     """Parquet declares its types, so nothing is guessed unless a flag asks for it."""
-    places = np.arange(len(cells))
-    if not places.size:
+    indices = np.arange(len(cells))
+    if not indices.size:
         raise no_rows()
-    layout = Layout([name for name, _ in schema], len(schema), places, places + 1, ",")
+    layout = TableLayout([name for name, _ in schema], len(schema), indices, indices + 1, ",")
     names, notes = _names(layout, options)
-    typist = Typist(cells, layout, options)
+    inference = TypeInference(cells, layout, options)
     columns = {}
     for j, name in names.items():
         if _PARQUET_NUMBER.fullmatch(schema[j][1]) and name not in options.text:
             values = np.asarray(cells.computed(f"coalesce(c{j}::DOUBLE, 'NaN')"))
             columns[name] = as_numbers(values, options.missing)
         elif name in options.numbers or name in options.text:
-            columns |= typist.typed({j: name})
+            columns |= inference.typed({j: name})
         else:
-            columns[name] = labels(without_words(next(cells.columns([j], places)), options.missing))
-    return _assembled(columns, pd.RangeIndex(len(places)), cells, layout, names, [*notes, *typist.notes()], ".")
+            columns[name] = labels(without_words(next(cells.columns([j], indices)), options.missing))
+    return _assembled(columns, pd.RangeIndex(len(indices)), cells, layout, names, [*notes, *inference.notes()], ".")
 
 
-def _names(layout: Layout, options: ReadOptions) -> tuple[dict[int, str], list[Note]]:
-    """A distinct name for the column at each place."""
+def _names(layout: TableLayout, options: ReadOptions) -> tuple[dict[int, str], list[Note]]:
+    """A distinct name for the column at each position."""
     headings = layout.headings or [""] * layout.width
     names: dict[int, str] = {}
     taken, seen, renamed = set(headings), set(), []
@@ -108,7 +108,7 @@ def _assembled(
     columns: dict[str, Any],
     index: pd.Index,
     cells: Cells,
-    layout: Layout,
+    layout: TableLayout,
     names: dict[int, str],
     notes: list[Note],
     mark: str,

@@ -81,29 +81,29 @@ class Cells:
         """An SQL expression for every row, masked where it is NULL."""
         return self._database.execute(f"SELECT {expression} AS x FROM cells", parameters).fetchnumpy()["x"]
 
-    def places(self, condition: str) -> NDArray[np.intp]:
+    def indices(self, condition: str) -> NDArray[np.intp]:
         """The rows that meet an SQL condition."""
         return np.sort(self._database.execute(f"SELECT rowid FROM cells WHERE {condition}").fetchnumpy()["rowid"])
 
-    def rows(self, places: NDArray[np.intp]) -> list[Row]:
+    def rows(self, indices: NDArray[np.intp]) -> list[Row]:
         """A few rows, given in ascending order, each as long as it is in the file."""
         query = "FROM cells WHERE rowid BETWEEN ? AND ?"
-        found = self._database.execute(query, [int(places[0]), int(places[-1])]).fetchall()
-        return [tuple(cell for cell in found[place] if cell is not None) for place in places - places[0]]
+        found = self._database.execute(query, [int(indices[0]), int(indices[-1])]).fetchall()
+        return [tuple(cell for cell in found[position] if cell is not None) for position in indices - indices[0]]
 
-    def columns(self, chosen: Sequence[int], places: NDArray[np.intp]) -> Iterator[NDArray[np.object_]]:
-        """Each chosen column as text, in the rows at `places`, which ascend."""
-        step = max(1, _CELLS_AT_ONCE // len(places))
+    def columns(self, chosen: Sequence[int], indices: NDArray[np.intp]) -> Iterator[NDArray[np.object_]]:
+        """Each chosen column as text, in the rows at `indices`, which ascend."""
+        step = max(1, _CELLS_AT_ONCE // len(indices))
         for start in range(0, len(chosen), step):
             texts = ", ".join(f"coalesce(c{j}::VARCHAR, '') AS c{j}" for j in chosen[start : start + step])
-            query = f"SELECT {texts} FROM cells WHERE rowid BETWEEN {places[0]} AND {places[-1]}"
+            query = f"SELECT {texts} FROM cells WHERE rowid BETWEEN {indices[0]} AND {indices[-1]}"
             for column in self._database.execute(query).fetchnumpy().values():
-                yield np.asarray(column)[places - places[0]]
+                yield np.asarray(column)[indices - indices[0]]
 
-    def whole_rows(self, chosen: Sequence[int], places: NDArray[np.intp]) -> Iterator[Row]:
+    def whole_rows(self, chosen: Sequence[int], indices: NDArray[np.intp]) -> Iterator[Row]:
         step = max(1, _CELLS_AT_ONCE // len(chosen))
-        for start in range(0, len(places), step):
-            yield from zip(*self.columns(chosen, places[start : start + step]), strict=True)
+        for start in range(0, len(indices), step):
+            yield from zip(*self.columns(chosen, indices[start : start + step]), strict=True)
 
 
 def is_blank(column: str) -> str:

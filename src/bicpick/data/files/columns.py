@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, quoted
 from bicpick.data.files.cells import Cells
-from bicpick.data.files.layout import Layout
+from bicpick.data.files.layout import TableLayout
 from bicpick.data.files.numbers import SpelledColumn, label_of
 from bicpick.data.files.options import MARKS, ReadOptions
 from bicpick.data.frames import stray_words
@@ -26,10 +26,10 @@ _EXACT_DIGITS = 15
 _LONG_TABLE = 5_000
 
 
-class Typist:
+class TypeInference:
     """Types the columns of one file. `mark` is then its decimal mark, and `notes()` what was assumed."""
 
-    def __init__(self, cells: Cells, layout: Layout, options: ReadOptions) -> None:
+    def __init__(self, cells: Cells, layout: TableLayout, options: ReadOptions) -> None:
         self._cells, self._layout, self._options = cells, layout, options
         self._proofs = {".": 0, ",": 0}
         self._remarks: dict[tuple[str, str, bool], list[str]] = defaultdict(list)
@@ -39,12 +39,12 @@ class Typist:
         return self._options.decimal or max(self._proofs, key=self._proofs.__getitem__)
 
     def typed(self, names: Mapping[int, str]) -> dict[str, Any]:
-        """The values of each column, given by its place in the file."""
-        columns = dict(self._plain_columns(names)) if len(self._layout.places) > _LONG_TABLE else {}
+        """The values of each column, given by its position in the file."""
+        columns = dict(self._plain_columns(names)) if len(self._layout.indices) > _LONG_TABLE else {}
         # A column of nothing but 1,234 and its like waits for what the others show.
         for is_last_pass in (False, True):
             waiting = [j for j, name in names.items() if columns.get(name) is None]
-            for j, cells in zip(waiting, self._cells.columns(waiting, self._layout.places), strict=True):
+            for j, cells in zip(waiting, self._cells.columns(waiting, self._layout.indices), strict=True):
                 columns[names[j]] = self._column(names[j], cells, can_wait=not is_last_pass)
         return {name: columns[name] for name in names.values()}
 
@@ -60,9 +60,9 @@ class Typist:
 
     def _plain_columns(self, names: Mapping[int, str]) -> Iterator[tuple[str, Any]]:
         """A short cut for long tables: DuckDB converts the columns whose every cell is spelled plainly."""
-        places = self._layout.places
+        indices = self._layout.indices
         chosen = [j for j, name in names.items() if name not in self._options.text]
-        for j, sample in zip(chosen, list(self._cells.columns(chosen, places[:200])), strict=True):
+        for j, sample in zip(chosen, list(self._cells.columns(chosen, indices[:200])), strict=True):
             spelled = SpelledColumn(sample)
             mark = max(self._proofs, key=spelled.proofs)
             has_fractions = spelled.proofs(mark) > 0
@@ -73,9 +73,9 @@ class Typist:
                 f"""CASE WHEN list_contains(?, c{j}) THEN 'NaN'::DOUBLE
                     WHEN regexp_full_match(c{j}, ?) THEN replace(c{j}, ',', '.')::DOUBLE END""",
                 [["", "NA", *self._options.missing], fraction if has_fractions else "0|-?[1-9][0-9]{0,14}"],
-            )[places]
+            )[indices]
             if not np.ma.is_masked(values):
-                self._proofs[mark] += len(places) * has_fractions
+                self._proofs[mark] += len(indices) * has_fractions
                 yield names[j], as_numbers(np.asarray(values), self._options.missing)
 
     def _column(self, name: str, cells: NDArray[np.object_], *, can_wait: bool) -> Any:
@@ -139,10 +139,10 @@ class Typist:
             )
             self._remark(name, "decimal_assumed", message, doubt=True)
             return mark
-        place = spelled.where([spelling.is_ambiguous for spelling in spelled.spellings]).argmax()
+        position = spelled.where([spelling.is_ambiguous for spelling in spelled.spellings]).argmax()
         raise BicpickError(
-            f"Column '{name}' has '{cells[place].strip()}' on line {self._layout.lines[place]}, and nothing in the "
-            "file shows whether that mark sets off decimals or thousands. "
+            f"Column '{name}' has '{cells[position].strip()}' on line {self._layout.lines[position]}, and nothing "
+            "in the file shows whether that mark sets off decimals or thousands. "
             "Name the decimal mark with --decimal comma or --decimal point."
         )
 

@@ -64,12 +64,12 @@ def read_folder(files: Sequence[str], options: ReadOptions, scratch: Path | None
     survey = survey_parquet(files, options) if True in example_of else survey_text(files, options, scratch)
     meta = clear_known_categories(pd.DataFrame({name: as_column([], kind) for name, kind in survey.kinds.items()}))
     with dask.config.set({"dataframe.convert-string": False}):
-        frame = dd.from_map(_Reader(survey.kinds), survey.parts, meta=meta, label="read", enforce_metadata=False)
+        frame = dd.from_map(_PartReader(survey.kinds), survey.parts, meta=meta, label="read", enforce_metadata=False)
     return InputFolder(frame, tuple(survey.notes), survey.parts)
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _PartReader:
     kinds: Mapping[str, str]
 
     def __call__(self, part: Part, columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -16,9 +16,9 @@ _UNIT = re.compile(r"[\[(]\D.*[\])]|:?[-=]{3,}:?")  # Or the rule under a Markdo
 
 @dataclass(frozen=True)
 class Header:
-    """`place` and `first_data` count the rows that `find_header` was given; `width` is that of a typical row."""
+    """`position` and `first_data` count the rows that `find_header` was given; `width` is that of a typical row."""
 
-    place: int | None
+    position: int | None
     first_data: int
     width: int
     notes: tuple[Note, ...] = ()
@@ -81,12 +81,12 @@ def find_header(rows: Sequence[Row], has_header: bool | None, *, starts_here: bo
         return _below(0, rows, pattern) if has_header else Header(None, 0, pattern.width)
     above = list(takewhile(lambda row: not pattern.is_data(row), rows))
     candidates = [
-        place
-        for place, row in enumerate(above[: 1 if starts_here else None])
+        position
+        for position, row in enumerate(above[: 1 if starts_here else None])
         if pattern.n_names(row) > pattern.n_filled / 2 and _has_names(row, pattern)
     ]
     if candidates and has_header is not False:
-        return _below(max(candidates, key=lambda place: pattern.fitness_as_header(rows[place])), rows, pattern)
+        return _below(max(candidates, key=lambda position: pattern.fitness_as_header(rows[position])), rows, pattern)
     titles = takewhile(lambda row: _has_names(row, pattern) and not pattern.numbers(row), above[: len(rows) - 1])
     first = 0 if starts_here else len(list(titles))
     if has_header is not None:
@@ -103,16 +103,16 @@ def _has_names(row: Row, pattern: _Pattern) -> bool:
     )
 
 
-def _below(place: int, rows: Sequence[Row], pattern: _Pattern) -> Header:
-    """The header is at `place`. A row of units may follow."""
+def _below(position: int, rows: Sequence[Row], pattern: _Pattern) -> Header:
+    """The header is at `position`. A row of units may follow."""
     notes = []
-    numbers = pattern.numbers(rows[place])
-    if len(numbers) >= pattern.n_words(rows[place]) > 0 or any("." in cell or "," in cell for cell in numbers):
-        notes.append(_doubt(rows[place], "the names of the columns", "--no-header"))
-    following = rows[place + 1] if place + 2 < len(rows) else ()
+    numbers = pattern.numbers(rows[position])
+    if len(numbers) >= pattern.n_words(rows[position]) > 0 or any("." in cell or "," in cell for cell in numbers):
+        notes.append(_doubt(rows[position], "the names of the columns", "--no-header"))
+    following = rows[position + 1] if position + 2 < len(rows) else ()
     has_units = not pattern.numbers(following) and pattern.n_words(following) >= 2
     has_units |= bool(following) and all(_UNIT.fullmatch(cell) for cell in following if cell)
-    return Header(place, place + 1 + bool(has_units), pattern.width, tuple(notes))
+    return Header(position, position + 1 + bool(has_units), pattern.width, tuple(notes))
 
 
 def _without_words(first: int, rows: Sequence[Row], pattern: _Pattern) -> Header:

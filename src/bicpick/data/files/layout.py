@@ -24,12 +24,12 @@ _NOT_TEXT = re.compile(r"[\x01-\x08\x0e-\x19]")
 
 
 @dataclass(frozen=True)
-class Layout:
-    """`headings` has one entry per column, or is None; `places` are the rows of data, and `lines` their lines."""
+class TableLayout:
+    """`headings` has one entry per column, or is None; `indices` are the rows of data, and `lines` their lines."""
 
     headings: Sequence[str] | None
     width: int
-    places: NDArray[np.intp]
+    indices: NDArray[np.intp]
     lines: NDArray[np.intp]
     separator: str
     notes: Sequence[Note] = ()
@@ -61,36 +61,36 @@ def delimited(text: str, options: ReadOptions) -> Delimited:
     return Delimited((text if is_ended else text + "\n").encode(), separator, widest, notes, is_ended)
 
 
-def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> Layout:
+def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> TableLayout:
     """Load `text` into `cells`, and find the table in it."""
     separator, widest, notes = text.separator, text.widest, list(text.notes)
     lines = cells.load_text(text.data, separator[0], widest)
-    blank = cells.places(is_blank("concat(*COLUMNS(*))"))
-    filled = places = np.delete(np.arange(len(lines)), blank)
-    if not places.size:
+    blank = cells.indices(is_blank("concat(*COLUMNS(*))"))
+    filled = indices = np.delete(np.arange(len(lines)), blank)
+    if not indices.size:
         raise no_rows()
-    rows = _tidy_rows(cells, places[:_HEAD_ROWS])
+    rows = _tidy_rows(cells, indices[:_HEAD_ROWS])
     header = find_header(rows, options.header, starts_here=options.skip > 0)
-    skipped = {lines[places[i]]: rows[i] for i in range(header.first_data) if i != header.place}
-    places = places[header.first_data :]
-    if not places.size:
+    skipped = {lines[indices[i]]: rows[i] for i in range(header.first_data) if i != header.position}
+    indices = indices[header.first_data :]
+    if not indices.size:
         raise no_rows()
-    footer = _footer(cells, places, lines) if header.width > 1 else []
+    footer = _footer(cells, indices, lines) if header.width > 1 else []
     if footer:
-        skipped |= zip(lines[places[-len(footer) :]], footer, strict=True)
-        places = places[: -len(footer)]
+        skipped |= zip(lines[indices[-len(footer) :]], footer, strict=True)
+        indices = indices[: -len(footer)]
 
     headings = _headings(rows, header, separator)
     width = header.width if headings is None else len(headings)
-    _check_lengths(cells, headings or ["x"] * width, widest, places, lines, separator)
+    _check_lengths(cells, headings or ["x"] * width, widest, indices, lines, separator)
     if blank.size:
         # A row of bare separators inside the table is an observation with nothing recorded, and keeps its place.
         above = filled[header.first_data - 1] if header.first_data else -1
-        unrecorded = np.intersect1d(blank, cells.places(f"c{width - 1} IS NOT NULL"))
-        places = np.sort(np.r_[places, unrecorded[(above < unrecorded) & (unrecorded < places[-1])]])
-    if width == 1 and (n_empty := lines[places[-1]] - lines[places[0]] + 1 - len(places)):
+        unrecorded = np.intersect1d(blank, cells.indices(f"c{width - 1} IS NOT NULL"))
+        indices = np.sort(np.r_[indices, unrecorded[(above < unrecorded) & (unrecorded < indices[-1])]])
+    if width == 1 and (n_empty := lines[indices[-1]] - lines[indices[0]] + 1 - len(indices)):
         notes.append(Note("lines_skipped", f"Passed over {counted(n_empty, 'empty line')} among the values."))
-    if not text.is_ended and places[-1] == len(lines) - 1 and len(cells.rows(places[-1:])[0]) < width:
+    if not text.is_ended and indices[-1] == len(lines) - 1 and len(cells.rows(indices[-1:])[0]) < width:
         message = (
             f"The file stops in the middle of line {lines[-1]}. If it was cut off, rows are missing; copy it again."
         )
@@ -99,7 +99,7 @@ def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> Layout:
         what = listed((f"line {line} ('{as_line(row)}')" for line, row in skipped.items()), most=3)
         could_be_data = any(sum(map(bool, row)) == width and not row[0].startswith("#") for row in skipped.values())
         notes.append(Note("lines_skipped", f"Not part of the table: {what}.", doubt=could_be_data))
-    return Layout(headings, width, places, lines[places], separator, (*notes, *header.notes))
+    return TableLayout(headings, width, indices, lines[indices], separator, (*notes, *header.notes))
 
 
 class NoRowsError(BicpickError):
@@ -128,28 +128,28 @@ def _check_is_table(head: Sequence[str]) -> None:
         raise BicpickError("The file is not a table of text, nor Excel or Parquet. Export it as CSV.")
 
 
-def _tidy_rows(cells: Cells, places: NDArray[np.intp]) -> list[Row]:
-    return [tuple(map(label_of, row)) for row in cells.rows(places)]
+def _tidy_rows(cells: Cells, indices: NDArray[np.intp]) -> list[Row]:
+    return [tuple(map(label_of, row)) for row in cells.rows(indices)]
 
 
-def _footer(cells: Cells, places: NDArray[np.intp], lines: NDArray[np.intp]) -> list[Row]:
+def _footer(cells: Cells, indices: NDArray[np.intp], lines: NDArray[np.intp]) -> list[Row]:
     """The last rows, if they are lone pieces of text that a blank line or their wording sets apart."""
-    places = places[-_FOOTER_ROWS:]
-    rows = _tidy_rows(cells, places)
+    indices = indices[-_FOOTER_ROWS:]
+    rows = _tidy_rows(cells, indices)
     footer: list[Row] = []
     for i in range(len(rows) - 1, 0, -1):
         is_footnote = _FOOTNOTE.match(rows[i][0]) and not any(spelling_of(cell).marks for cell in rows[i])
         if not is_footnote and (any(rows[i][1:]) or not spelling_of(rows[i][0]).is_word):
             break
-        if is_footnote or lines[places[i]] > lines[places[i - 1]] + 1:
+        if is_footnote or lines[indices[i]] > lines[indices[i - 1]] + 1:
             footer = rows[i:]
     return footer
 
 
 def _headings(rows: Sequence[Row], header: Header, separator: str) -> list[str] | None:
-    if header.place is None:
+    if header.position is None:
         return None
-    headings = [" ".join(cell.split()) for cell in rows[header.place]]
+    headings = [" ".join(cell.split()) for cell in rows[header.position]]
     if headings[0] == "#" and len(headings) == header.width + 1:  # As NumPy writes it: "# x y".
         del headings[0]
     elif headings[0].startswith("# "):
@@ -166,7 +166,7 @@ def _check_lengths(
     cells: Cells,
     headings: Sequence[str],
     widest: int,
-    places: NDArray[np.intp],
+    indices: NDArray[np.intp],
     lines: NDArray[np.intp],
     separator: str,
 ) -> None:
@@ -174,10 +174,10 @@ def _check_lengths(
     width = len(headings)
     n_named = max((j + 1 for j, heading in enumerate(headings) if heading), default=0)
     overflow = ", ".join(f"c{j}" for j in range(n_named, widest + 1))
-    long = np.intersect1d(cells.places(f"c{width} IS NOT NULL AND NOT {is_blank(f'concat({overflow})')}"), places)
+    long = np.intersect1d(cells.indices(f"c{width} IS NOT NULL AND NOT {is_blank(f'concat({overflow})')}"), indices)
     if long.size:
         raise too_many_cells(lines[long[0]])
-    if separator[0] == " " and (short := np.intersect1d(cells.places(f"c{width - 1} IS NULL"), places)).size:
+    if separator[0] == " " and (short := np.intersect1d(cells.indices(f"c{width - 1} IS NULL"), indices)).size:
         raise BicpickError(
             f"Line {lines[short[0]]} has fewer than {width} cells, and spaces do not show which is missing. "
             "Write NA in each gap and quote names with spaces; or pass --separator space if each space ends a cell."

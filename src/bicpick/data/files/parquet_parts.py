@@ -17,7 +17,7 @@ from bicpick.core.writing import atomic
 from bicpick.data.files.cells import check_width
 from bicpick.data.files.columns import as_numbers, labels, without_words
 from bicpick.data.files.options import ReadOptions
-from bicpick.data.files.parts import CODES, EMPTY, LABELS, REAL, WHOLE, Survey, agreed_kinds, as_column, naming
+from bicpick.data.files.parts import CODES, EMPTY, LABELS, REAL, WHOLE, FolderSchema, agreed_kinds, as_column, naming
 from bicpick.data.files.table import unused_name
 
 CELLS_PER_PART = 8_000_000  # 64 MB as numbers, of which a pass makes several copies.
@@ -72,7 +72,7 @@ class ParquetPart:
         return distinct[text.indices.to_numpy()]
 
 
-def survey_parquet(files: Sequence[str], options: ReadOptions) -> Survey:
+def survey_parquet(files: Sequence[str], options: ReadOptions) -> FolderSchema:
     """Reads only the footers."""
     parts, by_file = [], {}
     for name in files:
@@ -83,7 +83,7 @@ def survey_parquet(files: Sequence[str], options: ReadOptions) -> Survey:
                 parts += [ParquetPart(path, groups, options.missing) for groups in _runs_of_row_groups(file.metadata)]
     had_index = [own.pop(_PANDAS_INDEX, None) for own in by_file.values()]
     notes = [Note("row_labels", f"Left out '{_PANDAS_INDEX}', which only numbers or names the rows.")]
-    return Survey(parts, agreed_kinds(by_file), notes if any(had_index) else [])
+    return FolderSchema(parts, agreed_kinds(by_file), notes if any(had_index) else [])
 
 
 def _kinds(file: pq.ParquetFile, options: ReadOptions) -> dict[str, str]:
@@ -94,14 +94,14 @@ def _kinds(file: pq.ParquetFile, options: ReadOptions) -> dict[str, str]:
     for name in (*options.text, *options.numbers):
         if name not in schema.names:
             raise unknown("column", name, schema.names)
-    places = {file.schema.column(j).path: j for j in range(file.metadata.num_columns)}
+    indices = {file.schema.column(j).path: j for j in range(file.metadata.num_columns)}
     kinds = {}
     for name, declared in zip(schema.names, schema.types, strict=True):
         if name in options.text:
             kinds[name] = CODES
         elif _is_number(declared) or name in options.numbers:
             is_whole = pa.types.is_integer(declared) and declared != pa.uint64() and not options.missing
-            kinds[name] = WHOLE if is_whole and _has_no_gaps(file.metadata, places[name]) else REAL
+            kinds[name] = WHOLE if is_whole and _has_no_gaps(file.metadata, indices[name]) else REAL
         else:
             kinds[name] = EMPTY if pa.types.is_null(declared) else LABELS
     return kinds

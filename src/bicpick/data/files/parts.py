@@ -29,7 +29,7 @@ class Part(Protocol):
 
 
 @dataclass(frozen=True)
-class Survey:
+class FolderSchema:
     parts: Sequence[Part]
     kinds: Mapping[str, str]
     notes: Sequence[Note]

@@ -51,7 +51,7 @@ def choose_separator(lines: Sequence[str], decimal: str | None) -> tuple[str, li
     if best[0] not in ", " or sum(bool(spelling_of(line).marks) for line in body) < 0.8 * len(body):
         return best, []
     # Each whole line is a number, such as 1,72. The line above them says how many columns there are.
-    first = next((place for place, line in enumerate(lines) if spelling_of(line).marks), 0)
+    first = next((position for position, line in enumerate(lines) if spelling_of(line).marks), 0)
     if first:
         return (best if len(trial_split(lines[first - 1 : first], best)[0]) > 1 else ONE_COLUMN), []
     if best != ",":

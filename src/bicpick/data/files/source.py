@@ -91,8 +91,8 @@ def sheet_as_text(data: bytes, wanted: str | None) -> tuple[str, list[Note]]:
 
 
 def _sheet_named(wanted: str, names: list[str]) -> str:
-    by_place = {str(place): name for place, name in enumerate(names, 1)}
-    known = by_place | {name.casefold(): name for name in names}
+    by_position = {str(position): name for position, name in enumerate(names, 1)}
+    known = by_position | {name.casefold(): name for name in names}
     if wanted.casefold() not in known:
         raise unknown("sheet", wanted, names)
     return known[wanted.casefold()]

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from bicpick.core.notes import Note
 from bicpick.core.writing import FilePath, write_csv
 from bicpick.data.files.cells import Cells
-from bicpick.data.files.layout import Layout
+from bicpick.data.files.layout import TableLayout
 from bicpick.data.files.numbers import label_of
 from bicpick.data.frames import rows_named
 
@@ -31,14 +31,14 @@ class InputTable:
     frame: pd.DataFrame
     notes: tuple[Note, ...]
     cells: Cells = field(repr=False)
-    layout: Layout = field(repr=False)
+    layout: TableLayout = field(repr=False)
     names: Mapping[int, str] = field(repr=False)
     decimal: str = "."
 
     def text(self, name: str) -> list[str]:
         """A column as it is written, whatever it looks like."""
-        place = next(j for j, known in self.names.items() if known == name)
-        return [label_of(cell) for cell in next(self.cells.columns([place], self.layout.places))]
+        position = next(j for j, known in self.names.items() if known == name)
+        return [label_of(cell) for cell in next(self.cells.columns([position], self.layout.indices))]
 
     def located(self, message: str) -> str:
         """A search's refusal, with the line of the file after any row that it names.
@@ -47,8 +47,8 @@ class InputTable:
         """
 
         def with_line(row: re.Match[str]) -> str:
-            place = int(row[1]) - 1
-            return rows_named(np.array([place]), self.frame.index) if 0 <= place < len(self.frame) else row[0]
+            position = int(row[1]) - 1
+            return rows_named(np.array([position]), self.frame.index) if 0 <= position < len(self.frame) else row[0]
 
         return _ROW_NUMBER.sub(with_line, message)
 
@@ -64,7 +64,7 @@ class InputTable:
         for name in columns:
             headings.append(unused_name(name, set(headings)))
         added = zip(*map(self._as_cells, columns.values()), strict=True)
-        rows = map(tuple.__add__, self.cells.whole_rows(kept, self.layout.places), added)
+        rows = map(tuple.__add__, self.cells.whole_rows(kept, self.layout.indices), added)
         separator = "\t" if Path(path).suffix.lower() == ".tsv" else ";" if self.layout.separator == ";" else ","
         write_csv(path, chain([headings], rows), separator)
 
