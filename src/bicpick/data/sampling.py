@@ -128,7 +128,11 @@ def _merged(
 
 
 def _thinned(drawn: DrawnRows, lowest: NDArray[np.intp], landmarks: Landmarks) -> DrawnRows:
-    kept = lowest if len(lowest) == len(drawn.keys) else np.union1d(lowest, landmarks(drawn.rows))
+    if len(lowest) == len(drawn.keys):
+        return drawn
+    is_kept = np.zeros(len(drawn.keys), dtype=bool)
+    is_kept[lowest] = is_kept[landmarks(drawn.rows)] = True
+    kept = np.flatnonzero(is_kept)
     return drawn._replace(rows=drawn.rows.take(kept), keys=drawn.keys[kept])
 
 
