@@ -140,15 +140,18 @@ def test_an_error_in_a_family_reaches_the_caller(data, monkeypatch):
 
 
 @pytest.mark.parametrize("average", [True, False])
-def test_the_search_pays_for_the_parameters_that_a_family_counts(data, monkeypatch, average):
+def test_the_search_pays_for_the_parameters_and_observations_that_a_family_counts(data, monkeypatch, average):
     class Costly(GaussianFamily):
         def parameter_counts(self, spec, rank):
             return {"thresholds": 3, "slopes": 8 * (rank - 1)}
 
+        def n_obs(self, data):
+            return 500
+
     monkeypatch.setitem(FAMILIES, "costly", Costly())
     formula = "log(size) ~ a + b + c + g"
     scores = {
-        row.fit.name: -2 * row.fit.log_likelihood + (3 + 8 * (row.fit.n_params - 2)) * np.log(len(data))
+        row.fit.name: -2 * row.fit.log_likelihood + (3 + 8 * (row.fit.n_params - 2)) * np.log(500)
         for row in select_regression(formula, data).rows
     }
     best = select_regression(formula, data, "costly", average).best

@@ -241,3 +241,9 @@ def test_a_sum_of_truths_is_a_count(simulated, term):
     data = simulated.assign(high=simulated["x"] > 0, count=(simulated[["x", "z"]] > 0).sum(axis=1))
     fit = select_regression(f"y ~ {term}", data, force=term).best
     assert fit.log_likelihood == pytest.approx(smf.ols("y ~ count", data).fit().llf)
+
+
+def test_text_among_successes_and_failures_is_refused():
+    table = pd.DataFrame({"x": [1, 2, 3], "dead": ["few", "some", "all"], "alive": [9, 4, 0]})
+    with pytest.raises(BicpickError, match="must hold numbers"):
+        select_regression("cbind(dead, alive) ~ x", table, "binomial")

@@ -11,8 +11,7 @@ from scipy.special import betaln, softmax
 
 from benchmarks.workloads import linear, logistic, wide
 from bicpick import select_regression
-from bicpick.regression.search import mcmc as sampling
-from bicpick.regression.search import strategy as search
+from bicpick.regression.search import mcmc, strategy
 from bicpick.regression.search.averages import MOST_PREDICTING, Ensemble
 from tests.regression import naive
 from tests.regression.naive import FAMILIES, codes, select, tangled
@@ -22,13 +21,13 @@ from tests.regression.naive import FAMILIES, codes, select, tangled
 def no_head_start(monkeypatch):
     """Branch and bound must find the winner by itself, from the empty model."""
     monkeypatch.setattr(
-        search, "local_search", lambda cache, *_: cache.score(np.zeros((1, cache.problem.space.n_terms), bool))
+        strategy, "local_search", lambda cache, *_: cache.score(np.zeros((1, cache.problem.space.n_terms), bool))
     )
 
 
 @pytest.fixture
 def no_enumeration(monkeypatch):
-    return lambda: monkeypatch.setattr(search, "expected_seconds", lambda problem: math.inf)
+    return lambda: monkeypatch.setattr(strategy, "expected_seconds", lambda problem: math.inf)
 
 
 @cache
@@ -207,14 +206,14 @@ def test_chains_that_disagree_are_reported(no_enumeration):
 
 
 def test_sampling_looks_at_the_clock_within_a_stretch(monkeypatch):
-    walk, n_steps = sampling.walk, []
+    walk, n_steps = mcmc.walk, []
 
     def counting(*arguments):
         n_steps.append(arguments[5].size)
         return walk(*arguments)
 
-    monkeypatch.setattr(sampling, "walk", counting)
-    monkeypatch.setattr(sampling, "_SECONDS_PER_WALK", 0.0)
-    monkeypatch.setattr(sampling, "now", lambda: np.inf if n_steps else 0.0)
+    monkeypatch.setattr(mcmc, "walk", counting)
+    monkeypatch.setattr(mcmc, "_SECONDS_PER_WALK", 0.0)
+    monkeypatch.setattr(mcmc, "now", lambda: np.inf if n_steps else 0.0)
     result = select_regression("y ~ .", linear(n_predictors=30))
     assert sum(n_steps) < 1_000 and not result.sampling.converged

@@ -17,8 +17,9 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.notes import quoted
 from bicpick.data.frames import as_frame, is_number_column
 from bicpick.estimators.base import RandomState, SearchEstimator
-from bicpick.regression.design.encoding import INTERCEPT, Floats
+from bicpick.regression.design.encoding import INTERCEPT
 from bicpick.regression.families import family_named
+from bicpick.regression.model_space import Floats
 from bicpick.regression.options import ModelPrior
 from bicpick.regression.select import select_regression
 

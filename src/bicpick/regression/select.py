@@ -114,7 +114,7 @@ def select_regression(
             table = from_pilot(rows, reader, seed)
         encoding = table.spec.encoding
         forced = options.forced_terms(encoding, force)
-        factor, n_obs = table.factor.unshifted(), table.factor.n_obs
+        factor, n_obs = table.factor.unshifted(), model_family.n_obs(table)
         check_units(factor, [*encoding.column_labels, table.spec.response])
         layout = term_layout(encoding, factor, forced)
 
@@ -132,4 +132,5 @@ def select_regression(
             found = screen(problem, problem.fitter, table.n_rows, bool(average), float(time_limit))
         else:
             found = search(problem, table.n_rows, bool(average), float(time_limit))
-        return ResultBuilder(table, layout, problem, ranking, prior_in_words, max_terms is None).result(found).warned()
+        builder = ResultBuilder(table, n_obs, layout, problem, ranking, prior_in_words, max_terms is None)
+        return builder.result(found).warned()

@@ -22,8 +22,8 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.notes import counted, quoted
 from bicpick.data.frames import float_values, is_number_column, require_columns
 from bicpick.regression.design.formula import FUNCTIONS, Expression, Term, term_label
+from bicpick.regression.model_space import Floats
 
-Floats = NDArray[np.float64]
 INTERCEPT = "Intercept"
 MOST_LEVELS = 2_000
 
@@ -72,9 +72,13 @@ def as_numbers(values: Any, label: str, rows: pd.Index) -> Floats:
     if isinstance(values, Mapping):
         values = np.column_stack(list(values.values()))
     is_text = isinstance(values, pd.Series) and not (is_number_column(values) or _is_boolean(values))
+    not_numbers = BicpickError(f"'{label}' must hold numbers, but holds text, categories or dates; convert it.")
     if is_text or isinstance(values, _Factor) or np.asarray(values).dtype.kind in "USMm":
-        raise BicpickError(f"'{label}' must hold numbers, but holds text, categories or dates; convert it.")
-    numbers = np.asarray(values, dtype=np.float64)
+        raise not_numbers
+    try:
+        numbers = np.asarray(values, dtype=np.float64)
+    except ValueError:  # Text beside numbers, as `cbind` can give.
+        raise not_numbers from None
     if numbers.ndim not in (1, 2) or len(numbers) != len(rows):
         raise BicpickError(f"'{label}' must give one value for each row; mend the formula.")
     numbers = np.atleast_2d(numbers.T)

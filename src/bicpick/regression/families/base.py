@@ -1,8 +1,8 @@
 """What a family supplies.
 
-A search sees only a family's `fitter` and `parameter_counts`. So a `GlmFamily` may have further parameters, several
-linear predictors, or a likelihood that is not a sum over rows. A `NewtonFamily` has none of those, and gets its
-fitters, in memory and on Dask, from the derivatives of one row.
+A search sees only a family's `fitter`, `parameter_counts` and `n_obs`. So a `GlmFamily` may have further parameters,
+several linear predictors, or a likelihood that is not a sum over rows. A `NewtonFamily` has none of those, and gets
+its fitters, in memory and on Dask, from the derivatives of one row.
 """
 
 import math
@@ -58,6 +58,10 @@ class GlmFamily(ABC):
     def fitter(self, data: RegressionData, layout: TermLayout, workers: Workers) -> Fitter:
         """What fits subsets of the layout's columns to these data."""
 
+    def n_obs(self, data: RegressionData) -> int:
+        """The n of the penalty: the usable rows, each as often as it occurred."""
+        return data.factor.n_obs
+
     def parameter_counts(self, spec: DesignSpec, rank: int) -> dict[str, int]:
         """The parameters, by kind, of a model whose columns have this rank. Every penalty comes from these."""
         counts = {"intercept": int(spec.encoding.intercept), "slopes": rank - spec.encoding.intercept}
@@ -104,6 +108,7 @@ class GlmFamily(ABC):
         return phi
 
     def fit_notes(self, dispersion: float | None) -> list[Note]:
+        """What a reader should know of a fit with this reported dispersion."""
         return []
 
 

@@ -22,7 +22,7 @@ from bicpick.regression.fitters.likelihood import EXACT, FAILED, SEPARATED
 from bicpick.regression.model_space import Masks
 from bicpick.regression.results.comparison import AveragedResult, RegressionComparison, SearchRecord
 from bicpick.regression.results.model import RegressionModel
-from bicpick.regression.search.averages import Averages, Ensemble
+from bicpick.regression.search.averages import Ensemble, Posterior
 from bicpick.regression.search.problem import Problem, tie_groups
 from bicpick.regression.search.strategy import SCREENING, SearchOutcome
 
@@ -41,6 +41,7 @@ class ResultBuilder:
     """Everything that was settled before the search. `is_capped` says that the size limit is bicpick's own."""
 
     data: RegressionData
+    n_obs: int
     layout: TermLayout
     problem: Problem
     criterion: Criterion
@@ -51,14 +52,10 @@ class ResultBuilder:
     def spec(self) -> DesignSpec:
         return self.data.spec
 
-    @property
-    def n_obs(self) -> int:
-        return self.data.factor.n_obs
-
     def result(self, found: SearchOutcome) -> RegressionComparison:
         layout, labels, space = self.layout, self.spec.encoding.labels, self.problem.space
-        fits = self.fits(found.masks)
-        averaged = None if found.averages is None else self._averaged(found, found.averages)
+        fits, posterior = self.fits(found.masks), found.posterior
+        averaged = None if posterior is None else self._averaged(posterior)
         record = SearchRecord(
             self.spec,
             found.method,
@@ -68,23 +65,20 @@ class ResultBuilder:
             [labels[term] for term in layout.forced],
             self._limit(),
             self.prior,
-            {size + len(layout.forced): score for size, score in found.best_by_size.items()},
+            {size + len(layout.forced): score for size, score in found.scored.best_by_size().items()},
         )
-        notes = (*self.data.notes, *layout.notes, *self._size_notes(found.masks[0]), *_search_notes(found))
-        notes += (
-            *fits[0].notes,
-            *self._separation_notes(found, fits),
-            *self._dispersion_notes(found.masks[0], fits[0]),
-        )
-        if found.averages is not None and space.rules.needs.size:
-            notes += (_INTERACTIONS_AVERAGED,)
-        if found.averages is None and found.lead < NEAR_TIE:
+        notes = [*self.data.notes, *layout.notes, *self._size_notes(found.masks[0]), *_search_notes(found)]
+        notes += [*fits[0].notes, *self._separation_notes(found, fits)]
+        notes += self._dispersion_notes(found.masks[0], fits[0])
+        if posterior is not None and space.rules.needs.size:
+            notes.append(_INTERACTIONS_AVERAGED)
+        if posterior is None and (lead := found.scored.lead()) < NEAR_TIE:
             message = (
-                f"Near tie: another model is within {found.lead:.2f} {self.criterion.label} of the best. The data do "
+                f"Near tie: another model is within {lead:.2f} {self.criterion.label} of the best. The data do "
                 "not settle the choice; search with averaging to see the contenders."
             )
-            notes += (Note("near_tie", message, doubt=True),)
-        prior = ModelSpace(space.log_prior(found.masks).tolist(), found.log_total)
+            notes.append(Note("near_tie", message, doubt=True))
+        prior = ModelSpace(space.log_prior(found.masks).tolist(), posterior.log_total if posterior else None)
         return RegressionComparison(
             fits, record, averaged, criterion=self.criterion, prior=prior, notes=notes, seed=self.problem.seed
         )
@@ -125,8 +119,8 @@ class ResultBuilder:
             model=model,
         )
 
-    def _averaged(self, found: SearchOutcome, averages: Averages) -> AveragedResult:
-        encoding, layout, space = self.spec.encoding, self.layout, self.problem.space
+    def _averaged(self, posterior: Posterior) -> AveragedResult:
+        encoding, layout, space, averages = self.spec.encoding, self.layout, self.problem.space, posterior.averages
         chances = averages.inclusion[space.rules.starts[:-1]]
         terms = layout.terms_of(np.ones(space.n_terms, dtype=bool))
 
@@ -136,7 +130,7 @@ class ResultBuilder:
 
         table = encoding.table_of(layout.columns).assign(inclusion=averages.inclusion)
         table[["mean_all", "sd_all", "mean_if_included", "sd_if_included"]] = averages.estimates().T
-        ensemble = found.ensemble
+        ensemble = posterior.ensemble
         if ensemble is None or self.spec.family.is_least_squares:  # The average of linear means is linear too.
             ensemble = Ensemble(csr_array(table[["mean_all"]].to_numpy().T), np.ones(1))
         columns, packed = encoding.columns_with_intercept(terms), ensemble.coefficients
@@ -146,12 +140,12 @@ class ResultBuilder:
         )
         return AveragedResult(
             by_label(chances),
-            by_label(found.prior_inclusion),
+            by_label(posterior.prior_inclusion),
             table.iloc[np.argsort(layout.columns)],
             self.fits(averages.median_model(space))[0],
             tuple(terms),
             ensemble,
-            found.sampling,
+            posterior.sampling,
         )
 
     def _limit(self) -> str | None:
@@ -211,8 +205,8 @@ class ResultBuilder:
     def _separation_notes(self, found: SearchOutcome, fits: list[Fit]) -> Iterator[Note]:
         tables = (fit.model.coefficients for fit in fits if fit.model.separated)
         runaway = dict.fromkeys(name for table in tables for name in table.index[np.isinf(table["estimate"])])
-        if found.averages is not None:
-            columns = self.layout.columns[found.averages.runaway > 1e-3]
+        if found.posterior is not None:
+            columns = self.layout.columns[found.posterior.averages.runaway > 1e-3]
             runaway |= dict.fromkeys(self.spec.encoding.column_labels[column] for column in columns)
         if runaway:
             message = (
@@ -229,7 +223,7 @@ def _search_notes(found: SearchOutcome) -> Iterator[Note]:
     yield from found.notes
     if found.unproven and found.method != SCREENING:
         yield Note("not_proven", f"This is the best model found, not a proven best: {found.unproven}.", doubt=True)
-    if (chains := found.sampling) is None:
+    if found.posterior is None or (chains := found.posterior.sampling) is None:
         return
     check = f"{chains.n_draws:,} draws, R-hat {chains.r_hat:.3f}, standard errors up to {chains.standard_error:.3f}"
     check += "; the chains missed models that are known to be better" if chains.missed_weight else ""
@@ -241,6 +235,6 @@ def _search_notes(found: SearchOutcome) -> Iterator[Note]:
             "Raise the time limit, or make the set of likely models smaller with max_terms or the extended BIC."
         )
         yield Note("not_converged", message, doubt=True)
-    if chains.converged and found.log_total is None:
+    if chains.converged and found.posterior.log_total is None:
         message = "The weight is spread over too many models to estimate that of any one; see the inclusion of terms."
         yield Note("diffuse_posterior", message)

@@ -14,11 +14,10 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed, quoted
 from bicpick.core.ranking import ModelSpace
-from bicpick.regression.design.encoding import Floats
 from bicpick.regression.design.matrix import DesignSpec
+from bicpick.regression.model_space import Floats
 from bicpick.regression.results.model import predict
-from bicpick.regression.search.averages import Ensemble
-from bicpick.regression.search.mcmc import Sampling
+from bicpick.regression.search.averages import Ensemble, Sampling
 from bicpick.regression.search.strategy import BRANCH_AND_BOUND, ENUMERATION, SCREENING
 
 _MOST_SHOWN = 30

@@ -13,9 +13,10 @@ from scipy.special import ndtr, stdtr
 
 from bicpick.core.errors import BicpickError
 from bicpick.data.rows import rows_of
-from bicpick.regression.design.encoding import Floats, as_numbers
+from bicpick.regression.design.encoding import as_numbers
 from bicpick.regression.design.matrix import DesignSpec, side_column
 from bicpick.regression.design.transforms import require_row_wise
+from bicpick.regression.model_space import Floats
 from bicpick.regression.search.averages import Ensemble
 from bicpick.runtime.workers import block_slices
 

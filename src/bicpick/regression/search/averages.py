@@ -1,6 +1,7 @@
 """Posterior-weighted sums over models, which merge, so that no model need be stored."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,6 +10,7 @@ from bicpick.regression.fitters.base import Fits
 from bicpick.regression.model_space import Floats, Masks, Space
 
 MOST_PREDICTING = 4_096
+MOST_R_HAT, MOST_ERROR, LEAST_DRAWS = 1.05, 0.02, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,3 +103,36 @@ class Ensemble:
             order = np.concatenate([order[:half], order[picks]])
             weights = np.concatenate([weights[:half], np.full(half, tail[-1] / half)])
         return cls(coefficients[order], weights / weights.sum())
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How far to trust the chains: the largest split R-hat and Monte Carlo error of any inclusion probability.
+
+    `missed_weight` says that the models known from the search outweigh all that the chains believe there is.
+    """
+
+    n_chains: int
+    n_draws: int
+    r_hat: float
+    standard_error: float
+    missed_weight: bool = False
+
+    @property
+    def converged(self) -> bool:
+        is_precise = self.r_hat <= MOST_R_HAT and self.standard_error <= MOST_ERROR
+        return is_precise and self.n_draws >= LEAST_DRAWS and not self.missed_weight
+
+
+class Posterior(NamedTuple):
+    """What weighing `n_models` gave, by enumeration or by MCMC. Linear models need no `ensemble`.
+
+    `log_total` is the weight of all models, where it can be estimated.
+    """
+
+    averages: Averages
+    ensemble: Ensemble | None
+    n_models: int
+    log_total: float | None
+    prior_inclusion: Floats | None
+    sampling: Sampling | None = None

@@ -1,14 +1,13 @@
 """Weighing every model."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.model_space import Floats, Masks, Space
 from bicpick.regression.search.all_subsets import PEAK, weigh_all
-from bicpick.regression.search.averages import Averages, Ensemble
+from bicpick.regression.search.averages import Averages, Posterior
 from bicpick.regression.search.local import local_search
 from bicpick.regression.search.problem import Problem, ScoreCache
 from bicpick.runtime.progress import stage
@@ -17,12 +16,6 @@ MOST_GLM_MODELS = 2**20
 _NEGLIGIBLE = 36.0  # Even 2^25 models this far below another, in log weight, add up to less than 1e-8 of it.
 _MOST_WORKING_CELLS = 25_000_000
 _MOST_PREFIX_TERMS, _LEAST_TASK_TERMS = 7, 16
-
-
-class Enumerated(NamedTuple):
-    averages: Averages
-    ensemble: Ensemble | None
-    n_failed: int
 
 
 def expected_seconds(problem: Problem) -> float:
@@ -46,11 +39,14 @@ def expected_seconds(problem: Problem) -> float:
     return nanoseconds / 2e9
 
 
-def enumerate_models(cache: ScoreCache, n_models: int, n_best: int) -> Enumerated:
-    """Enters in `cache` the best models, the best of each size, and the most probable."""
+def enumerate_models(cache: ScoreCache, n_best: int) -> tuple[Posterior, int]:
+    """Also the number of failed fits. Enters in `cache` the best, the best of each size, and the most probable."""
     problem, space = cache.problem, cache.problem.space
+    n_models, prior_inclusion = space.model_count
+    assert n_models is not None
     if isinstance(problem.fitter, LinearFitter):
-        return Enumerated(_enumerate_linear(cache, problem.fitter, n_best), None, 0)
+        averages = _enumerate_linear(cache, problem.fitter, n_best)
+        return Posterior(averages, None, n_models, averages.log_total, prior_inclusion), 0
     masks = space.every_model(n_models)
     with stage("Weighing every model", n_models) as advance:
         scores, averages, ensemble = problem.average(masks, None, advance)
@@ -59,7 +55,7 @@ def enumerate_models(cache: ScoreCache, n_models: int, n_best: int) -> Enumerate
     log_weights = np.concatenate([space.log_prior(masks[batch]) for batch in problem.batches(masks, 4096)]) - scores / 2
     kept = [*order[:n_best], *best_of_size, np.argmax(log_weights)]
     cache.record(masks[kept], scores[kept])
-    return Enumerated(averages, ensemble, int(np.isinf(scores).sum()))
+    return Posterior(averages, ensemble, n_models, averages.log_total, prior_inclusion), int(np.isinf(scores).sum())
 
 
 def _enumerate_linear(cache: ScoreCache, fitter: LinearFitter, n_best: int) -> Averages:
@@ -98,8 +94,7 @@ def _cutoffs(cache: ScoreCache) -> Floats:
     alone = space.with_needs(np.eye(space.n_terms, dtype=bool))
     guesses = np.vstack([alone, alone | cache.best(1)])
     cache.score(guesses[space.allows(guesses)])
-    masks, scores = cache.everything()
-    log_weights = space.log_prior(masks) - scores / 2
+    masks, log_weights = cache.log_weights()
     return np.append(np.where(masks, log_weights[:, None], -np.inf).max(axis=0), log_weights.max()) - _NEGLIGIBLE
 
 

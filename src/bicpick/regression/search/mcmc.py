@@ -18,46 +18,18 @@ from bicpick.regression.fitters.base import WorkingModel
 from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.gram_schmidt import ALIASED, walk
 from bicpick.regression.model_space import Floats, Integers, Masks, Space, pack, unpack
-from bicpick.regression.search.averages import Averages, Ensemble
+from bicpick.regression.search.averages import Posterior, Sampling
 from bicpick.regression.search.clock import now
-from bicpick.regression.search.local import move_gains
+from bicpick.regression.search.local import move_gains, widen_list
 from bicpick.regression.search.problem import Problem, ScoreCache
 from bicpick.runtime.progress import stage
 from bicpick.runtime.workers import block_slices, random_stream
 
 N_CHAINS = 4
-MOST_R_HAT, MOST_ERROR, LEAST_DRAWS = 1.05, 0.02, 400
 _N_BATCHES, _N_PARTNERS, _MOST_DRAWS = 4, 3, 24_000
 _DRAWS_PER_STRETCH, _MOST_STEPS = 100, 250
 _SECONDS_PER_WALK, _SECONDS_PER_CELL = 0.2, 1e-10  # Among large models a stretch is cut up, to look at the clock.
 _STREAM = 1
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """How far to trust the chains: the largest split R-hat and Monte Carlo error of any inclusion probability.
-
-    `missed_weight` says that the models known from the search outweigh all that the chains believe there is.
-    """
-
-    n_chains: int
-    n_draws: int
-    r_hat: float
-    standard_error: float
-    missed_weight: bool = False
-
-    @property
-    def converged(self) -> bool:
-        is_precise = self.r_hat <= MOST_R_HAT and self.standard_error <= MOST_ERROR
-        return is_precise and self.n_draws >= LEAST_DRAWS and not self.missed_weight
-
-
-class Sampled(NamedTuple):
-    averages: Averages
-    ensemble: Ensemble
-    log_total: float | None
-    n_models: int
-    sampling: Sampling
 
 
 class _Stretch(NamedTuple):
@@ -67,16 +39,15 @@ class _Stretch(NamedTuple):
     counts: Floats
 
 
-def sample_posterior(cache: ScoreCache, deadline: float) -> Sampled:
-    """Run the chains until they are precise, and enter the models that they visit in `cache`."""
+def sample_posterior(cache: ScoreCache, n_best: int, seconds: float) -> Posterior:
+    """Run the chains until they are precise. Enters in `cache` what they visit, and the neighbours of the best."""
+    deadline = now() + seconds
     problem, space, best = cache.problem, cache.problem.space, cache.best(1)[0]
     problem = replace(problem, fitter=problem.fitter.starting_from(space.columns(best)))
-    working_model, is_exact = (
-        problem.fitter.working_model(space.columns(best)),
-        isinstance(problem.fitter, LinearFitter),
-    )
-    if working_model.columns.shape[1] > len(working_model.columns) + 1:
-        working_model = working_model._replace(columns=np.ascontiguousarray(triangular(working_model.columns.T).T))
+    surrogate = problem.fitter.working_model(space.columns(best))
+    is_exact = isinstance(problem.fitter, LinearFitter)
+    if surrogate.columns.shape[1] > len(surrogate.columns) + 1:
+        surrogate = surrogate._replace(columns=np.ascontiguousarray(triangular(surrogate.columns.T).T))
     known: dict[bytes, float] = {}
 
     def true_log_weight(mask: Masks) -> float:
@@ -86,7 +57,7 @@ def sample_posterior(cache: ScoreCache, deadline: float) -> Sampled:
 
     correction = None if is_exact else true_log_weight
     sampler = _Metropolis(
-        problem, space, working_model, _proposal_weights(problem, best), _partners(space, working_model), correction
+        problem, space, surrogate, _proposal_weights(problem, best), _partners(space, surrogate), correction
     )
     with stage("Sampling models"):
         chains, sampling = sampler.run(best, 0.005 if is_exact else 0.008, deadline)
@@ -97,22 +68,18 @@ def sample_posterior(cache: ScoreCache, deadline: float) -> Sampled:
         scores, averages, ensemble = problem.average(masks, np.log([visits[key] for key in keys]), advance)
     cache.record(masks, scores)
     log_weights = dict(zip(keys, space.log_prior(masks) - scores / 2, strict=True))
-    return Sampled(averages, ensemble, _log_total(chains, log_weights), len(masks), sampling)
+    widen_list(cache, n_best, now() + seconds / 5)
+    if (log_total := _log_total(chains, log_weights)) is not None:
+        # The total weight is at least that of all known models. Chains that fall well short of it missed a region.
+        log_known = float(np.logaddexp.reduce(cache.log_weights()[1]))
+        sampling = replace(sampling, missed_weight=log_known > log_total + math.log(1.25))
+        log_total = max(log_total, log_known) if sampling.converged else None
+    if (prior_inclusion := space.model_count.inclusion) is None:
+        prior_inclusion = _sample_prior(problem, now() + seconds / 5)
+    return Posterior(averages, ensemble, len(masks), log_total, prior_inclusion, sampling)
 
 
-def checked_against(cache: ScoreCache, sampled: Sampled) -> Sampled:
-    """The total weight is at least that of all known models. Chains that fall well short of it missed a region."""
-    if sampled.log_total is None:
-        return sampled
-    masks, scores = cache.everything()
-    log_known = float(np.logaddexp.reduce(cache.problem.space.log_prior(masks) - scores / 2))
-    sampling = replace(sampled.sampling, missed_weight=log_known > sampled.log_total + math.log(1.25))
-    return sampled._replace(
-        sampling=sampling, log_total=max(sampled.log_total, log_known) if sampling.converged else None
-    )
-
-
-def sample_prior(problem: Problem, deadline: float) -> Floats:
+def _sample_prior(problem: Problem, deadline: float) -> Floats:
     """Prior inclusion probabilities, for a space in which they have no closed form."""
     rules, n_terms = problem.space.rules, problem.space.n_terms
     space = Space(rules._replace(rank_penalty=np.zeros_like(rules.rank_penalty)))
@@ -132,7 +99,7 @@ class _Metropolis:
 
     problem: Problem
     space: Space
-    working_model: WorkingModel
+    surrogate: WorkingModel
     proposal_weights: Floats
     partners: Integers
     true_log_weight: Callable[[Masks], float] | None
@@ -173,12 +140,12 @@ class _Metropolis:
                 [terms, np.where((others == terms) | (random.random(len(terms)) < 0.5), -1, others)]
             )
             slack, stop = random.exponential(size=(count, steps)), self.problem.workers.stop
-            return walk(*self.working_model, self.space.rules, mask.copy(), flips, slack, stop)
+            return walk(*self.surrogate, self.space.rules, mask.copy(), flips, slack, stop)
 
         # The first stretch is never kept. Uncorrected, it leaves the regions that the expansion describes badly.
         if self.true_log_weight is None or number == 0:
             n_columns = self.space.rules.starts[0] + self.space.rules.most_columns + 1
-            seconds = n_steps * _SECONDS_PER_CELL * self.working_model.columns.shape[1] * n_columns**2
+            seconds = n_steps * _SECONDS_PER_CELL * self.surrogate.columns.shape[1] * n_columns**2
             parts: list[Masks] = []
             for piece in block_slices(n_draws, int(_SECONDS_PER_WALK / seconds) + 1):
                 parts.append(walk_from(parts[-1][-1] if parts else start, piece.stop - piece.start, n_steps)[0][1:])
@@ -206,11 +173,11 @@ def _proposal_weights(problem: Problem, best: Masks) -> Floats:
     return uncertainty + uncertainty.mean()
 
 
-def _partners(space: Space, working_model: WorkingModel) -> Integers:
+def _partners(space: Space, surrogate: WorkingModel) -> Integers:
     """For each term, those most correlated with it, for which it is most likely to be swapped."""
     n_base = space.rules.starts[0]
-    basis = np.linalg.qr(working_model.columns[:n_base].T)[0]
-    vectors = working_model.columns[:-1] - (working_model.columns[:-1] @ basis) @ basis.T
+    basis = np.linalg.qr(surrogate.columns[:n_base].T)[0]
+    vectors = surrogate.columns[:-1] - (surrogate.columns[:-1] @ basis) @ basis.T
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + ALIASED
     count, partners = min(_N_PARTNERS, space.n_terms), []
     for terms in block_slices(space.n_terms, 256):

@@ -76,6 +76,10 @@ class ScoreCache:
     def everything(self) -> tuple[Masks, Floats]:
         return unpack(list(self.scores), self.problem.space.n_terms), np.array(list(self.scores.values()))
 
+    def log_weights(self) -> tuple[Masks, Floats]:
+        masks, scores = self.everything()
+        return masks, self.problem.space.log_prior(masks) - scores / 2
+
     def best_by_size(self) -> dict[int, float]:
         masks, scores = self.everything()
         best = np.full(masks.shape[1] + 1, np.inf)

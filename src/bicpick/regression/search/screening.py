@@ -58,7 +58,7 @@ def _contenders(problem: Problem, found: SearchOutcome) -> Masks:
 
 
 def _median(problem: Problem, found: SearchOutcome) -> Masks:
-    return found.masks[:1] if found.averages is None else found.averages.median_model(problem.space)
+    return found.masks[:1] if found.posterior is None else found.posterior.averages.median_model(problem.space)
 
 
 def _with_median(problem: Problem, fitter: QuadraticFitter, found: SearchOutcome) -> SearchOutcome:
@@ -71,13 +71,12 @@ def _among_fitted(problem: Problem, fitter: QuadraticFitter, found: SearchOutcom
     masks = unpack(list(fitter.known), len(fitter.lengths))[:, space.rules.starts[:-1]]
     masks = masks[space.allows(masks)]
     scores = cache.score(masks)
-    best = cache.best(1 if found.averages is None else len(masks))
-    found = replace(found, masks=best, best_by_size=cache.best_by_size(), lead=cache.lead())
+    found = replace(found, scored=cache, masks=cache.best(1 if found.posterior is None else len(masks)))
     if found.method == ENUMERATION and len(masks) == found.n_models:
         return found
     close = pack(space.columns(masks[scores < scores.min() + _WINDOW]))
     error = max(abs(fitter.errors.get(key, 0.0)) for key in close)
-    notes: tuple[Note, ...] = (_screened_note(len(masks), error, is_settled, found.averages is not None),)
+    notes: tuple[Note, ...] = (_screened_note(len(masks), error, is_settled, found.posterior is not None),)
     if found.unproven:
         notes += (Note("not_proven", f"The screening may have missed a better model: {found.unproven}.", doubt=True),)
     return replace(found, method=SCREENING, unproven="most models were only screened", notes=notes)

@@ -1,19 +1,19 @@
 """Which search to run, and what it found."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from bicpick.core.notes import Note, counted
 from bicpick.regression.fitters.linear import LinearFitter
-from bicpick.regression.model_space import Floats, Masks
-from bicpick.regression.search.averages import Averages, Ensemble
+from bicpick.regression.model_space import Masks
+from bicpick.regression.search.averages import Posterior
 from bicpick.regression.search.branch_and_bound import MOST_PROOF_COLUMNS, Proof, prove
 from bicpick.regression.search.clock import now
 from bicpick.regression.search.enumeration import enumerate_models, expected_seconds
 from bicpick.regression.search.local import local_search, widen_list
-from bicpick.regression.search.mcmc import Sampling, checked_against, sample_posterior, sample_prior
+from bicpick.regression.search.mcmc import sample_posterior
 from bicpick.regression.search.problem import Problem, ScoreCache
 from bicpick.runtime.progress import stage
 
@@ -27,22 +27,14 @@ _LEAST_SECONDS = 2.0  # Whatever the time limit, this much goes to enumeration o
 
 @dataclass(frozen=True, eq=False)
 class SearchOutcome:
-    """`masks` are the models to list, best first. `unproven` says why the first may not be the best of all.
+    """`masks` are those of the `scored` models to list, best first. `unproven` says why one may be better still."""
 
-    `lead` is how far it is ahead of the next best that the search met.
-    """
-
+    scored: ScoreCache
     masks: Masks
     method: str
     n_models: int
-    best_by_size: dict[int, float]
-    lead: float
-    unproven: str | None = None
-    averages: Averages | None = None
-    ensemble: Ensemble | None = None
-    log_total: float | None = None
-    prior_inclusion: Floats | None = None
-    sampling: Sampling | None = None
+    unproven: str | None
+    posterior: Posterior | None = None
     notes: tuple[Note, ...] = ()
 
 
@@ -78,47 +70,16 @@ def search(problem: Problem, n_rows: int, average: bool, time_limit: float) -> S
         obstacle = _failures(proof.n_failed)
     unproven = None if proof.is_complete else obstacle or f"the proof ran past the time limit of {time_limit:g} s"
     if average:
-        return _with_sampling(cache, method, unproven, max(time_limit / 2, _LEAST_SECONDS))
+        posterior = sample_posterior(cache, N_LISTED // 2, max(time_limit / 2, _LEAST_SECONDS))
+        return SearchOutcome(cache, _listed(cache), method, posterior.n_models, unproven, posterior)
     widen_list(cache, 1, start + time_limit)
-    return _found(cache, cache.best(1), method, len(cache.scores) + proof.n_nodes, unproven)
+    return SearchOutcome(cache, cache.best(1), method, len(cache.scores) + proof.n_nodes, unproven)
 
 
 def _by_enumeration(cache: ScoreCache, average: bool) -> SearchOutcome:
-    n_models, prior_inclusion = cache.problem.space.model_count
-    assert n_models is not None
-    averages, ensemble, n_failed = enumerate_models(cache, n_models, N_LISTED)
-    found = _found(cache, cache.best(1), ENUMERATION, n_models, _failures(n_failed) if n_failed else None)
-    if not average:
-        return found
-    return replace(
-        found,
-        masks=_listed(cache),
-        averages=averages,
-        ensemble=ensemble,
-        log_total=averages.log_total,
-        prior_inclusion=prior_inclusion,
-    )
-
-
-def _with_sampling(cache: ScoreCache, method: str, unproven: str | None, seconds: float) -> SearchOutcome:
-    sampled = sample_posterior(cache, now() + seconds)
-    widen_list(cache, N_LISTED // 2, now() + seconds / 5)
-    sampled = checked_against(cache, sampled)
-    prior_inclusion = cache.problem.space.model_count.inclusion
-    return replace(
-        _found(cache, _listed(cache), method, sampled.n_models, unproven),
-        averages=sampled.averages,
-        ensemble=sampled.ensemble,
-        log_total=sampled.log_total,
-        prior_inclusion=sample_prior(cache.problem, now() + seconds / 5)
-        if prior_inclusion is None
-        else prior_inclusion,
-        sampling=sampled.sampling,
-    )
-
-
-def _found(cache: ScoreCache, listed: Masks, method: str, n_models: int, unproven: str | None) -> SearchOutcome:
-    return SearchOutcome(listed, method, n_models, cache.best_by_size(), cache.lead(), unproven)
+    posterior, n_failed = enumerate_models(cache, N_LISTED)
+    masks, unproven = _listed(cache) if average else cache.best(1), _failures(n_failed) if n_failed else None
+    return SearchOutcome(cache, masks, ENUMERATION, posterior.n_models, unproven, posterior if average else None)
 
 
 def _failures(count: int) -> str:
@@ -127,6 +88,6 @@ def _failures(count: int) -> str:
 
 def _listed(cache: ScoreCache) -> Masks:
     """The best models, and the most probable one if the prior puts that further down."""
-    best, (masks, scores) = cache.best(N_LISTED), cache.everything()
-    most_probable = masks[np.argmax(cache.problem.space.log_prior(masks) - scores / 2)]
+    best, (masks, log_weights) = cache.best(N_LISTED), cache.log_weights()
+    most_probable = masks[np.argmax(log_weights)]
     return best if (best == most_probable).all(axis=1).any() else np.vstack([best, most_probable])
