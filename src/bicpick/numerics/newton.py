@@ -73,12 +73,13 @@ def maximise(
         guess = np.full(len(start), 0.03 / math.sqrt(n_obs)) if n_obs else 1e-3 * np.where(start, np.abs(start), 1)
         start = Peak(start, math.nan, np.diag(guess), guess)
     point, value, axes, sizes = start.point, function(start.point), start.steps, start.parameter_steps
-    is_fresh, converged, stalled = math.isnan(start.value), False, False
+    is_fresh = math.isnan(start.value)
+    is_round = converged = stalled = False
     with np.errstate(all="ignore"):
         for iteration in range(max_iterations if math.isfinite(value) else 0):
             target = target_bend(value, n_obs)
             # The parameters' own steps only serve to tell a ridge, so they are measured only if there may be one.
-            if iteration == 0 or not _is_round(axes, sizes):
+            if not is_round:
                 sizes = parameter_steps(function, point, value, sizes, target, slack)
             steps = np.diag(sizes) if is_fresh else _resized(function, point, value, axes, sizes, target, slack)
             slope, bend = differences(function, point, value, steps)
@@ -91,15 +92,15 @@ def maximise(
             converged = bool(slopes @ slopes < 1e-3 * target and signed.min() > target / 20)
             # The same ellipsoid, with axes at right angles when each parameter is measured in its own steps.
             directions, lengths, turn = np.linalg.svd(steps @ rotation * np.sqrt(target / bends) / sizes[:, None])
-            axes, slopes = sizes[:, None] * directions * np.clip(lengths, 1e-3, LONGEST_AXIS), turn @ slopes
+            axes, slopes = sizes[:, None] * directions * lengths.clip(1e-3, LONGEST_AXIS), turn @ slopes
             # Reach the crest of a ridge before walking along it, or the point would wander far off on a flat one.
-            is_short = lengths < 100
+            is_short, is_round = lengths < 100, lengths[0] < 10 and lengths[-1] > 0.1
             slopes *= is_short | (slopes[is_short] @ slopes[is_short] < 1)
             point, higher = _line_search(function, point, value, axes @ slopes / math.sqrt(target), slopes @ slopes / 2)
             stalled = iteration >= 2 and higher - value < 1e-7 * target
             value, is_fresh = higher, False
             # Beside the crest of a curved ridge, the function looks like a long parabola.
-            if stalled or (converged and _is_round(axes, sizes)):
+            if stalled or (converged and is_round):
                 break
     return Peak(point, value, axes, sizes, converged, stalled)
 
@@ -150,12 +151,7 @@ def _remembering(function: Function) -> Function:
 
 
 def _bend(function: Function, point: Floats, value: float, step: Floats) -> float:
-    return (value - function(point + step)) + (value - function(point - step))
-
-
-def _is_round(axes: Floats, sizes: Floats) -> bool:
-    """Whether no principal axis is much longer or shorter than the parameters' own steps."""
-    return bool(np.all(np.abs(np.log10(np.linalg.norm(axes / sizes[:, None], axis=0))) < 1))
+    return float((value - function(point + step)) + (value - function(point - step)))
 
 
 def _resized(
