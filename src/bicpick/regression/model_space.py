@@ -129,9 +129,8 @@ class Space:
     def part(self, terms: Integers) -> "Space":
         """The open space of these terms, which must need no others."""
         needs = self.needs[terms][:, terms]
-        return open_space(
-            self.rules.starts[0], self.widths[terms].tolist(), np.split(needs.indices, needs.indptr[1:-1])
-        )
+        needs_of_each = np.split(needs.indices, needs.indptr[1:-1])
+        return open_space(self.rules.starts[0], self.widths[terms].tolist(), needs_of_each)
 
     @cached_property
     def most_size(self) -> int:

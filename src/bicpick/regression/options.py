@@ -62,9 +62,8 @@ def find_term(encoding: Encoding, name: str) -> int:
 
 def forced_terms(encoding: Encoding, names: str | Iterable[str] | None) -> list[int]:
     """The named terms and all that they need."""
-    terms = [
-        find_term(encoding, name) for name in ([names] if isinstance(names, str) else [] if names is None else names)
-    ]
+    names = [names] if isinstance(names, str) else [] if names is None else names
+    terms = [find_term(encoding, name) for name in names]
     return sorted(set(terms).union(*(encoding.margins[term] for term in terms)))
 
 

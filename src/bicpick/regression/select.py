@@ -15,12 +15,10 @@ from bicpick.regression.design.data import RegressionData
 from bicpick.regression.design.pilot import from_pilot
 from bicpick.regression.design.reader import DesignReader
 from bicpick.regression.families import family_named
-from bicpick.regression.fitters.quadratic import QuadraticFitter
 from bicpick.regression.model_space import Space
 from bicpick.regression.results.assembly import ResultBuilder
 from bicpick.regression.results.comparison import RegressionComparison
 from bicpick.regression.search.problem import Problem
-from bicpick.regression.search.screening import screen
 from bicpick.regression.search.strategy import search
 from bicpick.runtime.workers import Workers
 
@@ -128,9 +126,6 @@ def select_regression(
         space = options.with_penalties(Space(rules), ranking, n_obs, table.spec)
 
         problem = Problem(space, model_family.fitter(table, layout, workers), workers, seed)
-        if isinstance(problem.fitter, QuadraticFitter):
-            found = screen(problem, problem.fitter, table.n_rows, bool(average), float(time_limit))
-        else:
-            found = search(problem, table.n_rows, bool(average), float(time_limit))
+        found = search(problem, table.n_rows, bool(average), float(time_limit))
         builder = ResultBuilder(table, n_obs, layout, problem, ranking, prior_in_words, max_terms is None)
         return builder.result(found).warned()

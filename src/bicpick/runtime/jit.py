@@ -1,6 +1,7 @@
-"""The one decorator for compiled kernels."""
+"""The one decorator for compiled kernels, and the time that compiling them takes."""
 
 import inspect
+import time
 import zlib
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -65,3 +66,10 @@ class _CompilationProgress(event.Listener):
 
 
 event.register("numba:compile", _CompilationProgress())
+_compilation = event.TimingListener()
+event.register("numba:compiler_lock", _compilation)
+
+
+def now() -> float:
+    """The clock behind time limits. It stands still while kernels compile, so a first run proves as much as any."""
+    return time.monotonic() - (_compilation.duration if _compilation.done else 0.0)

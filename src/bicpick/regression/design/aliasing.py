@@ -8,7 +8,7 @@ import numpy as np
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, listed, quoted
 from bicpick.regression.design.encoding import Encoding
-from bicpick.regression.design.qr_factor import triangular
+from bicpick.regression.design.matrix import triangular
 from bicpick.regression.gram_schmidt import ALIASED, least_squares
 from bicpick.regression.model_space import Floats, Integers, Masks, Space, open_space
 from bicpick.runtime.workers import random_stream
@@ -65,9 +65,8 @@ def term_layout(encoding: Encoding, factor: Floats, forced: Sequence[int]) -> Te
     usable = {*kept_base, *(column for columns in kept.values() for column in columns)}
     idle = [label for column, label in enumerate(encoding.column_labels) if column not in usable]
     needed = {margin for term in kept for margin in encoding.margins[term]}
-    duplicates = _duplicates(
-        {term: (rest[kept[term]], spans[term]) for term in kept if len(encoding.terms[term]) == 1}, needed
-    )
+    main_effects = {term: (rest[kept[term]], spans[term]) for term in kept if len(encoding.terms[term]) == 1}
+    duplicates = _duplicates(main_effects, needed)
 
     # Wide terms go first, where enumeration meets them least often.
     free = sorted(kept.keys() - duplicates.keys(), key=lambda term: (len(encoding.terms[term]), -len(kept[term]), term))

@@ -13,10 +13,8 @@ from bicpick.core.observations import Observations
 from bicpick.data.frames import rows_named
 from bicpick.data.rows import MemoryRows, Rows
 from bicpick.data.sampling import stacked
-from bicpick.regression.design.matrix import Design, DesignSpec
-from bicpick.regression.design.qr_factor import QrFactor, origin_of
+from bicpick.regression.design.matrix import Design, DesignSpec, QrFactor, origin_of
 from bicpick.regression.design.reader import DesignReader, RowCounts
-from bicpick.regression.design.transforms import require_row_wise
 from bicpick.regression.model_space import Floats
 from bicpick.runtime.workers import Workers, block_slices
 
@@ -95,7 +93,7 @@ class RegressionData:
         if summary.seen <= self.declared:
             # Each partition may agree with itself, as `year - year.mean()` does in files by year.
             for variable in self.spec.variables:
-                require_row_wise(variable.guarded(summary.leading, variable.read(summary.leading)))
+                variable.read_alone(summary.leading)
             self.reader.require_row_wise_response(summary.leading)
         return summary
 

@@ -3,6 +3,7 @@
 import ast
 import copy
 import math
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,6 +18,7 @@ import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from formulaic.utils.stateful_transforms import stateful_eval
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype, is_bool_dtype, is_hashable
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import counted, quoted
@@ -26,6 +28,8 @@ from bicpick.regression.model_space import Floats
 
 INTERCEPT = "Intercept"
 MOST_LEVELS = 2_000
+_RESCALING = re.compile(r"(center|scale|standardize|poly)\(")
+_SPLINE_SETTINGS = ("knots", "lower_bound", "upper_bound")
 
 
 class _Factor(NamedTuple):
@@ -46,7 +50,7 @@ class _CountingSums(ast.NodeTransformer):
 
 
 def _summand(values: Any) -> Any:
-    return values * 1 if pd.api.types.is_bool_dtype(values) else values
+    return values * 1 if is_bool_dtype(values) else values
 
 
 def evaluate(expression: Expression, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
@@ -71,7 +75,7 @@ def as_numbers(values: Any, label: str, rows: pd.Index) -> Floats:
     """Finite floats, one row of the result for each column of `values`. `rows` holds the row positions."""
     if isinstance(values, Mapping):
         values = np.column_stack(list(values.values()))
-    is_text = isinstance(values, pd.Series) and not (is_number_column(values) or _is_boolean(values))
+    is_text = isinstance(values, pd.Series) and not (is_number_column(values) or infer_dtype(values) == "boolean")
     not_numbers = BicpickError(f"'{label}' must hold numbers, but holds text, categories or dates; convert it.")
     if is_text or isinstance(values, _Factor) or np.asarray(values).dtype.kind in "USMm":
         raise not_numbers
@@ -91,18 +95,14 @@ def as_numbers(values: Any, label: str, rows: pd.Index) -> Floats:
     return numbers
 
 
-def _is_boolean(values: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(values) == "boolean"
-
-
 def unfit_contents(values: pd.Series) -> str | None:
     """What a column that is not numbers holds, if that cannot be the levels of a factor either."""
-    kind = pd.api.types.infer_dtype(values)
+    kind = infer_dtype(values)
     if kind.startswith(("date", "time")) or kind == "period":
         return "dates or times"
     if kind == "complex":
         return "complex numbers"
-    return "lists or the like" if kind.startswith("mixed") and not all(map(pd.api.types.is_hashable, values)) else None
+    return "lists or the like" if kind.startswith("mixed") and not all(map(is_hashable, values)) else None
 
 
 def levels_of(values: pd.Series) -> list[Any]:
@@ -152,6 +152,35 @@ class Variable:
                 return self
         return replace(self, checksum=zlib.crc32(values.tobytes()))
 
+    def read_alone(self, frame: pd.DataFrame) -> NDArray[Any]:
+        """`read`, for rows that are only a part of the table."""
+        values = self.read(frame)
+        self.guarded(frame, values).require_row_wise()
+        return values
+
+    @property
+    def learns(self) -> bool:
+        """Whether its columns depend on what it found in the data. A spline with all its settings given does not."""
+        return any(
+            state and (re.search(r"\bdf\s*=|constraints", call) or not all(name in call for name in _SPLINE_SETTINGS))
+            for call, state in self.state.items()
+        )
+
+    @property
+    def only_rescales(self) -> bool:
+        """Whether, beside an intercept, what it learns changes its coefficients and no model's fit."""
+        calls = [re.sub(r"\s", "", call) for call, state in self.state.items() if state]
+        return calls == [re.sub(r"\s", "", self.expression.code or "")] and bool(_RESCALING.match(calls[0]))
+
+    def require_row_wise(self, *, may_learn: bool = True) -> None:
+        """Refuse a transform that cannot be worked out on one partition at a time."""
+        if self.checksum is not None or (not may_learn and self.learns):
+            raise BicpickError(
+                f"'{self.expression.label}' depends on all the rows together, and a Dask table is read in pieces. "
+                "Work the column out beforehand with Dask, or write its constants into the formula (for a spline: "
+                "knots, lower_bound and upper_bound)."
+            )
+
     def _convert(self, values: Any, rows: pd.Index) -> NDArray[Any]:
         label = self.expression.label
         if self.coding is None:
@@ -189,7 +218,7 @@ def level_codes(expression: Expression, frame: pd.DataFrame) -> NDArray[np.intp]
 
 
 def learn(
-    expression: Expression, frame: pd.DataFrame, *, every_level: bool, is_grouped: bool = False
+    expression: Expression, frame: pd.DataFrame, *, every_level: bool = False, is_grouped: bool = False
 ) -> tuple[Variable, NDArray[Any]]:
     """A variable and its values. `every_level` gives the first level a column too, for want of an intercept.
 

@@ -23,15 +23,8 @@ from bicpick.core.notes import Note, quoted
 
 MOST_TERMS = 20_000
 MOST_ORDER = 10
-FUNCTIONS = {
-    **TRANSFORMS,
-    "sqrt": np.sqrt,
-    "log1p": np.log1p,
-    "sin": np.sin,
-    "cos": np.cos,
-    "TRUE": True,
-    "FALSE": False,
-}
+_FROM_NUMPY = {name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos")}
+FUNCTIONS = {**TRANSFORMS, **_FROM_NUMPY, "TRUE": True, "FALSE": False}
 
 _PIECE = re.compile(
     r"""Q\((?P<quote>["'])(?P<called>.*?)(?P=quote)\)|"[^"]*"|'[^']*'|`(?P<ticked>[^`]*)`"""

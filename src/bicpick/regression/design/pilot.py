@@ -18,16 +18,14 @@ from bicpick.regression.design import encoding as encode
 from bicpick.regression.design.data import RegressionData, TableSummary
 from bicpick.regression.design.encoding import MOST_LEVELS, Encoding
 from bicpick.regression.design.formula import Formula
-from bicpick.regression.design.matrix import Design
-from bicpick.regression.design.qr_factor import triangular
+from bicpick.regression.design.matrix import Design, triangular
 from bicpick.regression.design.reader import DesignReader, RowCounts
-from bicpick.regression.design.transforms import learns, require_learnable
 
 PILOT_ROWS, _PILOT_CELLS, _LEAST_PILOT_ROWS = 50_000, 2_000_000, 5_000
 _ROWS_PER_LEVEL = 10
 _MOST_UNSEEN_LEVELS = 100  # Columns for more levels than this, which may never occur, cost more than a pass.
 
-LevelsByColumn = Mapping[str, list[Any]]
+ByColumn = Mapping[str, list[Any]]  # The levels of each.
 
 
 def from_pilot(rows: Rows, reader: DesignReader, seed: int) -> RegressionData:
@@ -59,9 +57,7 @@ def _learn(reader: DesignReader, frame: pd.DataFrame) -> Design:
     return reader.learn(usable)
 
 
-def _data(
-    rows: Rows, reader: DesignReader, head: pd.DataFrame, pilot: Design, declared: LevelsByColumn
-) -> RegressionData:
+def _data(rows: Rows, reader: DesignReader, head: pd.DataFrame, pilot: Design, declared: ByColumn) -> RegressionData:
     notes = (*reader.column_notes(head), *reader.response_notes(pilot.spec.classes), *_transform_notes(pilot))
     levels = frozenset((name, level) for name, own in declared.items() for level in own)
     return RegressionData(rows.only(reader.columns), reader, pilot, notes, levels)
@@ -71,10 +67,10 @@ def _transform_notes(pilot: Design) -> list[Note]:
     """Refuses the transforms that a sample cannot teach."""
     encoding = pilot.spec.encoding
     for variable in pilot.spec.offsets:
-        require_learnable(variable, may_rescale=False)
+        variable.require_row_wise(may_learn=False)
     for variable in encoding.variables.values():
-        require_learnable(variable, may_rescale=encoding.intercept)
-    labels = [part.label for part, variable in encoding.variables.items() if learns(variable)]
+        variable.require_row_wise(may_learn=encoding.intercept and variable.only_rescales)
+    labels = [part.label for part, variable in encoding.variables.items() if variable.learns]
     message = (
         f"The centre and scale of {quoted(labels)} were taken from {counted(pilot.n_rows, 'row')} drawn from all "
         "partitions. Scores and predictions do not depend on that choice, but coefficients do."
@@ -134,7 +130,8 @@ def _from_first_rows(rows: Rows, reader: DesignReader, head: pd.DataFrame) -> Re
     except BicpickError:  # The first rows may be too few, or all alike.
         return None
     factors = [variable.expression.names for variable in pilot.spec.variables if variable.levels]
-    if any(map(learns, pilot.spec.variables)) or not all(len(names) == 1 and names[0] in declared for names in factors):
+    are_declared = all(len(names) == 1 and names[0] in declared for names in factors)
+    if not are_declared or any(variable.learns for variable in pilot.spec.variables):
         return None
     data = _data(rows, reader, head, pilot, declared)
     if not declared or (seen := data.summary.seen) == data.declared:
@@ -158,7 +155,7 @@ def _narrowed(data: RegressionData, narrow: Encoding) -> TableSummary | None:
     return data.summary._replace(factor=replace(qr, factor=triangular(qr.factor[:, kept]), origin=qr.origin[kept]))
 
 
-def _declared_levels(rows: Rows, reader: DesignReader, head: pd.DataFrame) -> LevelsByColumn:
+def _declared_levels(rows: Rows, reader: DesignReader, head: pd.DataFrame) -> ByColumn:
     """The levels of the predictors whose types list them, where the usable rows `head` can stand for them all."""
     types, declared = rows.declared_types(), {}
     for name in {name for term in reader.formula.terms for part in term for name in part.names}:
@@ -167,14 +164,11 @@ def _declared_levels(rows: Rows, reader: DesignReader, head: pd.DataFrame) -> Le
             declared[name] = [False, True]
         elif isinstance(dtype, pd.CategoricalDtype) and name in types and types[name] == dtype:
             declared[name] = list(dtype.categories)
-    return {
-        name: levels
-        for name, levels in declared.items()
-        if len(levels) <= min(len(head) / 2, head[name].nunique() + _MOST_UNSEEN_LEVELS)
-    }
+    most = {name: min(len(head) / 2, head[name].nunique() + _MOST_UNSEEN_LEVELS) for name in declared}
+    return {name: levels for name, levels in declared.items() if len(levels) <= most[name]}
 
 
-def _with_levels(head: pd.DataFrame, levels: LevelsByColumn) -> pd.DataFrame:
+def _with_levels(head: pd.DataFrame, levels: ByColumn) -> pd.DataFrame:
     """Made-up rows from which to learn an encoding: these columns run through just these levels."""
     head = head.copy()
     for name, own in levels.items():

@@ -18,7 +18,6 @@ from bicpick.regression.design import encoding as encode
 from bicpick.regression.design.encoding import Encoding, Variable, as_numbers, evaluate
 from bicpick.regression.design.formula import Expression, Formula, column, parse, with_margins
 from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, check_side, side_column
-from bicpick.regression.design.transforms import require_learnable, require_row_wise
 from bicpick.regression.model_space import Floats, Masks
 
 if TYPE_CHECKING:
@@ -150,11 +149,9 @@ class DesignReader:
         if self.family.is_degenerate(rows):
             raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")
         is_grouped = any(cases is not None and np.median(cases) > 1 for cases in (rows.trials, rows.frequencies))
-        variables, values = {}, {}
+        variables, values, every_level = {}, {}, not formula.intercept
         for part in dict.fromkeys(part for term in terms for part in term):
-            variables[part], values[part] = encode.learn(
-                part, frame, every_level=not formula.intercept, is_grouped=is_grouped
-            )
+            variables[part], values[part] = encode.learn(part, frame, every_level=every_level, is_grouped=is_grouped)
         encoding = Encoding(tuple(terms), variables, formula.intercept)
         _check_size(int(encoding.starts[-1]), len(frame))
 
@@ -167,21 +164,15 @@ class DesignReader:
 
     def read(self, spec: DesignSpec, usable: UsableRows) -> Design:
         """The design of one partition's rows, read as those that taught `spec` were."""
-
-        def read(variable: Variable) -> Any:
-            values = variable.read(usable.frame)
-            require_row_wise(variable.guarded(usable.frame, values))
-            return values
-
         rows = self._response(usable, spec.classes)[0]
-        values = {part: read(variable) for part, variable in spec.encoding.variables.items()}
-        offset = np.sum([read(shift)[0] for shift in spec.offsets], axis=0) if spec.offsets else None
+        values = {part: variable.read_alone(usable.frame) for part, variable in spec.encoding.variables.items()}
+        offset = np.sum([shift.read_alone(usable.frame)[0] for shift in spec.offsets], axis=0) if spec.offsets else None
         return Design(spec, values, replace(rows, offset=offset))
 
     def require_row_wise_response(self, frame: pd.DataFrame) -> None:
         for part in self.formula.response:
             if part.code is not None and len(frame) > 1:
-                require_learnable(encode.learn(part, frame, every_level=False, is_grouped=True)[0], may_rescale=False)
+                encode.learn(part, frame, is_grouped=True)[0].require_row_wise(may_learn=False)
 
     def _response(self, usable: UsableRows, classes: tuple[Any, ...]) -> tuple[ResponseColumns, tuple[Any, ...]]:
         """Known `classes` are kept, because a partition may lack some."""
@@ -210,9 +201,8 @@ class DesignReader:
         if self.excluded:
             reasons = listed(f"{name!r} ({why})" for name, why in self.excluded.items())
             notes.append(Note("columns_dropped", f"Left out {reasons}."))
-        first = {
-            name: float_values(head[name].head(1_000)) for name in self.optional_columns if is_number_column(head[name])
-        }
+        numeric = [name for name in self.optional_columns if is_number_column(head[name])]
+        first = {name: float_values(head[name].head(1_000)) for name in numeric}
         if suspects := [name for name, values in first.items() if is_identifier(name, values, only_obvious=True)]:
             message = (
                 f"Took the values of {quoted(suspects)} as measurements, but they may be row numbers or identifiers. "
@@ -272,7 +262,7 @@ def _check_size(n_columns: int, n_rows: int) -> None:
 
 
 def _offset_variable(expression: Expression, frame: pd.DataFrame) -> Variable:
-    variable, _ = encode.learn(expression, frame, every_level=False)
+    variable, _ = encode.learn(expression, frame)
     if variable.suffixes != ("",):
         raise BicpickError(f"The offset '{expression.label}' must be one column of numbers.")
     return variable

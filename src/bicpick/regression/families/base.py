@@ -23,6 +23,7 @@ from bicpick.regression.design.encoding import as_numbers
 from bicpick.regression.design.matrix import DesignSpec, ResponseColumns, is_count
 from bicpick.regression.fitters.base import Fitter
 from bicpick.regression.fitters.glm import GlmFitter
+from bicpick.regression.fitters.glm_passes import QuadraticFitter
 from bicpick.regression.fitters.likelihood import (
     LEAST_PHI,
     GlmLikelihood,
@@ -31,7 +32,6 @@ from bicpick.regression.fitters.likelihood import (
     SolverTraits,
     address_of,
 )
-from bicpick.regression.fitters.quadratic import QuadraticFitter
 from bicpick.regression.model_space import Floats, Masks
 from bicpick.runtime.workers import Workers
 

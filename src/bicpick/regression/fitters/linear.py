@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bicpick.regression.design.aliasing import TermLayout, scaled_columns
-from bicpick.regression.design.qr_factor import QrFactor, triangular
+from bicpick.regression.design.matrix import QrFactor, triangular
 from bicpick.regression.fitters.base import Fits, Fitter, WorkingModel
 from bicpick.regression.fitters.likelihood import CONVERGED, EXACT
 from bicpick.regression.gram_schmidt import least_squares

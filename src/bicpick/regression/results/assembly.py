@@ -98,12 +98,10 @@ class ResultBuilder:
         encoding, family, terms = self.spec.encoding, self.spec.family, self.layout.terms_of(mask)
         estimates = np.zeros((2, encoding.starts[-1]))
         estimates[:, self.layout.columns] = fitted.coefficients, fitted.variances
-        coefficients, variances = estimates[:, encoding.columns_with_intercept(terms)]
-        rank, is_separated = int(fitted.rank), bool(fitted.status == SEPARATED)
+        values, variances = estimates[:, encoding.columns_with_intercept(terms)]
+        rank, separated = int(fitted.rank), bool(fitted.status == SEPARATED)
         dispersion = family.reported_dispersion(float(fitted.phi)) if family.has_dispersion else None
-        model = RegressionModel(
-            self.spec, tuple(terms), coefficients, variances, self.n_obs - rank, dispersion, is_separated
-        )
+        model = RegressionModel(self.spec, tuple(terms), values, variances, self.n_obs - rank, dispersion, separated)
         counts = family.parameter_counts(self.spec, rank)
         shown = [f"`{term}`" if re.search(r"^$|^\(|^[^(]* \+ ", term) else term for term in model.terms]
         return Fit(
@@ -135,16 +133,14 @@ class ResultBuilder:
             ensemble = Ensemble(csr_array(table[["mean_all"]].to_numpy().T), np.ones(1))
         columns, packed = encoding.columns_with_intercept(terms), ensemble.coefficients
         places = np.searchsorted(columns, layout.columns)[packed.indices]
-        ensemble = Ensemble(
-            csr_array((packed.data, places, packed.indptr), (packed.shape[0], len(columns))), ensemble.weights
-        )
+        coefficients = csr_array((packed.data, places, packed.indptr), (packed.shape[0], len(columns)))
         return AveragedResult(
             by_label(chances),
             by_label(posterior.prior_inclusion),
             table.iloc[np.argsort(layout.columns)],
             self.fits(averages.median_model(space))[0],
             tuple(terms),
-            ensemble,
+            Ensemble(coefficients, ensemble.weights),
             posterior.sampling,
         )
 
@@ -167,9 +163,8 @@ class ResultBuilder:
             yield Note("size_capped", message)
         is_full = winner.sum() == space.rules.most_terms or winner @ space.widths == space.rules.most_columns
         if limit and is_full:
-            yield Note(
-                "edge_of_range", f"The best model is at the limit of {limit}; a larger one may score better.", True
-            )
+            message = f"The best model is at the limit of {limit}; a larger one may score better."
+            yield Note("edge_of_range", message, doubt=True)
         by_chance = float((space.widths == 1).sum() * math.erfc(math.sqrt(math.log(self.n_obs) / 2)))
         is_crowded = by_chance >= _MANY_BY_CHANCE or n_columns > max(self.n_obs / 2, 4)
         if is_crowded and not is_extended:

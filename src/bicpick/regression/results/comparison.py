@@ -1,6 +1,6 @@
 """The answer to "which predictors?"."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
@@ -8,12 +8,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bicpick.core.comparison import NEAR_TIE, Comparison
-from bicpick.core.criteria import Criterion
 from bicpick.core.display import Column, Table, fixed, probability, significant
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed, quoted
-from bicpick.core.ranking import ModelSpace
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.model_space import Floats
 from bicpick.regression.results.model import predict
@@ -75,18 +73,8 @@ class RegressionComparison(Comparison):
 
     task: ClassVar[str] = "regression"
 
-    def __init__(
-        self,
-        fits: Iterable[Fit],
-        record: SearchRecord,
-        averaged: AveragedResult | None,
-        *,
-        criterion: Criterion,
-        prior: ModelSpace,
-        notes: Iterable[Note],
-        seed: int,
-    ) -> None:
-        super().__init__(fits, criterion=criterion, prior=prior, notes=notes, seed=seed)
+    def __init__(self, fits: list[Fit], record: SearchRecord, averaged: AveragedResult | None, **ranking: Any) -> None:
+        super().__init__(fits, **ranking)
         self._record, self._averaged = record, averaged
         self.search, self.proven_best, self.n_models = record.method, record.proven_best, record.n_models
         self.exhaustive = averaged is not None and record.method == ENUMERATION
@@ -184,14 +172,9 @@ class RegressionComparison(Comparison):
         return f"{found} by {self.ranked_by.label}: {self._record.spec.response} ~ {self.best.name}."
 
     def certainty(self) -> str:
-        proof = (
-            {
-                ENUMERATION: f"Proven best of {counted(self.n_models, 'model')}, all weighed.",
-                BRANCH_AND_BOUND: "Proven best by branch and bound.",
-            }[self.search]
-            if self.proven_best
-            else "Not proven best."
-        )
+        of_all = f"of {counted(self.n_models, 'model')}, all weighed"
+        how = of_all if self.search == ENUMERATION else "by branch and bound"
+        proof = f"Proven best {how}." if self.proven_best else "Not proven best."
         if self._averaged is None:
             return f"{proof} No probabilities were asked for."
         if self.sampling is not None:
@@ -279,11 +262,9 @@ class RegressionComparison(Comparison):
             cells = ["always" if certain else probability(p) for certain, p in zip(is_certain, values, strict=True)]
             columns.append(Column(heading, cells))
         columns += [Column(heading, [significant(value) for value in shown[key]]) for key, heading in headings.items()]
-        median = averaged.median_model
+        median = "the best" if averaged.median_model.name == self.best.name else self._as_changes(averaged.median_model)
         footer = f"... and {counted(n_hidden, 'less probable coefficient')}. " if n_hidden > 0 else ""
-        footer += (
-            f"Median-probability model: {'the best' if median.name == self.best.name else self._as_changes(median)}."
-        )
+        footer += f"Median-probability model: {median}."
         return Table("Averages over all models (absent counts as 0), and over those with the term", columns, footer)
 
     def _winner_table(self) -> Table:
@@ -301,12 +282,9 @@ class RegressionComparison(Comparison):
     # Exports
 
     def _parameters(self) -> Mapping[str, Any]:
-        table = self.coefficients
+        table, dispersion = self.coefficients, self.best.model.dispersion
         entries = {"coefficients": "estimate", "std_errors": "std_error", "p_values": "p_value"}
-        return {
-            **{key: table[name].to_dict() for key, name in entries.items()},
-            "dispersion": self.best.model.dispersion,
-        }
+        return {key: table[name].to_dict() for key, name in entries.items()} | {"dispersion": dispersion}
 
     def _task_entries(self) -> Mapping[str, Any]:
         averaged, spec, chains = self._averaged, self._record.spec, self.sampling

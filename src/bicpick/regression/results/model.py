@@ -15,7 +15,6 @@ from bicpick.core.errors import BicpickError
 from bicpick.data.rows import rows_of
 from bicpick.regression.design.encoding import as_numbers
 from bicpick.regression.design.matrix import DesignSpec, side_column
-from bicpick.regression.design.transforms import require_row_wise
 from bicpick.regression.model_space import Floats
 from bicpick.regression.search.averages import Ensemble
 from bicpick.runtime.workers import block_slices
@@ -105,14 +104,11 @@ def predict(spec: DesignSpec, terms: Sequence[int], ensemble: Ensemble, data: An
     parts = [part for term in terms for part in encoding.terms[term]] + [shift.expression for shift in spec.offsets]
     names = list(dict.fromkeys(name for part in parts for name in part.names))
     rows = rows_of(data)
-    if not rows.is_in_memory:
-        if offset is not None:
-            raise BicpickError(
-                "An offset given as values cannot follow a Dask table; search again with it as a column."
-            )
-        for variable in spec.variables:
-            if variable.expression in parts:
-                require_row_wise(variable)
+    if not rows.is_in_memory and offset is not None:
+        raise BicpickError("An offset given as values cannot follow a Dask table; search again with it as a column.")
+    for variable in spec.variables:
+        if not rows.is_in_memory and variable.expression in parts:
+            variable.require_row_wise()
     rows.require_columns(names)
     return rows.only(names or rows.columns[:1]).map(partial(_means, spec, terms, names, ensemble, offset), np.float64)
 
@@ -128,9 +124,8 @@ def _means(
     if not len(frame):
         return means
     values = encoding.read(frame, terms)
-    shifts = as_numbers(given[frame.index], "offset", frame.index)[0] + sum(
-        shift.read(frame)[0] for shift in spec.offsets
-    )
+    offsets = [shift.read(frame)[0] for shift in spec.offsets]
+    shifts = as_numbers(given[frame.index], "offset", frame.index)[0] + sum(offsets)
     for rows in block_slices(len(frame), _BLOCK_CELLS // max(ensemble.coefficients.shape) + 1):
         linear = ensemble.coefficients @ encoding.matrix(values, rows, terms) + shifts[rows]
         with np.errstate(over="ignore"):

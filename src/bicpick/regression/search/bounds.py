@@ -285,28 +285,27 @@ def _tighten(
     return owners[choice] if state[owners[choice]] == OPEN else -1
 
 
-def new_scratch(width: int) -> _Scratch:
-    squares, vectors = np.zeros((3, width + 1, width + 1)), np.zeros((7, width + 1))
-    return _Scratch(squares[0], squares[1], squares[2], np.zeros(width + 1, dtype=np.int64), *vectors)
+Stack = tuple[Floats, Integers, _Scratch]
+
+
+def new_stack(root: Floats, root_owners: Integers, n_levels: int) -> Stack:
+    """For each level of the tree, a factor and the terms of its columns. The `root` has every free column."""
+    size = len(root)
+    factors, owners = np.empty((n_levels, size, size)), np.zeros((n_levels, size), dtype=np.int64)
+    factors[0], owners[0, :-1] = root, root_owners
+    work, inverse, gram = np.zeros((3, size, size))
+    return factors, owners, _Scratch(work, inverse, gram, np.zeros(size, dtype=np.int64), *np.zeros((7, size)))
 
 
 @kernel
 def explore(
-    factors: Floats,
-    owners: Integers,
-    n_obs: float,
-    rules: SpaceRules,
-    pending: States,
-    best: Floats,
-    winner: Masks,
-    budget: float,
-    scratch: _Scratch,
+    n_obs: float, rules: SpaceRules, pending: States, best: Floats, winner: Masks, budget: float, stack: Stack
 ) -> tuple[int, int]:
-    """Search below `pending[0]` until the `budget` of arithmetic, or the room in `factors`, runs out.
+    """Search below `pending[0]` until the `budget` of arithmetic, or the room in `stack`, runs out.
 
-    `factors[0]` is the factor of every free column and `owners[0]` their terms. Improves `best[0]` and
-    `winner`. Returns how many nodes it left unexplored, at the start of `pending`, and how many it visited.
+    Improves `best[0]` and `winner`. Counts the nodes left unexplored, at the start of `pending`, and those visited.
     """
+    factors, owners, scratch = stack
     n_terms, n_levels = len(winner), len(factors)
     widths, ranks = np.zeros(n_levels, dtype=np.int64), np.zeros(n_levels, dtype=np.int64)
     parents, ceilings = np.zeros(len(pending), dtype=np.int64), np.zeros(factors.shape[1])

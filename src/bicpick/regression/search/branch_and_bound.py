@@ -6,15 +6,16 @@ search is the same with any number of threads.
 
 import threading
 from dataclasses import replace
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from bicpick.regression.fitters.linear import LinearFitter
-from bicpick.regression.model_space import Masks
-from bicpick.regression.search.bounds import OPEN, TIE, States, explore, new_scratch
-from bicpick.regression.search.clock import now
+from bicpick.regression.model_space import Masks, Space
+from bicpick.regression.search.bounds import OPEN, TIE, States, explore, new_stack
 from bicpick.regression.search.problem import ScoreCache
+from bicpick.runtime.jit import now
 from bicpick.runtime.progress import stage
 
 MOST_PROOF_COLUMNS = 1_000
@@ -46,16 +47,12 @@ def _prove_linear(cache: ScoreCache, fitter: LinearFitter, most_nodes: float, de
     own = threading.local()
 
     def search(state: States) -> tuple[float, Masks, States, int]:
-        if not hasattr(own, "factors"):
-            own.factors, own.owners = np.empty((n_levels, *root.shape)), np.zeros((n_levels, len(root)), dtype=np.int64)
-            own.factors[0], own.owners[0, :-1] = root, np.repeat(np.arange(space.n_terms), space.widths)
-            own.scratch = new_scratch(len(root) - 1)
+        if not hasattr(own, "stack"):
+            own.stack = new_stack(root, np.repeat(np.arange(space.n_terms), space.widths), n_levels)
         pending, score, mask = np.tile(state, (n_levels + 2, 1)), np.array([best_score]), best.copy()
         if now() > deadline:
             return best_score, mask, pending[:1], 0
-        n_left, n_nodes = explore(
-            own.factors, own.owners, float(fitter.n_obs), rules, pending, score, mask, budget, own.scratch
-        )
+        n_left, n_nodes = explore(float(fitter.n_obs), rules, pending, score, mask, budget, own.stack)
         return score[0], mask, pending[:n_left], n_nodes
 
     waiting, total, budget = [np.full(space.n_terms, OPEN, dtype=np.int8)], 0, _FIRST_BUDGET
@@ -89,9 +86,8 @@ def _prove_by_likelihood(cache: ScoreCache, most_nodes: float, deadline: float) 
     widths = space.widths if is_full_rank else space.widths * (rules.bits == 0) * rules.bits.any()
 
     def can_win(least: Masks, sizes: np.ndarray, deviance: float | np.ndarray) -> Masks:
-        by_size = np.minimum(
-            rules.size_penalty[least.sum(axis=1)], rules.size_penalty[np.minimum(sizes, rules.most_terms)]
-        )
+        fewest, most = least.sum(axis=1), np.minimum(sizes, rules.most_terms)
+        by_size = np.minimum(rules.size_penalty[fewest], rules.size_penalty[most])
         bounds = deviance + rules.rank_penalty[rules.starts[0] + least @ widths] + by_size
         return (bounds <= best + TIE) & space.within_size(least)
 
@@ -113,18 +109,16 @@ def _prove_by_likelihood(cache: ScoreCache, most_nodes: float, deadline: float) 
             deviances = np.where(np.isfinite(fits.log_likelihood), -2 * fits.log_likelihood, inherited[batch])
             walds = space.by_term(fits.coefficients**2 / np.where(fits.variances > 0, fits.variances, np.inf))
             for place in np.flatnonzero(can_win(leasts[batch], masks[batch].sum(axis=1), deviances)):
-                least, most = _children(cache, leasts[batch][place], masks[batch][place], walds[place])
+                least, most = _children(space, leasts[batch][place], masks[batch][place], walds[place])
                 is_open = can_win(least, most.sum(axis=1), deviances[place]) & (least <= most).all(axis=1)
-                waiting.extend(
-                    _Node(*pair, deviances[place]) for pair in zip(least[is_open], most[is_open], strict=True)
-                )
+                waiting.extend(map(_Node, least[is_open], most[is_open], repeat(deviances[place])))
         total += len(masks)
     return Proof(not waiting and not n_failed, total, n_failed)
 
 
-def _children(cache: ScoreCache, least: Masks, most: Masks, importance: np.ndarray) -> tuple[Masks, Masks]:
+def _children(space: Space, least: Masks, most: Masks, importance: np.ndarray) -> tuple[Masks, Masks]:
     """Child i drops the open term of rank i and keeps the more important ones, so the largest fit worst."""
-    space, terms = cache.problem.space, np.flatnonzero(most & ~least)
+    terms = np.flatnonzero(most & ~least)
     terms = terms[np.argsort(-importance[terms], kind="stable")]
     leasts, mosts = np.tile(least, (len(terms), 1)), np.tile(most, (len(terms), 1))
     leasts[:, terms] = np.tri(len(terms), k=-1, dtype=bool)

@@ -7,8 +7,8 @@ import numpy as np
 
 from bicpick.regression.gram_schmidt import ALIASED
 from bicpick.regression.model_space import Floats, Masks, pack
-from bicpick.regression.search.clock import now
 from bicpick.regression.search.problem import Problem, ScoreCache
+from bicpick.runtime.jit import now
 from bicpick.runtime.workers import random_stream
 
 _BREADTH = 4
@@ -82,18 +82,12 @@ def _neighbours(problem: Problem, mask: Masks, banned: Masks, breadth: int) -> M
     leaving = np.flatnonzero(mask & ~is_needed)[np.argsort(-removals[mask & ~is_needed], kind="stable")]
     swaps[~outside], swaps[:, is_needed[members]] = -np.inf, -np.inf
     n_swaps = min(2 * breadth, int(np.isfinite(swaps).sum()))
-    pairs = (
-        np.unravel_index(np.argpartition(-swaps, n_swaps - 1, axis=None)[:n_swaps], swaps.shape)
-        if n_swaps
-        else ([], [])
-    )
+    pairs = np.unravel_index(np.argpartition(-swaps, n_swaps - 1, axis=None)[:n_swaps], swaps.shape)
 
     flips = [[term] for term in (*entering[:breadth], *leaving[:breadth])]
     flips += [[term, members[place]] for term, place in zip(*pairs, strict=True)]
     for terms, gains in ((entering, additions), (leaving, removals)):
-        flips += [
-            list(terms[:count]) for count in (2, 4, 16, 64) if count <= len(terms) and gains[terms[count - 1]] > 0
-        ]
+        flips += [list(terms[:n]) for n in (2, 4, 16, 64) if n <= len(terms) and gains[terms[n - 1]] > 0]
     moves = np.tile(mask, (len(flips), 1))
     for move, terms_flipped in zip(moves, flips, strict=True):
         move[terms_flipped] ^= True
@@ -123,9 +117,6 @@ def move_gains(problem: Problem, mask: Masks) -> tuple[Floats, Floats, Floats]:
     penalties = space.widths * min(rules.rank_penalty[rules.starts[0] + 1] - rules.rank_penalty[rules.starts[0]], 1e3)
     firsts, removals = np.cumsum(space.widths[mask]) - space.widths[mask], np.zeros(space.n_terms)
     removals[mask] = penalties[mask] - unit * np.add.reduceat(lost[-1] ** 2, firsts)
-    swaps = (
-        unit * np.maximum.reduceat(space.by_term(regained, axis=0), firsts, axis=1)
-        - penalties[:, None]
-        + removals[mask]
-    )
+    best_regained = np.maximum.reduceat(space.by_term(regained, axis=0), firsts, axis=1)
+    swaps = unit * best_regained - penalties[:, None] + removals[mask]
     return unit * space.by_term(overlap**2 / length) - penalties, removals, swaps

@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bicpick.regression.design.qr_factor import triangular
+from bicpick.regression.design.matrix import triangular
 from bicpick.regression.fitters.base import WorkingModel
 from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.gram_schmidt import ALIASED, walk
 from bicpick.regression.model_space import Floats, Integers, Masks, Space, pack, unpack
 from bicpick.regression.search.averages import Posterior, Sampling
-from bicpick.regression.search.clock import now
 from bicpick.regression.search.local import move_gains, widen_list
 from bicpick.regression.search.problem import Problem, ScoreCache
+from bicpick.runtime.jit import now
 from bicpick.runtime.progress import stage
 from bicpick.runtime.workers import block_slices, random_stream
 
@@ -56,9 +56,7 @@ def sample_posterior(cache: ScoreCache, n_best: int, seconds: float) -> Posterio
         return known[key]
 
     correction = None if is_exact else true_log_weight
-    sampler = _Metropolis(
-        problem, space, surrogate, _proposal_weights(problem, best), _partners(space, surrogate), correction
-    )
+    sampler = _Metropolis(problem, surrogate, _proposal_weights(problem, best), _partners(space, surrogate), correction)
     with stage("Sampling models"):
         chains, sampling = sampler.run(best, 0.005 if is_exact else 0.008, deadline)
     visits = Counter(key for chain in chains for stretch in chain for key in stretch.keys)
@@ -85,7 +83,7 @@ def _sample_prior(problem: Problem, deadline: float) -> Floats:
     space = Space(rules._replace(rank_penalty=np.zeros_like(rules.rank_penalty)))
     no_data = WorkingModel(np.zeros((rules.starts[-1] + 1, 1)), 0.0)
     partners = random_stream(problem.seed, _STREAM).integers(n_terms, size=(n_terms, _N_PARTNERS))
-    sampler = _Metropolis(problem, space, no_data, np.ones(n_terms), partners, None)
+    sampler = _Metropolis(replace(problem, space=space), no_data, np.ones(n_terms), partners, None)
     chains, sampling = sampler.run(np.zeros(n_terms, dtype=bool), 0.005, deadline)
     return np.sum([stretch.counts for chain in chains for stretch in chain], axis=0) / sampling.n_draws
 
@@ -98,7 +96,6 @@ class _Metropolis:
     """
 
     problem: Problem
-    space: Space
     surrogate: WorkingModel
     proposal_weights: Floats
     partners: Integers
@@ -106,7 +103,7 @@ class _Metropolis:
 
     def run(self, first_start: Masks, precision: float, deadline: float) -> tuple[list[list[_Stretch]], Sampling]:
         """Chains from scattered starts, less their first fifth, run until the errors are within `precision`."""
-        space, random = self.space, random_stream(self.problem.seed, _STREAM)
+        space, random = self.problem.space, random_stream(self.problem.seed, _STREAM)
         nothing = np.zeros(space.n_terms, dtype=bool)
         scattered = (space.random_model(random, 2 * first_start.sum() + 5, nothing) for _ in range(N_CHAINS - 2))
         states = [first_start, nothing, *(mask if space.allows(mask) else nothing for mask in scattered)]
@@ -128,28 +125,27 @@ class _Metropolis:
                     return kept, sampling
 
     def _draws(self, start: Masks, chain: int, number: int, deadline: float) -> Masks:
+        space, stop = self.problem.space, self.problem.workers.stop
         random = random_stream(self.problem.seed, _STREAM, chain, number)
-        n_steps = min(self.space.n_terms + 20, _MOST_STEPS)
+        n_steps = min(space.n_terms + 20, _MOST_STEPS)
         n_draws, n_steps = (2, 8) if now() > deadline else (_DRAWS_PER_STRETCH, n_steps)
         ladder = np.cumsum(self.proposal_weights)
 
         def walk_from(mask: Masks, count: int, steps: int) -> tuple[Masks, Floats]:
             terms = np.searchsorted(ladder, ladder[-1] * random.random(count * steps))
             others = self.partners[terms, random.integers(self.partners.shape[1], size=len(terms))]
-            flips = np.column_stack(
-                [terms, np.where((others == terms) | (random.random(len(terms)) < 0.5), -1, others)]
-            )
-            slack, stop = random.exponential(size=(count, steps)), self.problem.workers.stop
-            return walk(*self.surrogate, self.space.rules, mask.copy(), flips, slack, stop)
+            others[(others == terms) | (random.random(len(terms)) < 0.5)] = -1
+            slack = random.exponential(size=(count, steps))
+            return walk(*self.surrogate, space.rules, mask.copy(), np.column_stack([terms, others]), slack, stop)
 
         # The first stretch is never kept. Uncorrected, it leaves the regions that the expansion describes badly.
         if self.true_log_weight is None or number == 0:
-            n_columns = self.space.rules.starts[0] + self.space.rules.most_columns + 1
+            n_columns = space.rules.starts[0] + space.rules.most_columns + 1
             seconds = n_steps * _SECONDS_PER_CELL * self.surrogate.columns.shape[1] * n_columns**2
             parts: list[Masks] = []
             for piece in block_slices(n_draws, int(_SECONDS_PER_WALK / seconds) + 1):
                 parts.append(walk_from(parts[-1][-1] if parts else start, piece.stop - piece.start, n_steps)[0][1:])
-                if self.problem.workers.stop[0] or now() > deadline:
+                if stop[0] or now() > deadline:
                     break
             return np.concatenate(parts)
         draws = np.empty((n_draws, len(start)), dtype=bool)
@@ -158,7 +154,7 @@ class _Metropolis:
             (_, end), (before, after) = walk_from(start, 1, n_steps // random.choice([1, 1, 1, 8]))
             log_ratio = self.true_log_weight(end) - self.true_log_weight(start) - (after - before)
             draws[place] = start = end if -random.exponential() < log_ratio else start
-            if self.problem.workers.stop[0] or now() > deadline:
+            if stop[0] or now() > deadline:
                 return draws[: place + 1]
         return draws
 
@@ -199,10 +195,8 @@ def _diagnose(chains: list[list[_Stretch]]) -> Sampling:
     # The floor keeps a term that is almost never, or almost always, drawn from dividing by nothing.
     within = (halves * (1 - halves)).mean(axis=0) + 0.005
     r_hat = np.sqrt(1 + halves.var(axis=0, ddof=1) / within).max()
-    by_batch, by_chain = (
-        means.var(axis=(0, 1), ddof=1) / lengths.size,
-        means.mean(axis=1).var(axis=0, ddof=1) / N_CHAINS,
-    )
+    by_batch = means.var(axis=(0, 1), ddof=1) / lengths.size
+    by_chain = means.mean(axis=1).var(axis=0, ddof=1) / N_CHAINS
     return Sampling(N_CHAINS, int(lengths.sum()), float(r_hat), math.sqrt(np.maximum(by_batch, by_chain / 2).max()))
 
 

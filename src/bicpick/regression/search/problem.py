@@ -67,9 +67,7 @@ class ScoreCache:
 
     def score(self, masks: Masks) -> Floats:
         keys = pack(masks)
-        if new := [
-            place for key, place in {key: place for place, key in enumerate(keys)}.items() if key not in self.scores
-        ]:
+        if new := list({key: place for place, key in enumerate(keys) if key not in self.scores}.values()):
             self.record(masks[new], np.concatenate([scores for _, scores in self.problem.fit_batches(masks[new])]))
         return np.array([self.scores[key] for key in keys])
 
