@@ -34,9 +34,8 @@ def on_one_scale(fits: Sequence[Fit]) -> tuple[list[Fit], list[Note]]:
     message = f"Only the number of observations could be checked for {quoted(unchecked)}, not their values."
     notes = [Note("observations_unchecked", message)] if unchecked and samples else []
     notes += _rounding_notes([fit for fit in fits if _measure(fit) == "classification"], samples.get(base))
-    return [
-        _rescaled(fit, matches[fit.name], base, samples[base].source) if fit.name in matches else fit for fit in fits
-    ], notes
+    fits = [_rescaled(f, matches[f.name], base, samples[base].source) if f.name in matches else f for f in fits]
+    return fits, notes
 
 
 def _measure(fit: Fit) -> str | None:

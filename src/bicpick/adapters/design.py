@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bicpick.adapters.likelihoods import Floats, Response
+from bicpick.adapters.likelihoods import Floats
 from bicpick.core.notes import Note
 
 
@@ -48,14 +48,6 @@ def coefficient_counts(design: Floats, equations: int = 1) -> dict[str, float]:
         "intercept" if equations == 1 else "intercepts": equations * intercept,
         "slopes": equations * (n_free - intercept),
     }
-
-
-def ridge_degrees_of_freedom(design: Floats, response: Response, penalty: float, has_intercept: bool) -> float:
-    """The trace of the hat matrix, without the intercept's share."""
-    weights = response.weights * response.frequencies
-    centred = design - np.average(design, axis=0, weights=weights) if has_intercept else design
-    squares = np.linalg.svd(centred * np.sqrt(weights)[:, None], compute_uv=False) ** 2
-    return float((squares / (squares + penalty)).sum())
 
 
 def separation_notes(design: Floats, chance_of_outcome: Floats) -> list[Note]:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from bicpick.core.fit import OK, Fit
+from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
 from bicpick.core.observations import Observations
 
@@ -22,22 +22,13 @@ NOT_CONVERGED = Note(
 
 
 def itemised_fit(
-    log_likelihood: float,
-    counts: Mapping[str, float],
-    n_obs: int,
-    observations: Observations,
-    notes: Iterable[Note] = (),
-    status: str = OK,
+    log_likelihood: float, counts: Mapping[str, float], observations: Observations, notes: Iterable[Note] = ()
 ) -> Fit:
-    return Fit(
-        float(log_likelihood),
-        sum(counts.values()),
-        n_obs,
-        parameter_counts={item: count for item, count in counts.items() if count},
-        observations=observations,
-        notes=tuple(notes),
-        status=status,
-    )
+    """Each row of the observations counts as often as it occurred."""
+    assert observations.values is not None
+    n_obs = len(observations.values) if observations.frequencies is None else int(observations.frequencies.sum())
+    fit = Fit(float(log_likelihood), sum(counts.values()), n_obs, observations=observations, notes=tuple(notes))
+    return replace(fit, parameter_counts={item: count for item, count in counts.items() if count})
 
 
 def beside_library(fit: Fit, library: str, own_bic: Callable[[], float], reasons: Iterable[str]) -> Fit:

@@ -6,7 +6,7 @@ dispersion, it is set to its maximum-likelihood value unless the caller fixes it
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy import optimize, special
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
-from bicpick.numerics.special import Floats
+from bicpick.numerics.special import Floats, stirling_error
 
 PSEUDO_LIKELIHOOD = "weighted pseudo-likelihood"
 
@@ -28,20 +28,12 @@ class Response:
     weights: Floats
     frequencies: Floats
     kept: NDArray[np.bool_] | slice
-    name: str = ""
-    predictors: Mapping[str, Floats] = field(default_factory=dict)
+    name: str
+    predictors: Mapping[str, Floats]
 
     @classmethod
-    def of(
-        cls,
-        values: Any,
-        weights: Any = None,
-        frequencies: Any = None,
-        *,
-        name: str = "",
-        predictors: Mapping[str, Floats] | None = None,
-    ) -> Self:
-        """Check the weights, and leave out the rows that have none."""
+    def of(cls, values: Any, weights: Any = None, frequencies: Any = None, name: str = "", columns: Any = ()) -> Self:
+        """Check the weights, and leave out the rows that have none. `columns` are pairs of a name and a predictor."""
         values = np.asarray(values, dtype=np.float64)
         weights = _per_row(weights, len(values), "weights")
         frequencies = _per_row(frequencies, len(values), "frequency weights")
@@ -54,8 +46,8 @@ class Response:
         if not counts.any():
             raise BicpickError("No row has a positive weight; there is nothing to score.")
         kept = slice(None) if counts.all() else counts
-        columns = {label: column[kept] for label, column in (predictors or {}).items()}
-        return cls(values[kept], weights[kept], np.round(frequencies[kept]), kept, name, columns)
+        predictors = {label: column[kept] for label, column in columns}
+        return cls(values[kept], weights[kept], np.round(frequencies[kept]), kept, name, predictors)
 
     @property
     def n_obs(self) -> int:
@@ -68,20 +60,13 @@ class Response:
     def total(self, per_row: Floats) -> float:
         return float(self.frequencies @ per_row)
 
-    def observations(self, measure: str, *, are_labels: bool = False, row_advice: str = "") -> Observations:
+    def observations(self, measure: str, **remarks: Any) -> Observations:
         values = self.values
         if measure == "mass" and self.is_weighted:
             # A weighted sum of log-probabilities is no probability: it compares only under the same weights.
             values, measure = np.column_stack([values, self.weights]), PSEUDO_LIKELIHOOD
-        return Observations(
-            values,
-            measure,
-            self.frequencies if (self.frequencies != 1).any() else None,
-            name=self.name,
-            are_labels=are_labels,
-            predictors=self.predictors,
-            row_advice=row_advice,
-        )
+        frequencies = self.frequencies if (self.frequencies != 1).any() else None
+        return Observations(values, measure, frequencies, name=self.name, predictors=self.predictors, **remarks)
 
 
 def _per_row(weights: Any, n_rows: int, what: str) -> Floats:
@@ -137,9 +122,7 @@ def gamma(response: Response, means: Floats, dispersion: float | None = None) ->
 
     def at(dispersion: float) -> float:
         shape = response.weights / dispersion
-        # Stirling's series where the exact form would cancel.
-        exact = shape * np.log(shape) - shape - special.gammaln(shape)
-        constant = np.where(shape < 1e4, exact, np.log(shape / (2 * math.pi)) / 2 - 1 / (12 * shape))
+        constant = np.log(shape / (2 * math.pi)) / 2 - stirling_error(shape)
         return response.total(constant - shape * half_deviances - np.log(response.values))
 
     guess = 2 * response.total(response.weights * half_deviances) / response.n_obs
@@ -150,13 +133,11 @@ def over_dispersion(log_likelihood: Callable[[float], float], guess: float) -> f
     """The maximum over the dispersion, which lies within a few factors of `guess`."""
     if not guess > 1e-24:
         return math.inf if math.isfinite(guess) else math.nan
-    best = optimize.minimize_scalar(
-        lambda log_ratio: -log_likelihood(guess * math.exp(log_ratio)),
-        bounds=(-8, 8),
-        method="bounded",
-        options={"xatol": 1e-8},
-    )
-    return -float(best.fun)
+
+    def loss(log_ratio: float) -> float:
+        return -log_likelihood(guess * math.exp(log_ratio))
+
+    return -float(optimize.fminbound(loss, -8, 8, xtol=1e-8, full_output=True)[1])
 
 
 def rates_as_counts(response: Response, means: Floats) -> tuple[Response, Floats]:

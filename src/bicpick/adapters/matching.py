@@ -1,17 +1,21 @@
 """Are two sets of observations the same, perhaps reordered, recoded or transformed?"""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import optimize, special
 
 from bicpick.adapters.likelihoods import Floats
-from bicpick.adapters.transforms import LINEAR, Curve, agree, recognise
 from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
 
 _FEW_LEVELS = 20
+SCREENED_VALUES = 500
+
+Test = Callable[[Floats, Floats], bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,16 @@ class ObservedValues:
     @property
     def size(self) -> int:
         return round(self.counts.sum())
+
+
+class Curve(NamedTuple):
+    """A smooth one-to-one function. `n_params` is 1 if its constant looks estimated from the data."""
+
+    name: str
+    function: Callable[[Floats], Floats]
+    derivative: Callable[[Floats], Floats]
+    n_params: int = 0
+    is_convex: bool = False
 
 
 class Match(NamedTuple):
@@ -109,10 +123,11 @@ def _transformed(pairs: Pairs, base: ObservedValues) -> Match | None:
     curves, log_jacobian = [], 0.0
     for first, second in zip(pairs.base.T, pairs.other.T, strict=True):
         if not agree(first, second):
-            if (transform := recognise(first, second)) is None:
+            if (found := recognise(first, second)) is None:
                 return None
-            curves.append(transform.curve)
-            log_jacobian += float(pairs.counts @ transform.log_slopes)
+            curve, log_slopes = found
+            curves.append(curve)
+            log_jacobian += float(pairs.counts @ log_slopes)
     return Match(tuple(curves), log_jacobian)
 
 
@@ -156,3 +171,109 @@ def _confirmed(found: Match, base: ObservedValues, other: ObservedValues) -> Mat
     # A model of the values alone fits any rows that hold them. No predictors listed means that they are unknown.
     uses_predictors = [any(np.ptp(column) > 0 for column in columns.values()) for columns in (first, second) if columns]
     return found._replace(is_unconfirmed=bool(uses_predictors) and all(uses_predictors) and not shared)
+
+
+def agree(first: Floats, second: Floats) -> bool:
+    """Equal but for rounding, single precision included, which must be small beside the spread."""
+    spread = np.ptp(first, axis=0)
+    tolerance = np.minimum(2e-7 * np.abs(first).max(axis=0), 1e-4 * spread) + 1e-15 * np.abs(first)
+    return bool((np.abs(first - second) <= tolerance).all())
+
+
+LINEAR = Curve("a change of units", lambda y: y, np.ones_like)
+NAMED_CURVES = (
+    LINEAR,
+    Curve("the logarithm", np.log, np.reciprocal),
+    Curve("the logarithm of 1 + y", np.log1p, lambda y: 1 / (1 + y)),
+    Curve("the square root", np.sqrt, lambda y: 0.5 / np.sqrt(y)),
+    Curve("the reciprocal", np.reciprocal, lambda y: y**-2.0),
+    Curve("the cube root", np.cbrt, lambda y: np.cbrt(y) ** -2.0 / 3),
+    Curve("the logit", special.logit, lambda y: 1 / (y * (1 - y))),
+    Curve("the probit", special.ndtri, lambda y: math.sqrt(2 * math.pi) * np.exp(special.ndtri(y) ** 2 / 2)),
+    Curve("the arcsine of the square root", lambda y: np.arcsin(np.sqrt(y)), lambda y: 0.5 / np.sqrt(y * (1 - y))),
+    Curve("the inverse hyperbolic sine", np.arcsinh, lambda y: 1 / np.hypot(1, y)),
+)
+
+
+def recognise(base: Floats, transformed: Floats) -> tuple[Curve, Floats] | None:
+    """The known curve that takes `base` to `transformed`, but for units, with ln |derivative| for each row."""
+    levels, rows = np.unique(base, return_index=True)
+    # Curves are found and screened on a few values, spread over the range, and only then tried on all.
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), SCREENED_VALUES)).astype(int)]
+    # Any curve passes through a few points once it may be stretched and shifted.
+    may_rescale = len(levels) >= 4
+    with np.errstate(all="ignore"):
+        for curve, test in _candidates(base[rows], transformed[rows]):
+            if _slope(curve.function(base[rows]), transformed[rows], test, may_rescale) and (
+                slope := _slope(curve.function(base), transformed, test, may_rescale)
+            ):
+                return curve, np.log(np.abs(slope * curve.derivative(base)))
+    return None
+
+
+def _slope(x: Floats, y: Floats, test: Test, may_rescale: bool) -> float:
+    """That of the straight line through the points, or 0 if there is none."""
+    if not np.isfinite(x).all():
+        return 0.0
+    if not may_rescale:
+        return float(test(y, x))
+    centred = x - x.mean()
+    slope = centred @ (y - y.mean()) / (centred @ centred)
+    return slope if test(y, y.mean() + slope * centred) else 0.0
+
+
+def _candidates(levels: Floats, images: Floats) -> Iterator[tuple[Curve, Test]]:
+    """Each curve with its test. The more distinct values there are, the more can be told from them."""
+    yield from ((curve, agree) for curve in NAMED_CURVES)
+    if len(levels) >= 6:
+        yield from ((curve, agree) for curve in _fitted_curves(levels, images))
+    if len(levels) >= 10:
+        yield from ((curve, _agree_as_printed) for curve in NAMED_CURVES if curve is not LINEAR)
+
+
+def _agree_as_printed(first: Floats, second: Floats) -> bool:
+    """Data sets often carry a transformed column that was saved to four or five decimals."""
+    return bool(np.abs(first - second).max() <= 3e-4 * np.ptp(np.percentile(first, [25, 75])))
+
+
+def _fitted_curves(levels: Floats, images: Floats) -> Iterator[Curve]:
+    rows = [0, len(levels) // 2, -1]
+    points, wanted = levels[rows], _bow(images[rows])
+    if points[0] >= 0:
+        relative = points / points[1]
+        lowest = -5 if points[0] > 0 else 1e-3
+        if power := _solved(lambda power: _bow(special.boxcox(relative, power)) - wanted, lowest, 5):
+            yield _power(*power, unit=points[1])
+    span = points[2] - points[0]
+    offsets = (1e-9 * span - points[0], 1e4 * span - points[0])
+    if offset := _solved(lambda offset: _bow(np.log(points + offset)) - wanted, *offsets):
+        yield _shifted_logarithm(*offset)
+
+
+def _bow(three: Floats) -> float:
+    """How far along the middle value lies: the one thing about three points that units do not change."""
+    return (three[1] - three[0]) / (three[2] - three[0])
+
+
+def _solved(miss: Callable[[float], float], low: float, high: float) -> tuple[float, int] | None:
+    """The root, and whether it counts as a parameter: not if it is a number that a person would pick."""
+    if not miss(low) * miss(high) < 0:
+        return None
+    root = optimize.brentq(miss, low, high, xtol=1e-14, disp=False)
+    is_round = any(math.isclose(root, tidy, rel_tol=1e-5) for tidy in (float(f"{root:.2g}"), round(root * 24) / 24))
+    return root, int(not is_round)
+
+
+def _power(power: float, n_params: int, unit: float) -> Curve:
+    return Curve(
+        f"the power {power:.4g} (Box-Cox)",
+        lambda y: special.boxcox(y / unit, power),
+        lambda y: (y / unit) ** (power - 1) / unit,
+        n_params,
+        is_convex=power > 1,
+    )
+
+
+def _shifted_logarithm(offset: float, n_params: int) -> Curve:
+    name = f"the logarithm of y {'-' if offset < 0 else '+'} {abs(offset):.4g}"
+    return Curve(name, lambda y: np.log(y + offset), lambda y: 1 / (y + offset), n_params)

@@ -22,6 +22,7 @@ from bicpick.core.origins import fit_of
 
 Adapter = Callable[[Any, Any, Any], Fit]
 
+_COUNTS = ("Poisson", "NegativeBinomialP", "GeneralizedPoisson")
 # Exact classes only: a subclass may maximise something else, as GEE does under GLM.
 STATSMODELS: dict[str, Callable[[Any], Fit]] = {
     **dict.fromkeys(("OLS", "WLS"), statsmodels_linear.weighted_least_squares),
@@ -35,13 +36,8 @@ STATSMODELS: dict[str, Callable[[Any], Fit]] = {
     "MNLogit": statsmodels_discrete.multinomial,
     "OrderedModel": statsmodels_discrete.ordered,
     "BetaModel": statsmodels_discrete.beta,
-    **dict.fromkeys(
-        ("Poisson", "NegativeBinomial", "NegativeBinomialP", "GeneralizedPoisson"), statsmodels_discrete.counts
-    ),
-    **dict.fromkeys(
-        ("ZeroInflatedPoisson", "ZeroInflatedNegativeBinomialP", "ZeroInflatedGeneralizedPoisson"),
-        statsmodels_discrete.zero_inflated,
-    ),
+    **dict.fromkeys((*_COUNTS, "NegativeBinomial"), statsmodels_discrete.counts),
+    **{f"ZeroInflated{name}": statsmodels_discrete.zero_inflated for name in _COUNTS},
     **dict.fromkeys(("ARIMA", "SARIMAX"), statsmodels_series.arima),
     "AutoReg": statsmodels_series.autoregression,
     "ETSModel": statsmodels_series.ets,
@@ -49,11 +45,8 @@ STATSMODELS: dict[str, Callable[[Any], Fit]] = {
 }
 SUPERVISED: dict[str, Callable[[Any, Training], Fit]] = {
     "LinearRegression": sklearn_supervised.linear,
-    **dict.fromkeys(("Ridge", "RidgeCV"), sklearn_supervised.ridge),
-    **dict.fromkeys(
-        ("Lasso", "LassoCV", "LassoLars", "LassoLarsCV", "LassoLarsIC", "ElasticNet", "ElasticNetCV"),
-        sklearn_supervised.lasso,
-    ),
+    **dict.fromkeys(("Ridge", "RidgeCV", "ElasticNet", "ElasticNetCV"), sklearn_supervised.shrunken),
+    **dict.fromkeys(("Lasso", "LassoCV", "LassoLars", "LassoLarsCV", "LassoLarsIC"), sklearn_supervised.shrunken),
     **dict.fromkeys(("LogisticRegression", "LogisticRegressionCV"), sklearn_supervised.logistic),
     "PoissonRegressor": sklearn_supervised.poisson,
     "GammaRegressor": sklearn_supervised.gamma,

@@ -13,6 +13,7 @@ from bicpick.core.notes import Note, listed, quoted
 from bicpick.numerics.newton import guarded
 
 DEFAULTS = {"loc": 0.0, "scale": 1.0}
+_SHARES = [sign * 10.0**-power for power in range(1, 7) for sign in (1, -1)]
 
 
 def fit_result(result: Any) -> Fit:
@@ -67,11 +68,7 @@ def _scored(family: Any, parameters: dict[str, float], response: Response, notes
             "or take off a parameter that you fixed with extra_params=-1."
         )
         notes.append(Note("not_maximum", message, doubt=True))
-    observations = response.observations("mass" if is_discrete else "density")
-    return itemised_fit(value, counts, response.n_obs, observations, notes)
-
-
-_SHARES = [sign * 10.0**-power for power in range(1, 7) for sign in (1, -1)]
+    return itemised_fit(value, counts, response.observations("mass" if is_discrete else "density"), notes)
 
 
 def _counting_note(estimated: list[str], fixed: dict[str, float]) -> Note:

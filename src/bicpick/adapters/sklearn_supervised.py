@@ -6,24 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from bicpick.adapters import likelihoods
-from bicpick.adapters.design import (
-    coefficient_counts,
-    least_squares,
-    rank,
-    ridge_degrees_of_freedom,
-    separation_notes,
-    with_intercept,
-)
-from bicpick.adapters.fits import (
-    NEGLIGIBLE,
-    NOT_CONVERGED,
-    beside_library,
-    itemised_fit,
-    lost_precision,
-    penalised,
-    rows_without_weight,
-)
+from bicpick.adapters import fits, likelihoods
+from bicpick.adapters.design import coefficient_counts, least_squares, rank, separation_notes, with_intercept
+from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, itemised_fit, penalised
 from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.adapters.training import Training, finite_numbers, other_data
 from bicpick.core.errors import BicpickError
@@ -61,14 +46,9 @@ def _has_free_intercept(model: Any) -> bool:
 
 def _rows(model: Any, training: Training, design: Floats, values: Floats) -> tuple[Floats, Response, list[Note]]:
     names = getattr(model, "feature_names_in_", [f"x{j + 1}" for j in range(design.shape[1])])
-    response = Response.of(
-        values,
-        training.weights,
-        training.frequencies,
-        name=str(getattr(training.y, "name", None) or ""),
-        predictors=dict(zip(names, design.T, strict=True)),
-    )
-    notes = rows_without_weight(len(design), len(response.values))
+    name, predictors = str(getattr(training.y, "name", None) or ""), zip(names, design.T, strict=True)
+    response = Response.of(values, training.weights, training.frequencies, name, predictors)
+    notes = fits.rows_without_weight(len(design), len(response.values))
     iterations = np.ravel(getattr(model, "n_iter_", 0))
     if iterations.size == 1 and (iterations[0] or 0) >= (getattr(model, "max_iter", None) or 1000):
         notes.append(NOT_CONVERGED)
@@ -83,10 +63,6 @@ def _numeric_rows(model: Any, training: Training) -> tuple[Floats, Response, lis
         raise BicpickError("The model has several responses; fit and score one at a time.")
     design, response, notes = _rows(model, training, design, finite_numbers(training.target(model, len(design)), "y"))
     return design, response, notes, design @ coefficients + np.ravel(model.intercept_)
-
-
-def _gaussian_fit(value: float, counts: dict[str, float], response: Response, notes: list[Note]) -> Fit:
-    return itemised_fit(value, {**counts, "error variance": 1}, response.n_obs, response.observations("density"), notes)
 
 
 def linear(model: Any, training: Training) -> Fit:
@@ -106,8 +82,8 @@ def linear(model: Any, training: Training) -> Fit:
         # Without a rank_, an iterative solver ran, and may have stopped early.
         if getattr(model, "rank_", -1) + model.fit_intercept >= sum(counts.values()):
             raise other_data(f"its coefficients are not their least-squares solution ({WEIGHTS_HINT})")
-        notes.append(lost_precision(fitted, maximum, "Standardise the predictors, or refit with tol=1e-12."))
-    return _gaussian_fit(maximum, counts, response, notes)
+        notes.append(fits.lost_precision(fitted, maximum, "Standardise the predictors, or refit with tol=1e-12."))
+    return itemised_fit(maximum, {**counts, "error variance": 1}, response.observations("density"), notes)
 
 
 def _require_balanced_residuals(model: Any, response: Response, means: Floats) -> None:
@@ -125,28 +101,38 @@ def _chosen(model: Any, setting: str, default: float) -> float:
     return float(np.ravel(value)[0])
 
 
-def ridge(model: Any, training: Training) -> Fit:
+def shrunken(model: Any, training: Training) -> Fit:
+    """Ridge, the lasso (Zou, Hastie and Tibshirani 2007), and the elastic net: a ridge on the columns that it keeps."""
     design, response, notes, means = _numeric_rows(model, training)
-    alpha = _chosen(model, "alpha", 0)
-    _require_solution(model, Penalty(alpha), design, response, notes, means)
-    if getattr(model, "positive", False):
-        design = design[:, np.ravel(model.coef_) != 0]
-    return _shrunken_fit(model, design, response, notes, means, ridge_penalty=alpha, is_penalised=alpha > 0)
-
-
-def lasso(model: Any, training: Training) -> Fit:
-    """The lasso (Zou, Hastie and Tibshirani 2007), and the elastic net: a ridge on the columns that it keeps."""
-    design, response, notes, means = _numeric_rows(model, training)
-    alpha = _chosen(model, "alpha", 0)
+    alpha, is_ridge = _chosen(model, "alpha", 0), type(model).__name__.startswith("Ridge")
     strength, share = alpha * response.total(response.weights), _chosen(model, "l1_ratio", 1)
-    penalty = Penalty(strength * (1 - share), strength * share)
+    penalty = Penalty(alpha) if is_ridge else Penalty(strength * (1 - share), strength * share)
     _require_solution(model, penalty, design, response, notes, means)
-    active = design[:, np.ravel(model.coef_) != 0]
-    fit = _shrunken_fit(model, active, response, notes, means, ridge_penalty=penalty.ridge, is_penalised=alpha > 0)
+    if not is_ridge or getattr(model, "positive", False):
+        design = design[:, np.ravel(model.coef_) != 0]
+    counts: dict[str, float] = {"intercept": int(model.fit_intercept)}
+    if penalty.ridge > 0:
+        counts["effective slopes"] = _hat_trace(design, response, penalty.ridge, model.fit_intercept)
+        counting = "By convention the slopes count as the trace of the hat matrix."
+    else:
+        counts["slopes"] = rank(with_intercept(design, model.fit_intercept)) - counts["intercept"]
+        counting = "By convention each non-zero slope counts as one parameter."
+    if alpha > 0:
+        notes.append(penalised(counting, "For the maximum, refit with LinearRegression.", doubt=False))
+    counts["error variance"] = 1
+    fit = itemised_fit(likelihoods.gaussian(response, means), counts, response.observations("density"), notes)
     if getattr(model, "criterion", None) != "bic":
         return fit
     reason = "it counts neither the intercept nor the error variance, and takes the variance from the full model"
-    return beside_library(fit, "scikit-learn's criterion_", lambda: model.criterion_.min(), [reason])
+    return fits.beside_library(fit, "scikit-learn's criterion_", lambda: model.criterion_.min(), [reason])
+
+
+def _hat_trace(design: Floats, response: Response, penalty: float, has_intercept: bool) -> float:
+    """The trace of the hat matrix, without the intercept's share."""
+    weights = response.weights * response.frequencies
+    centred = design - np.average(design, axis=0, weights=weights) if has_intercept else design
+    squares = np.linalg.svd(centred * np.sqrt(weights)[:, None], compute_uv=False) ** 2
+    return float((squares / (squares + penalty)).sum())
 
 
 def _require_solution(
@@ -169,35 +155,13 @@ def _require_solution(
     notes.append(Note("not_maximum", message, doubt=True))
 
 
-def _shrunken_fit(
-    model: Any,
-    design: Floats,
-    response: Response,
-    notes: list[Note],
-    means: Floats,
-    *,
-    ridge_penalty: float,
-    is_penalised: bool,
-) -> Fit:
-    intercept = int(model.fit_intercept)
-    if ridge_penalty > 0:
-        slopes = {"effective slopes": ridge_degrees_of_freedom(design, response, ridge_penalty, model.fit_intercept)}
-        counting = "By convention the slopes count as the trace of the hat matrix."
-    else:
-        slopes = {"slopes": rank(with_intercept(design, model.fit_intercept)) - intercept}
-        counting = "By convention each non-zero slope counts as one parameter."
-    if is_penalised:
-        notes.append(penalised(counting, "For the maximum, refit with LinearRegression.", doubt=False))
-    return _gaussian_fit(likelihoods.gaussian(response, means), {"intercept": intercept, **slopes}, response, notes)
-
-
 def poisson(model: Any, training: Training) -> Fit:
     design, response, notes, linear_predictor = _numeric_rows(model, training)
     means, full = np.exp(linear_predictor), with_intercept(design, model.fit_intercept)
     notes += _alpha_notes(model, design, response, response.values - means, means)
     response, means = likelihoods.rates_as_counts(response, means)
     log_likelihood = likelihoods.poisson(response, means)
-    return itemised_fit(log_likelihood, coefficient_counts(full), response.n_obs, response.observations("mass"), notes)
+    return itemised_fit(log_likelihood, coefficient_counts(full), response.observations("mass"), notes)
 
 
 def gamma(model: Any, training: Training) -> Fit:
@@ -209,8 +173,7 @@ def gamma(model: Any, training: Training) -> Fit:
     dispersion = max(response.total(response.weights * excess**2) / response.n_obs, 1e-12)
     notes += _alpha_notes(model, design, response, excess, np.ones_like(excess), dispersion)
     counts = {**coefficient_counts(full), "dispersion": 1}
-    observations = response.observations("density")
-    return itemised_fit(likelihoods.gamma(response, means), counts, response.n_obs, observations, notes)
+    return itemised_fit(likelihoods.gamma(response, means), counts, response.observations("density"), notes)
 
 
 def _alpha_notes(
@@ -261,16 +224,11 @@ def logistic(model: Any, training: Training) -> Fit:
     counts = coefficient_counts(full, n_equations)
     is_penalised = _chosen(model, "C", 1) < math.inf and getattr(model, "penalty", "") not in (None, "none")
     free = _unpenalised(full, model, is_penalised)
-    shortfall = max(
-        _shortfall(free, response, (codes == j) - p, p * (1 - p)) for j, p in enumerate(np.exp(log_chances).T)
-    )
+    outcomes = [((codes == j) - p, p * (1 - p)) for j, p in enumerate(np.exp(log_chances).T)]
+    shortfall = max(_shortfall(free, response, *outcome) for outcome in outcomes)
     if is_penalised:
-        penalty = _logistic_penalty(model)
-        for j, slopes in enumerate(coefficients, len(model.classes_) - len(coefficients)):
-            p = np.exp(log_chances[:, j])
-            shortfall = max(
-                shortfall, penalty.shortfall(model, slopes, design, response, (codes == j) - p, p * (1 - p))
-            )
+        for slopes, outcome in zip(coefficients, outcomes[-len(coefficients) :], strict=True):
+            shortfall = max(shortfall, _logistic_penalty(model).shortfall(model, slopes, design, response, *outcome))
     notes += separation_notes(free, np.exp(per_row)) or _shortfall_notes(shortfall)
     if is_penalised:
         # One class's slope on each column is redundant, unless a lasso has already set it to zero.
@@ -279,7 +237,7 @@ def logistic(model: Any, training: Training) -> Fit:
         refit = "scikit-learn penalises by default; refit with LogisticRegression(C=np.inf)."
         notes.append(penalised("Every non-zero coefficient is counted.", refit, doubt=True))
     observations = response.observations("mass", are_labels=True)
-    return itemised_fit(response.total(response.weights * per_row), counts, response.n_obs, observations, notes)
+    return itemised_fit(response.total(response.weights * per_row), counts, observations, notes)
 
 
 def _logistic_penalty(model: Any) -> Penalty:

@@ -31,13 +31,8 @@ def gaussian_mixture(model: Any, training: Training) -> Fit:
     # EM had settled at lower_bound_ a row. Means alone do not tell one standardised table from another.
     if model.converged_ and log_likelihood / n_obs < model.lower_bound_ - max(10 * model.tol, 0.01):
         raise other_data("their likelihood is below the one at which its EM ended")
-    per_matrix = n_columns * (n_columns + 1) // 2
-    covariances = {
-        "full": n_clusters * per_matrix,
-        "tied": per_matrix,
-        "diag": n_clusters * n_columns,
-        "spherical": n_clusters,
-    }[model.covariance_type]
+    per_matrix = {"diag": n_columns, "spherical": 1}.get(model.covariance_type, n_columns * (n_columns + 1) // 2)
+    covariances = per_matrix if model.covariance_type == "tied" else n_clusters * per_matrix
     counts = {"means": n_clusters * n_columns, "weights": n_clusters - 1, "covariances": covariances}
     status, notes = _variance_floor(model, data)
     if not model.converged_:
@@ -45,7 +40,7 @@ def gaussian_mixture(model: Any, training: Training) -> Fit:
     elif (last_gain := log_likelihood - n_obs * model.lower_bound_) > 0.5:
         message = f"EM stopped while still gaining {last_gain:.2g} in log-likelihood a step. Refit with tol=1e-8."
         notes.append(Note("not_maximum", message, doubt=True))
-    return itemised_fit(log_likelihood, counts, n_obs, Observations(data), notes, status)
+    return replace(itemised_fit(log_likelihood, counts, Observations(data), notes), status=status)
 
 
 def _variance_floor(model: Any, data: Floats) -> tuple[str, list[Note]]:
@@ -76,7 +71,7 @@ def kmeans(model: Any, training: Training) -> Fit:
     log_likelihood = memberships + normal_at_best_variance(inertia, data.size, float(np.vdot(data, data)))
     counts = {"means": len(sizes) * data.shape[1], "weights": len(sizes) - 1, "variance": 1}
     note = Note("convention", "k-means is scored as round Gaussian clusters with one variance (the family EII).")
-    return itemised_fit(log_likelihood, counts, len(data), Observations(data, "classification"), [note])
+    return itemised_fit(log_likelihood, counts, Observations(data, "classification"), [note])
 
 
 def kmeans_as_mixture(fit: Fit, data: Floats) -> Fit:
@@ -122,7 +117,7 @@ def principal_components(model: Any, training: Training) -> Fit:
         log_determinant = np.log(variances[:n_factors]).sum() + (n_columns - n_factors) * math.log(noise)
         log_likelihood = -n_obs / 2 * (n_columns * (math.log(2 * math.pi) + 1) + log_determinant)
     counts = {"means": n_columns, "loadings": _free_loadings(n_columns, n_factors), "noise variance": 1}
-    fit = itemised_fit(log_likelihood, counts, n_obs, Observations(data))
+    fit = itemised_fit(log_likelihood, counts, Observations(data))
     fit = replace(fit, same_as="PCA with every component" if n_factors == n_columns - 1 else None)
     reason = "its score() " + ("is distorted by whiten=True" if model.whiten else "divides the variances by n - 1")
     return _beside_score(fit, model, training, reason)
@@ -155,7 +150,7 @@ def factor_analysis(model: Any, training: Training) -> Fit:
         message = f"{n_factors} factors are more than {n_columns} columns identify; a full covariance is counted."
         notes.append(Note("not_identified", message, doubt=True))
     counts = {"means": n_columns, "loadings": min(loadings, most), "noise variances": n_columns}
-    fit = itemised_fit(log_likelihood, counts, n_obs, Observations(data), notes)
+    fit = itemised_fit(log_likelihood, counts, Observations(data), notes)
     return _beside_score(fit, model, training, "its iterations stop before the maximum, which is scored here")
 
 

@@ -4,19 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from bicpick.adapters import statsmodels_results as results
 from bicpick.adapters.design import coefficient_counts, rank, separation_notes
-from bicpick.adapters.fits import itemised_fit
 from bicpick.adapters.likelihoods import Response, require_counts
-from bicpick.adapters.statsmodels_results import (
-    beside_statsmodels,
-    design_of,
-    fitting_notes,
-    free_design,
-    is_selected,
-    mean_counts,
-    response_of,
-    shortfall_notes,
-)
+from bicpick.adapters.statsmodels_results import as_fit, design_of, fitting_notes, mean_counts, response_of
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 
@@ -36,7 +27,7 @@ def multinomial(result: Any) -> Fit:
     model = result.model
     response = response_of(model, model.endog)
     counts = coefficient_counts(design_of(model), model.J - 1)
-    if is_selected(result):
+    if results.is_selected(result):
         counts = {"non-zero coefficients": int(np.count_nonzero(result.params))}
     return _classes(result, response, counts)
 
@@ -50,10 +41,9 @@ def ordered(result: Any) -> Fit:
 def _classes(result: Any, response: Response, counts: dict[str, float]) -> Fit:
     model = result.model
     per_row = np.asarray(model.loglikeobs(np.asarray(result.params))).reshape(response.n_obs, -1).sum(axis=1)
-    design = design_of(model) if np.ndim(result.params) == 2 else free_design(result, response)
-    notes = [*(separation_notes(design, np.exp(per_row)) or shortfall_notes(result)), *fitting_notes(result)]
-    fit = itemised_fit(per_row.sum(), counts, response.n_obs, response.observations("mass", are_labels=True), notes)
-    return beside_statsmodels(fit, result)
+    design = design_of(model) if np.ndim(result.params) == 2 else results.free_design(result, response)
+    notes = [*(separation_notes(design, np.exp(per_row)) or results.shortfall_notes(result)), *fitting_notes(result)]
+    return as_fit(result, per_row.sum(), counts, response.observations("mass", are_labels=True), notes)
 
 
 def counts(result: Any) -> Fit:
@@ -68,7 +58,7 @@ def zero_inflated(result: Any) -> Fit:
     design, inflation = design_of(model), np.asarray(model.exog_infl, dtype=np.float64).reshape(len(model.endog), -1)
     n_extra = np.size(result.params) - design.shape[1] - inflation.shape[1]
     items = {**coefficient_counts(design), "zero inflation": rank(inflation), "dispersion": n_extra}
-    if is_selected(result):
+    if results.is_selected(result):
         items = {"non-zero coefficients": int(np.count_nonzero(result.params))}
     return _count_fit(result, Response.of(model.endog), items)
 
@@ -76,9 +66,9 @@ def zero_inflated(result: Any) -> Fit:
 def _count_fit(result: Any, response: Response, items: dict[str, float]) -> Fit:
     require_counts(response.values, "count")
     log_likelihood = result.model.loglikeobs(np.asarray(result.params)).sum()
-    notes = [*shortfall_notes(result), *fitting_notes(result)]
-    fit = itemised_fit(log_likelihood, items, response.n_obs, response.observations("mass"), notes)
-    return beside_statsmodels(fit, result, ["it miscounts the parameters of this design"])
+    notes = [*results.shortfall_notes(result), *fitting_notes(result)]
+    reason = "it miscounts the parameters of this design"
+    return as_fit(result, log_likelihood, items, response.observations("mass"), notes, reason)
 
 
 def beta(result: Any) -> Fit:
@@ -86,6 +76,5 @@ def beta(result: Any) -> Fit:
     response = response_of(model, model.endog)
     items = {**mean_counts(result, response), "precision": rank(np.asarray(model.exog_precision, dtype=np.float64))}
     log_likelihood = model.loglike(np.asarray(result.params))
-    notes = [*shortfall_notes(result), *fitting_notes(result)]
-    fit = itemised_fit(log_likelihood, items, response.n_obs, response.observations("density"), notes)
-    return beside_statsmodels(fit, result)
+    notes = [*results.shortfall_notes(result), *fitting_notes(result)]
+    return as_fit(result, log_likelihood, items, response.observations("density"), notes)

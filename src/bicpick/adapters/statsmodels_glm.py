@@ -7,19 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bicpick.adapters import likelihoods
+from bicpick.adapters import statsmodels_results as results
 from bicpick.adapters.design import separation_notes
-from bicpick.adapters.fits import itemised_fit
 from bicpick.adapters.likelihoods import Floats, Response, is_whole
-from bicpick.adapters.statsmodels_results import (
-    beside_statsmodels,
-    fitting_notes,
-    free_design,
-    is_penalised,
-    is_selected,
-    mean_counts,
-    response_of,
-    shortfall_notes,
-)
+from bicpick.adapters.statsmodels_results import as_fit, fitting_notes, mean_counts, response_of
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
@@ -60,15 +51,14 @@ def generalised_linear(result: Any) -> Fit:
         raise BicpickError(f"bicpick does not know the GLM family {family}; build a bicpick.Fit from its likelihood.")
     scored = FAMILIES[family](result, family, response, means)
     notes = [*scored.notes, *fitting_notes(result, response)]
-    if math.isfinite(scored.log_likelihood) and not is_selected(result):
-        notes += shortfall_notes(result, scale=result.scale)
+    if math.isfinite(scored.log_likelihood) and not results.is_selected(result):
+        notes += results.shortfall_notes(result, scale=result.scale)
     if scored.measure == "mass" and scored.response.is_weighted:
         notes.append(PSEUDO)
     counts = {**mean_counts(result, response), **scored.dispersion_count}
     observations = scored.response.observations(scored.measure)
-    fit = itemised_fit(scored.log_likelihood, counts, scored.response.n_obs, observations, notes)
     zero_weights = "it keeps rows of zero weight" if len(response.values) < len(model.endog) else ""
-    return beside_statsmodels(fit, result, [scored.reason, zero_weights])
+    return as_fit(result, scored.log_likelihood, counts, observations, notes, scored.reason, zero_weights)
 
 
 def _continuous(result: Any, family: str, response: Response, means: Floats) -> GlmScore:
@@ -89,7 +79,7 @@ def _with_dispersion(value: float, response: Response, measure: str, family: str
 
 def _fixed_dispersion(result: Any) -> float | None:
     """The number given as `fit(scale=...)`, if any."""
-    if is_selected(result):
+    if results.is_selected(result):
         return None
     result = getattr(result, "results_constrained", result)
     scale = float(result.scale)
@@ -127,7 +117,7 @@ def _taken_as_known(name: str, value: float) -> Note:
 
 
 def _refuse_quasi(result: Any, family: str, refit: str) -> None:
-    if not is_penalised(result) and result.scale != 1:
+    if not results.is_penalised(result) and result.scale != 1:
         raise BicpickError(
             f"A quasi-{family} fit (scale={result.scale:.4g}) has no likelihood. Refit without scale=, or model the "
             f"extra variance with {refit}."
@@ -169,7 +159,7 @@ def _binomial(result: Any, family: str, response: Response, chances: Floats) -> 
         )
     response = replace(response, values=np.round(successes))
     certainty = np.where(shares == 1, chances, np.where(shares == 0, 1 - chances, 0))
-    notes = separation_notes(free_design(result, response), certainty)
+    notes = separation_notes(results.free_design(result, response), certainty)
     return GlmScore(likelihoods.binomial(response, chances, np.round(trials)), response, "mass", {}, notes, reason)
 
 

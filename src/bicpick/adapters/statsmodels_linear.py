@@ -8,18 +8,11 @@ from typing import Any
 import numpy as np
 
 from bicpick.adapters import likelihoods
+from bicpick.adapters import statsmodels_results as results
 from bicpick.adapters.design import least_squares, rank
 from bicpick.adapters.fits import NEGLIGIBLE, itemised_fit, lost_precision
 from bicpick.adapters.likelihoods import Response
-from bicpick.adapters.statsmodels_results import (
-    beside_statsmodels,
-    design_of,
-    fitting_notes,
-    free_design,
-    is_selected,
-    mean_counts,
-    response_of,
-)
+from bicpick.adapters.statsmodels_results import as_fit, design_of, fitting_notes, mean_counts, response_of
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted
@@ -35,12 +28,11 @@ def weighted_least_squares(result: Any) -> Fit:
     log_likelihood, notes = _least_squares_likelihood(result, design, response)
     counts = {**mean_counts(result, response), "error variance": 1}
     notes += fitting_notes(result, response)
-    fit = itemised_fit(log_likelihood, counts, response.n_obs, response.observations("density"), notes)
     reasons = [
-        "it counts the coefficients otherwise after a penalty" if is_selected(result) else VARIANCE_UNCOUNTED,
+        "it counts the coefficients otherwise after a penalty" if results.is_selected(result) else VARIANCE_UNCOUNTED,
         "it keeps rows of zero weight" if response.n_obs < len(model.endog) else "",
     ]
-    return beside_statsmodels(fit, result, reasons)
+    return as_fit(result, log_likelihood, counts, response.observations("density"), notes, *reasons)
 
 
 def generalised_least_squares(result: Any) -> Fit:
@@ -53,27 +45,22 @@ def generalised_least_squares(result: Any) -> Fit:
         message = "sigma is taken as known. If it came from these data, add its parameters with extra_params=."
         notes.append(Note("taken_as_known", message))
     counts = {**mean_counts(result, response), "error variance": 1}
-    fit = itemised_fit(log_likelihood, counts, response.n_obs, response.observations("density"), notes)
-    return beside_statsmodels(fit, result, [VARIANCE_UNCOUNTED])
+    return as_fit(result, log_likelihood, counts, response.observations("density"), notes, VARIANCE_UNCOUNTED)
 
 
 def autoregressive_errors(result: Any) -> Fit:
     """GLSAR, whose likelihood is conditional on the first rows."""
     model = result.model
-    whitened = Response.of(model.wendog)
-    log_likelihood, notes = _least_squares_likelihood(result, model.wexog, whitened)
-    counts = {
-        **mean_counts(result, response_of(model, _one_response(model))),
-        "autocorrelations": int(np.count_nonzero(model.rho)),
-        "error variance": 1,
-    }
+    log_likelihood, notes = _least_squares_likelihood(result, model.wexog, Response.of(model.wendog))
+    counts = mean_counts(result, response_of(model, _one_response(model)))
+    counts |= {"autocorrelations": int(np.count_nonzero(model.rho)), "error variance": 1}
     advice = (
         f"GLSAR gives up its first {counted(model.order, 'row')}; ARIMA(y, exog, order=({model.order}, 0, 0)) "
         "fits the same model to all of them."
     )
     observations = Response.of(model.endog[model.order :]).observations("density", row_advice=advice)
-    fit = itemised_fit(log_likelihood, counts, whitened.n_obs, observations, notes)
-    return beside_statsmodels(fit, result, ["it counts neither the error variance nor the autocorrelations"])
+    reason = "it counts neither the error variance nor the autocorrelations"
+    return as_fit(result, log_likelihood, counts, observations, notes, reason)
 
 
 def _one_response(model: Any) -> Any:
@@ -87,7 +74,7 @@ def _one_response(model: Any) -> Any:
 
 def _least_squares_likelihood(result: Any, design: Any, response: Response) -> tuple[float, list[Note]]:
     fitted = likelihoods.gaussian(response, design @ np.asarray(result.params))
-    if is_selected(result):
+    if results.is_selected(result):
         return fitted, []
     maximum = likelihoods.gaussian(response, least_squares(design, response.values, response.weights))
     if fitted + NEGLIGIBLE < maximum < math.inf:
@@ -103,8 +90,9 @@ def quantile_regression(result: Any) -> Fit:
     log_likelihood = response.n_obs * (math.log(quantile * (1 - quantile) / loss) - 1) if loss > 0 else math.inf
     note = Note("convention", "Quantile regression is scored as a model with asymmetric Laplace errors.")
     counts = {**mean_counts(result, response), "error scale": 1}
-    fit = itemised_fit(log_likelihood, counts, response.n_obs, response.observations("density"), [note])
-    return beside_statsmodels(fit, result, ["it assumes no distribution"])
+    return as_fit(
+        result, log_likelihood, counts, response.observations("density"), [note], "it assumes no distribution"
+    )
 
 
 def mixed(result: Any) -> Fit:
@@ -126,8 +114,7 @@ def mixed(result: Any) -> Fit:
     counts["error variance"] = 1
     message = f"n is the number of rows, as in lme4, not of groups ({model.n_groups:,})."
     notes = [Note("convention", message), *fitting_notes(result)]
-    fit = itemised_fit(log_likelihood, counts, response.n_obs, response.observations("density"), notes)
-    return beside_statsmodels(fit, result)
+    return as_fit(result, log_likelihood, counts, response.observations("density"), notes)
 
 
 def cox(result: Any) -> Fit:
@@ -144,10 +131,10 @@ def cox(result: Any) -> Fit:
     response = response_of(model, np.column_stack([model.endog, model.status, entry, strata]))
     has_ties = len(np.unique(event_times)) < len(event_times)
     measure = "Cox partial likelihood" + (f" with {model.ties.capitalize()}'s ties" if has_ties else "")
-    design = free_design(result, response)
+    design = results.free_design(result, response)
     # Each stratum's baseline hazard absorbs whatever is constant within it.
     within = design - design[np.unique(strata, return_index=True)[1]][strata.astype(int)]
-    observations = replace(response.observations(measure), row_advice="Cox models also need the same strata.")
+    observations = response.observations(measure, row_advice="Cox models also need the same strata.")
     notes = [Note("convention", "n is the number of events, and the likelihood is partial."), *fitting_notes(result)]
     log_likelihood = model.loglike(np.asarray(result.params))
-    return itemised_fit(log_likelihood, {"slopes": rank(within)}, len(event_times), observations, notes)
+    return replace(itemised_fit(log_likelihood, {"slopes": rank(within)}, observations, notes), n_obs=len(event_times))

@@ -1,15 +1,17 @@
 """Reading what all statsmodels results have in common."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from bicpick.adapters import fits
 from bicpick.adapters.design import best_coefficients, coefficient_counts, rank
-from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, beside_library, penalised, rows_without_weight
+from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED
 from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
+from bicpick.core.observations import Observations
 from bicpick.numerics.newton import guarded
 
 
@@ -19,9 +21,9 @@ def design_of(model: Any) -> Floats:
 
 def response_of(model: Any, values: Any, weights: Any = None, frequencies: Any = None) -> Response:
     # Some models list their own extra parameters after the columns.
-    predictors = dict(zip(model.exog_names or (), design_of(model).T, strict=False))
+    predictors = zip(model.exog_names or (), design_of(model).T, strict=False)
     name = model.endog_names if isinstance(model.endog_names, str) else ""
-    return Response.of(values, weights, frequencies, name=name, predictors=predictors)
+    return Response.of(values, weights, frequencies, name, predictors)
 
 
 def is_penalised(result: Any) -> bool:
@@ -47,10 +49,10 @@ def mean_counts(result: Any, response: Response) -> dict[str, float]:
 
 
 def fitting_notes(result: Any, response: Response | None = None) -> list[Note]:
-    notes = [] if response is None else rows_without_weight(len(result.model.endog), len(response.values))
+    notes = [] if response is None else fits.rows_without_weight(len(result.model.endog), len(response.values))
     if is_penalised(result):
         counting = "Each non-zero coefficient is counted, which suits a lasso and overcounts a ridge."
-        notes.append(penalised(counting, "Refit the chosen columns with fit().", doubt=True))
+        notes.append(fits.penalised(counting, "Refit the chosen columns with fit().", doubt=True))
     elif is_selected(result):
         notes.append(Note("selected", "A penalty chose the columns; only those that it kept are counted."))
     if not has_converged(getattr(result, "results_constrained", result)):
@@ -87,5 +89,11 @@ def has_converged(result: Any) -> bool:
     return bool(report.get("converged", report.get("success", getattr(result, "converged", True))))
 
 
-def beside_statsmodels(fit: Fit, result: Any, reasons: Iterable[str] = ()) -> Fit:
-    return beside_library(fit, "statsmodels' own .bic", lambda: getattr(result, "bic_llf", None) or result.bic, reasons)
+def as_fit(
+    result: Any, value: float, counts: Mapping[str, float], observations: Observations, notes: list[Note], *reasons: str
+) -> Fit:
+    """The fit with the log-likelihood `value`. The `reasons` are why statsmodels' own BIC may be another number."""
+    fit = fits.itemised_fit(value, counts, observations, notes)
+    return fits.beside_library(
+        fit, "statsmodels' own .bic", lambda: getattr(result, "bic_llf", None) or result.bic, reasons
+    )

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from bicpick.adapters import likelihoods
 from bicpick.adapters.design import rank
-from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, itemised_fit
+from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED
 from bicpick.adapters.likelihoods import Floats, Response
-from bicpick.adapters.statsmodels_results import beside_statsmodels, fitting_notes, has_converged
+from bicpick.adapters.statsmodels_results import as_fit, fitting_notes, has_converged
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
@@ -79,7 +79,6 @@ def arima(result: Any) -> Fit:
     counts["aliased"] = -_n_aliased(model, result.fixed_params)
     levels = np.asarray(model.data.orig_endog, dtype=np.float64).ravel()[-len(scored) :]
     observations = Response.of(levels[scored]).observations("density", row_advice=ARIMA_ROWS)
-    fit = itemised_fit(log_likelihood, counts, int(scored.sum()), observations, notes)
     reasons = [
         "it counts missing values as observations" if np.isnan(levels).any() else "",
         "it counts the diffuse start among both observations and parameters" if model.use_exact_diffuse else "",
@@ -87,7 +86,8 @@ def arima(result: Any) -> Fit:
         "it stopped short of the maximum" if notes else "",
         "it counts aliased regressors" if counts["aliased"] else "",
     ]
-    return beside_statsmodels(fit, result, reasons if any(reasons) else ["its start of the filter is approximate"])
+    reasons = reasons if any(reasons) else ["its start of the filter is approximate"]
+    return as_fit(result, log_likelihood, counts, observations, notes, *reasons)
 
 
 def _n_aliased(model: Any, fixed: list[str]) -> int:
@@ -149,7 +149,7 @@ def autoregression(result: Any) -> Fit:
     n_lags = len(model.ar_lags or ())
     counts = {"trend and slopes": rank(model._x) - n_lags, "autoregressive": n_lags, "error variance": 1}
     observations = response.observations("density", row_advice=AUTOREG_ROWS)
-    return beside_statsmodels(itemised_fit(log_likelihood, counts, response.n_obs, observations), result)
+    return as_fit(result, log_likelihood, counts, observations, [])
 
 
 def ets(result: Any) -> Fit:
@@ -188,5 +188,4 @@ def _smoothing_fit(result: Any, log_likelihood: float, estimated: list[str], rea
         counts["initial states"] -= 1  # A constant can move between the level and the seasons.
     response = Response.of(np.asarray(model.endog).ravel())
     counts["error variance"] = 1
-    fit = itemised_fit(log_likelihood, counts, response.n_obs, response.observations("density"), notes)
-    return beside_statsmodels(fit, result, [reason])
+    return as_fit(result, log_likelihood, counts, response.observations("density"), notes, reason)
