@@ -9,11 +9,10 @@ from scipy import stats
 
 from bicpick.core.checks import unknown
 from bicpick.core.errors import BicpickError
-from bicpick.distributions.continuous import CONTINUOUS
+from bicpick.distributions.continuous import CONTINUOUS, shifted
 from bicpick.distributions.counts import COUNTS
 from bicpick.distributions.custom import borrowed
 from bicpick.distributions.family import ParametricFamily
-from bicpick.distributions.shifted import shifted
 
 BUILT_IN = {family.name: family for family in (*CONTINUOUS, *COUNTS)}
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, special, stats
 
-from bicpick.distributions import forms
-from bicpick.distributions.family import Estimate, ParametricFamily, likelihood, maximise, to_vanishing, vanishing
+from bicpick.distributions import family, forms
+from bicpick.distributions.family import Estimate, NoFitError, ParametricFamily, to_vanishing, vanishing
 from bicpick.distributions.forms import Density, Form, is_spike
 from bicpick.distributions.sample import Scaled, Tally, UnivariateSample
 from bicpick.numerics.special import Floats, exp_excess
@@ -17,6 +17,8 @@ from bicpick.numerics.special import Floats, exp_excess
 Starts = list[Sequence[float]]
 
 _LEAST_DF = 0.15
+# Distances from the location to the smallest value, in units of the sample's spread.
+_GAPS = np.r_[1e-13, 1e-11, 1e-9, np.geomspace(1e-7, 1e3, 21)]
 
 
 @dataclass(frozen=True)
@@ -48,18 +50,12 @@ class Continuous(ParametricFamily):
         rows, density_at = scaled.rows, partial(self.density, scaled)
         if not rows.lower.size and (solution := self.solution(rows)) is not None:
             theta = np.array(solution)
-            value = likelihood(density_at, rows, sample)(theta)
+            value = family.likelihood(density_at, rows, sample)(theta)
         else:
             starts = self.starts(rows.sketch)
-            peak = maximise(
-                density_at,
-                rows,
-                sample,
-                starts,
-                n_starts=self.n_starts,
-                smooth=density_at(np.array(starts[0])).form.smooth,
-                has_run_away=lambda theta: self.has_run_away(theta, scaled),
-            )
+            smooth = density_at(np.array(starts[0])).form.smooth
+            has_run_away = partial(self.has_run_away, scaled=scaled)
+            peak = family.maximise(density_at, rows, sample, starts, self.n_starts, smooth, has_run_away)
             theta, value = peak.point, peak.value
         values = [float(value) for value in self.values(theta, scaled, sample)]
         parameters = dict(zip(self.parameters, values, strict=True))
@@ -118,9 +114,8 @@ class LocationScaleT(Continuous):
 
     def has_run_away(self, theta: Floats, scaled: Scaled) -> bool:
         # Tails this heavy only pay as a way to sit on values that are equal but for arithmetic noise.
-        return super().has_run_away(theta, scaled) or (
-            scaled.rows.exact.size > 0 and 1 / vanishing(theta[2]) < _LEAST_DF
-        )
+        is_too_heavy = scaled.rows.exact.size > 0 and 1 / vanishing(theta[2]) < _LEAST_DF
+        return is_too_heavy or super().has_run_away(theta, scaled)
 
     def values(self, theta: Floats, scaled: Scaled, sample: UnivariateSample) -> Sequence[float]:
         return 1 / vanishing(theta[2]), scaled.centre + scaled.unit * theta[0], scaled.unit * np.exp(theta[1])
@@ -230,6 +225,14 @@ def _shaped(distribution: Any) -> Callable[[float, float], Any]:
     return lambda shape, scale: distribution(shape, scale=scale)
 
 
+def _lognormal(meanlog: float, sdlog: float) -> Any:
+    return stats.lognorm(sdlog, scale=np.exp(meanlog))
+
+
+def _logit_normal(mean: float, sd: float) -> Any:
+    return stats.johnsonsb(-mean / sd, 1 / sd)
+
+
 _PLACED, _SHAPED = ("location", "scale"), ("shape", "scale")
 
 CONTINUOUS: tuple[ParametricFamily, ...] = (
@@ -244,23 +247,60 @@ CONTINUOUS: tuple[ParametricFamily, ...] = (
     Exponential("exponential", ("scale",), lambda scale: stats.expon(scale=scale), axis="log"),
     Gamma("gamma", _SHAPED, _shaped(stats.gamma), axis="log", twin="normal"),
     ShapeScale("weibull", _SHAPED, _shaped(stats.weibull_min), forms.GumbelMin(), axis="log", twin="gumbel_min"),
-    LocationScale(
-        "lognormal",
-        ("meanlog", "sdlog"),
-        lambda meanlog, sdlog: stats.lognorm(sdlog, scale=np.exp(meanlog)),
-        forms.StandardNormal(),
-        axis="log",
-        twin="normal",
-    ),
+    LocationScale("lognormal", ("meanlog", "sdlog"), _lognormal, forms.StandardNormal(), axis="log", twin="normal"),
     ShapeScale("loglogistic", _SHAPED, _shaped(stats.fisk), forms.Logistic(), axis="log", twin="logistic"),
     Pareto("pareto", _SHAPED, _shaped(stats.pareto), axis="log"),
     Lomax("lomax", _SHAPED, _shaped(stats.lomax), axis="log", n_starts=3, limits={"exponential": {"shape": np.inf}}),
     Beta("beta", ("a", "b"), stats.beta, axis="logit"),
-    LocationScale(
-        "logit_normal",
-        ("meanlogit", "sdlogit"),
-        lambda mean, sd: stats.johnsonsb(-mean / sd, 1 / sd),
-        forms.StandardNormal(),
-        axis="logit",
-    ),
+    LocationScale("logit_normal", ("meanlogit", "sdlogit"), _logit_normal, forms.StandardNormal(), axis="logit"),
 )
+
+
+@dataclass(frozen=True)
+class Shifted(ParametricFamily):
+    """A positive family whose start is estimated, by the best local maximum over locations.
+
+    The global one is often infinite: a density with a pole at its start can put that pole on the smallest value.
+    """
+
+    plain: ParametricFamily
+
+    def estimate(self, sample: UnivariateSample) -> Estimate:
+        rows = sample.rows
+
+        @cache
+        def at(log_gap: float) -> Estimate | None:
+            try:
+                return self.plain.estimate(sample.starting_at(np.exp(log_gap)))
+            except NoFitError:
+                return None
+
+        def profile(log_gap: float) -> float:
+            estimate = at(log_gap)
+            return -np.inf if estimate is None else estimate.log_likelihood
+
+        grid = np.log(_GAPS * rows.middle[1])
+        log_likelihoods = np.array([profile(log_gap) for log_gap in grid])
+        if not np.isfinite(log_likelihoods).any():
+            raise NoFitError(family.NOT_CONVERGED)
+        noise = 100 * family.resolution(log_likelihoods.max(), rows.n_obs)
+        rises = np.diff(log_likelihoods)
+        peaks = [i for i in range(1, grid.size - 1) if rises[i - 1] > noise and rises[i] <= noise]
+        found = [
+            optimize.minimize_scalar(lambda g: -profile(g), bounds=(grid[i - 1], grid[i + 1]), method="bounded").x
+            for i in peaks
+        ]
+        if abs(rises[0]) < 1e-3 + 1e-10 * rows.n_obs and rises[1] <= noise:  # A finite maximum on the edge.
+            found.append(grid[0])
+        best = max(found, key=profile, default=None)
+        if rises[-1] > 0 and (best is None or log_likelihoods[-1] > profile(best)):
+            raise NoFitError("degenerate: its location runs off to minus infinity")
+        if best is None or (estimate := at(best)) is None:
+            raise NoFitError(family.UNBOUNDED)
+        location = min(rows.least - np.exp(best), np.nextafter(rows.least, -np.inf))
+        model = estimate.model.dist(*estimate.model.args, **estimate.model.kwds, loc=location)
+        return Estimate(estimate.log_likelihood, {**estimate.parameters, "location": float(location)}, model)
+
+
+def shifted(plain: ParametricFamily) -> Shifted:
+    return Shifted(plain.name, (*plain.parameters, "location"), plain, limits=plain.limits)

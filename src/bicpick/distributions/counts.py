@@ -3,22 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special, stats
 
-from bicpick.distributions.family import (
-    Estimate,
-    NoFitError,
-    ParametricFamily,
-    likelihood,
-    maximise,
-    to_vanishing,
-    vanishing,
-)
-from bicpick.distributions.inflated import zi_negbin, zi_poisson
-from bicpick.distributions.optimiser import best_whole_number
+from bicpick.distributions import family
+from bicpick.distributions.family import Estimate, NoFitError, ParametricFamily, maximise, to_vanishing, vanishing
 from bicpick.distributions.sample import Tally, UnivariateSample
 from bicpick.numerics.special import Floats, log_between, log_binomial, log_gamma_tail, log_poisson, log_tail
 
@@ -166,19 +157,11 @@ class Counts(ParametricFamily):
             return named
 
         starts = self._starts(rows.sketch, typical)
-        peak = maximise(
-            lambda theta: self._distribution(**parameters_at(theta)),
-            rows,
-            sample,
-            starts,
-            n_starts=len(self.parameters),
-        )
+        peak = maximise(lambda at: self._distribution(**parameters_at(at)), rows, sample, starts, len(self.parameters))
         parameters = {name: float(value) for name, value in parameters_at(peak.point).items()}
         return Estimate(peak.value, parameters, self.frozen(**parameters))
 
-    def _distribution(
-        self, mean: float, size: float | None = None, extra_zeros: float | None = None
-    ) -> Mass | Inflated:
+    def _distribution(self, mean: float, size: float | None = None, extra_zeros: float | None = None) -> Any:
         size = self.size if size is None else size
         plain = PoissonMass(mean) if size is None else NegbinMass(mean, size)
         return plain if extra_zeros is None else Inflated(plain, extra_zeros / (1 - extra_zeros))
@@ -191,12 +174,9 @@ class Counts(ParametricFamily):
         for share in (0.1 * zeros, 0.5 * zeros, 0.999 * zeros) if "extra_zeros" in self.parameters else (0.0,):
             mean = typical / (1 - share)
             excess = max(square / typical - mean - 1, 0.05) * (1 - share)
+            extra_zeros = to_vanishing(share / (1 - share))
             for size in (excess, typical):
-                named = {
-                    "mean": np.log(mean / typical),
-                    "size": to_vanishing(size),
-                    "extra_zeros": to_vanishing(share / (1 - share)),
-                }
+                named = {"mean": np.log(mean / typical), "size": to_vanishing(size), "extra_zeros": extra_zeros}
                 starts.append(tuple(named[name] for name in self.parameters))
         return list(dict.fromkeys(starts))
 
@@ -219,14 +199,61 @@ class BinomialCounts(Counts):
                 peak = maximise(distribution_at, rows, sample, [[special.logit(np.clip(mean / trials, 1e-15, 0.999))]])
                 return peak.value, peak.point[0]
             log_odds = np.log(mean / (trials - mean))
-            return likelihood(distribution_at, rows, sample)(np.array([log_odds])), log_odds
+            return family.likelihood(distribution_at, rows, sample)(np.array([log_odds])), log_odds
 
         # With a variance above the mean, more trials are always better (Levin and Reeds 1977).
         is_wide = not is_censored and deviation**2 >= mean
-        trials = most if is_wide else best_whole_number(lambda trials: profile(trials)[0], least, most)
+        trials = most if is_wide else family.best_whole_number(lambda trials: profile(trials)[0], least, most)
         value, log_odds = profile(trials)
         parameters = {"trials": trials, "p": float(special.expit(log_odds))}
         return Estimate(-np.inf if is_wide else value, parameters, self.frozen(*parameters.values()))
+
+
+class _ZeroInflated(stats.rv_discrete):
+    """Zero with probability `extra_zeros`, and otherwise a draw from `plain`. SciPy lacks these."""
+
+    plain: ClassVar[Any]
+
+    def _argcheck(self, extra_zeros: Any, *shapes: Any) -> Any:
+        return (extra_zeros >= 0) & (extra_zeros < 1) & ~np.isnan(self.plain.support(*shapes)[0])
+
+    def _pmf(self, count: Any, extra_zeros: Any, *shapes: Any) -> Any:
+        return extra_zeros * (count == 0) + (1 - extra_zeros) * self.plain.pmf(count, *shapes)
+
+    def _logpmf(self, count: Any, extra_zeros: Any, *shapes: Any) -> Any:
+        drawn = np.log1p(-extra_zeros) + self.plain.logpmf(count, *shapes)
+        with np.errstate(divide="ignore"):
+            return np.logaddexp(drawn, np.log(extra_zeros * (count == 0)))
+
+    def _cdf(self, count: Any, extra_zeros: Any, *shapes: Any) -> Any:
+        return extra_zeros + (1 - extra_zeros) * self.plain.cdf(count, *shapes)
+
+    def _sf(self, count: Any, extra_zeros: Any, *shapes: Any) -> Any:
+        return (1 - extra_zeros) * self.plain.sf(count, *shapes)
+
+    def _ppf(self, share: Any, extra_zeros: Any, *shapes: Any) -> Any:
+        count = np.maximum(self.plain.ppf(np.maximum(share - extra_zeros, 0) / (1 - extra_zeros), *shapes), 0)
+        # Rescaling the share can round it just past a step of the distribution function.
+        return count - ((count > 0) & (self._cdf(count - 1, extra_zeros, *shapes) >= share))
+
+    def _rvs(self, extra_zeros: Any, *shapes: Any, size: Any = None, random_state: Any = None) -> Any:
+        drawn = self.plain.rvs(*shapes, size=size, random_state=random_state)
+        return drawn * (random_state.uniform(size=size) >= extra_zeros)
+
+    def _munp(self, order: int, extra_zeros: Any, *shapes: Any) -> Any:
+        return (1 - extra_zeros) * self.plain.moment(order, *shapes) if order else 1.0
+
+
+class _ZeroInflatedPoisson(_ZeroInflated):
+    plain = stats.poisson
+
+
+class _ZeroInflatedNegbin(_ZeroInflated):
+    plain = stats.nbinom
+
+
+zi_poisson = _ZeroInflatedPoisson(name="zi_poisson", shapes="extra_zeros, mu")
+zi_negbin = _ZeroInflatedNegbin(name="zi_negbin", shapes="extra_zeros, n, p")
 
 
 _NO_EXTRA, _NO_EXCESS = {"extra_zeros": 0.0}, {"size": np.inf}

@@ -10,17 +10,10 @@ import numpy as np
 from scipy import stats
 
 from bicpick.core.errors import BicpickError
+from bicpick.distributions import family
 from bicpick.distributions.counts import Mass
-from bicpick.distributions.family import (
-    NOT_CONVERGED,
-    Estimate,
-    NoFitError,
-    ParametricFamily,
-    likelihood,
-    maximise,
-)
+from bicpick.distributions.family import NOT_CONVERGED, Estimate, NoFitError, ParametricFamily, likelihood, maximise
 from bicpick.distributions.forms import Density, Form, is_spike
-from bicpick.distributions.optimiser import best_whole_number
 from bicpick.distributions.sample import Tally, UnivariateSample
 from bicpick.numerics.newton import Peak
 from bicpick.numerics.special import Floats
@@ -71,31 +64,25 @@ class SciPyContinuous(ParametricFamily):
         scaled, n_shapes = sample.on("line"), self.distribution.numargs
         is_fixed = "loc" not in self.parameters
         # With the location at zero there is no centring, which would cost the smallest values their digits.
-        centre, unit = (
-            (0.0, scaled.centre if scaled.centre > 0 else scaled.unit) if is_fixed else (scaled.centre, scaled.unit)
-        )
+        centre = 0.0 if is_fixed else scaled.centre
+        unit = scaled.centre if is_fixed and scaled.centre > 0 else scaled.unit
         rows = sample.rows.standardised(centre, unit)
 
         def density_at(theta: Floats) -> Density:
             form = _BorrowedForm(self.distribution, tuple(theta[:n_shapes]))
             return Density(form, 0.0 if is_fixed else theta[-1], np.exp(theta[n_shapes]))
 
-        peak = maximise(
-            density_at,
-            rows,
-            sample,
-            self._starts(rows, is_fixed),
-            n_starts=3,
-            smooth=False,
-            has_run_away=lambda theta: not is_fixed and self._is_unbounded(density_at(theta), theta[:n_shapes], rows),
-        )
+        def has_run_away(theta: Floats) -> bool:
+            return not is_fixed and self._is_unbounded(density_at(theta), theta[:n_shapes], rows)
+
+        starts = self._starts(rows, is_fixed)
+        peak = maximise(density_at, rows, sample, starts, n_starts=3, smooth=False, has_run_away=has_run_away)
         density, shapes = density_at(peak.point), peak.point[:n_shapes].tolist()
         location, scale = float(centre + unit * density.location), float(unit * density.scale)
         values = [*shapes, scale] if is_fixed else [*shapes, location, scale]
         model = _covering(self.distribution, shapes, location, scale, sample.rows)
-        return Estimate(
-            peak.value - rows.n_exact * np.log(unit), dict(zip(self.parameters, values, strict=True)), model
-        )
+        parameters = dict(zip(self.parameters, values, strict=True))
+        return Estimate(peak.value - rows.n_exact * np.log(unit), parameters, model)
 
     def _starts(self, rows: Tally, is_fixed: bool) -> list[list[float]]:
         """SciPy's own fit to some quantiles, and a grid of shapes placed to cover the rows."""
@@ -177,7 +164,7 @@ class SciPyDiscrete(ParametricFamily):
                 return None
 
         least = max(round(sample.rows.greatest + 0.5), 1)
-        number = best_whole_number(lambda number: getattr(peak_at(number), "value", -np.inf), least, 1000 * least)
+        number = family.best_whole_number(lambda n: getattr(peak_at(n), "value", -np.inf), least, 1000 * least)
         if (peak := peak_at(number)) is None:
             raise NoFitError(NOT_CONVERGED)
         return peak.value, np.insert(peak.point, place, number)

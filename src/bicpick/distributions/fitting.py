@@ -4,18 +4,24 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from bicpick.core.comparison import DECISIVE, NEAR_TIE
+from bicpick.core.criteria import Criterion
 from bicpick.core.fit import Fit
-from bicpick.core.notes import Note
+from bicpick.core.notes import Note, quoted
 from bicpick.distributions.catalogue import BUILT_IN, built_in_name
-from bicpick.distributions.family import NOT_CONVERGED, Estimate, NoFitError, ParametricFamily
-from bicpick.distributions.optimiser import resolution
-from bicpick.distributions.sample import UnivariateSample
-from bicpick.distributions.shifted import Shifted, shifted
+from bicpick.distributions.continuous import Shifted, shifted
+from bicpick.distributions.family import NOT_CONVERGED, Estimate, NoFitError, ParametricFamily, resolution
+from bicpick.distributions.sample import Tally, UnivariateSample
 from bicpick.runtime.progress import stage
 
 Mapper = Callable[[Callable[[ParametricFamily], Estimate | str], Iterable[ParametricFamily]], Iterator[Estimate | str]]
 
 _FAR_FROM_ZERO = 1e4  # Smallest value over range, beyond which a logarithm is a straight line.
+ON_TIES = "degenerate: its support ends on a tied value, which inflates the density"
+
+_MOST_CONTENDERS = 8
+
+Rescorer = Callable[[Iterable[str], float], dict[str, float]]
 
 
 def fit_families(families: Sequence[ParametricFamily], sample: UnivariateSample, mapper: Mapper = map) -> list[Fit]:
@@ -82,3 +88,74 @@ def _as_fit(family: ParametricFamily, outcomes: Mapping[str, Estimate | str], sa
         notes=tuple(notes),
         model=estimate.model,
     )
+
+
+def audited(
+    fits: Sequence[Fit], families: Sequence[ParametricFamily], sample: UnivariateSample, criterion: Criterion
+) -> tuple[list[Fit], list[Note]]:
+    """Densities at tied values can flatter a family. These are the fits less those that only ties make good."""
+    by_name = {family.name: family for family in families}
+
+    def rescored(names: Iterable[str], step: float) -> dict[str, float]:
+        refits = fit_families([by_name[name] for name in names], sample.rounded(step))
+        return {refit.name: criterion.score(refit) if refit.ok else np.inf for refit in refits}
+
+    sound = [fit for fit in fits if fit.ok and np.isfinite(criterion.score(fit))]
+    scores = {fit.name: criterion.score(fit) for fit in sorted(sound, key=criterion.score)}
+    edged = [fit.name for fit in sound if _ends_on_tie(fit, sample.rows)]
+    flattered, notes = _audit_edges(scores, edged, sample.rows, rescored)
+    notes += _audit_winner([name for name in scores if name not in flattered], sample.rows, rescored)
+    return [excluded_fit(by_name[f.name], ON_TIES, f.n_obs) if f.name in flattered else f for f in fits], notes
+
+
+def _audit_edges(
+    scores: Mapping[str, float], edged: Sequence[str], rows: Tally, rescored: Rescorer
+) -> tuple[list[str], list[Note]]:
+    """A support that ends on a tied value misses half of its rounding interval, yet is credited in full."""
+    rival = next((name for name in scores if name not in edged), None)
+    suspects = [name for name in edged if rival and scores[name] < scores[rival] + DECISIVE]
+    if rival is None or not suspects:
+        return [], []
+    step = rows.grid_step
+    fair = rescored([rival, *suspects], step or np.diff(rows.exact)[[0, -1]].min())
+    leads = {name: fair[rival] - fair[name] for name in suspects}
+    inflated = [name for name in suspects if leads[name] < scores[rival] - scores[name] - NEAR_TIE]
+    flattered, notes = [name for name in inflated if leads[name] < 0], []
+    advice = (
+        f"Set step to {step:g}, or whatever the values were rounded to, for a fair ranking."
+        if step
+        else "If the tied value is a limit that stands for all beyond it, mark those rows as censored."
+    )
+    if flattered:
+        message = f"Left out {quoted(flattered)}, which only scores well by ending on a tied value. {advice}"
+        notes.append(Note("tied_edge", message))
+    for name in inflated:
+        if leads[name] >= 0:
+            message = (
+                f"'{name}' gains from ending on a tied value: allowing for rounding, it leads '{rival}' by "
+                f"{leads[name]:.1f}, not {scores[rival] - scores[name]:.1f}. {advice}"
+            )
+            notes.append(Note("tied_edge", message, doubt=leads[name] < DECISIVE))
+    return flattered, notes
+
+
+def _audit_winner(ranked: Sequence[str], rows: Tally, rescored: Rescorer) -> list[Note]:
+    """A doubt if the values are coarsely rounded, and the winner would lose once that is allowed for."""
+    step = rows.grid_step
+    if not step or step < rows.middle[1] / 20 or len(ranked) < 2:
+        return []
+    fair = rescored(ranked[:_MOST_CONTENDERS], step)
+    best = min(fair, key=fair.__getitem__)
+    message = (
+        f"The values look rounded to steps of {step:g}, and allowing for that '{best}' beats '{ranked[0]}'. "
+        f"Set step to {step:g} to score rounding intervals instead of densities."
+    )
+    return [Note("rounding_matters", message, doubt=True)] if fair[ranked[0]] > fair[best] + NEAR_TIE else []
+
+
+def _ends_on_tie(fit: Fit, rows: Tally) -> bool:
+    if rows.exact.size < 2:
+        return False
+    ends = [0, -1]
+    is_on = np.abs(rows.exact[ends] - fit.model.support()) < 1e-3 * np.diff(rows.exact)[ends]
+    return bool(np.any(is_on & (rows.exact_counts[ends] > 1)))

@@ -7,16 +7,8 @@ import numpy as np
 from scipy import special
 
 from bicpick.distributions.sample import Tally
-from bicpick.numerics.special import (
-    LOG_2PI,
-    Floats,
-    exp_excess,
-    log_between,
-    log_binomial,
-    log_gamma_tail,
-    log_tail,
-    stirling_error,
-)
+from bicpick.numerics import special as accurate
+from bicpick.numerics.special import LOG_2PI, Floats, log_between, log_tail, stirling_error
 
 _NARROW = 0.01  # Below this width the two-point Gauss rule is good to about 1e-11.
 _LEAST_LOG_SHARE = np.log(1e-5)  # A smaller share of a tail has lost too many digits in the subtraction.
@@ -64,9 +56,8 @@ class Form:
             start, nudge = z[lost], 1e-6 * np.abs(z[lost])
             reach = nudge / (self.log_density(start) - self.log_density(start + side * nudge))
             log_densities = self.log_density(start[:, None] + side * reach[:, None] * _LAGUERRE_NODES)
-            tail = np.logaddexp.reduce(log_densities + _LAGUERRE_NODES + np.log(_LAGUERRE_WEIGHTS), axis=1) + np.log(
-                reach
-            )
+            terms = log_densities + _LAGUERRE_NODES + np.log(_LAGUERRE_WEIGHTS)
+            tail = np.logaddexp.reduce(terms, axis=1) + np.log(reach)
             result[lost] = np.where(np.isfinite(tail), tail, -np.inf)
         return result
 
@@ -229,13 +220,13 @@ class LogGamma(Form):
     shape: float
 
     def log_density(self, z: Floats) -> Floats:
-        return -self.shape * exp_excess(z / np.sqrt(self.shape)) - (stirling_error(self.shape) + LOG_2PI / 2)
+        return -self.shape * accurate.exp_excess(z / np.sqrt(self.shape)) - (stirling_error(self.shape) + LOG_2PI / 2)
 
     def log_cdf(self, z: Floats) -> Floats:
-        return log_gamma_tail(self.shape, z / np.sqrt(self.shape), upper=False)
+        return accurate.log_gamma_tail(self.shape, z / np.sqrt(self.shape), upper=False)
 
     def log_sf(self, z: Floats) -> Floats:
-        return log_gamma_tail(self.shape, z / np.sqrt(self.shape), upper=True)
+        return accurate.log_gamma_tail(self.shape, z / np.sqrt(self.shape), upper=True)
 
 
 @dataclass(frozen=True)
@@ -252,7 +243,7 @@ class LogitBeta(Form):
     def log_density(self, z: Floats) -> Floats:
         logit = self._logit(z)
         if self.a + self.b > 1e4:
-            return log_binomial(self.a, self.b, special.expit(logit), special.expit(-logit)) - np.log(self.unit)
+            return accurate.log_binomial(self.a, self.b, *special.expit([logit, -logit])) - np.log(self.unit)
         log_x = np.minimum(logit, 0) - np.log1p(np.exp(-np.abs(logit)))
         return self.a * log_x + self.b * (log_x - logit) + (np.log(self.unit) - special.betaln(self.a, self.b))
 

@@ -65,12 +65,9 @@ def as_intervals(sample: UnivariateSample) -> Tally:
     gaps = np.pad(np.diff(rows.exact), 2, mode="edge")
     gaps[[0, -1]] = 0
     nearest, untied = np.minimum(gaps[1:-2], gaps[2:-1]), rows.grid_step
-    below, above = (
-        np.pad(
-            np.where(rows.exact_counts > 1, np.where(gap < 1.2 * beyond, gap, nearest), untied), (0, rows.lower.size)
-        )
-        for gap, beyond in ((gaps[1:-2], gaps[:-3]), (gaps[2:-1], gaps[3:]))
-    )
+    sides = (gaps[1:-2], gaps[:-3]), (gaps[2:-1], gaps[3:])
+    widths = [np.where(gap < 1.2 * beyond, gap, nearest) for gap, beyond in sides]
+    below, above = np.pad(np.where(rows.exact_counts > 1, widths, untied), [(0, 0), (0, rows.lower.size)])
     lower, upper, counts = rows.bounds()
     return Tally.tallied(lower - below / 2, upper + above / 2, counts)
 

@@ -10,14 +10,8 @@ import pandas as pd
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, counted, listed, quoted
-from bicpick.data.frames import (
-    as_frame,
-    float_values,
-    incomplete_rows_note,
-    is_number_column,
-    refuse_stray_words,
-    stray_words,
-)
+from bicpick.data import frames
+from bicpick.data.frames import is_number_column, stray_words
 from bicpick.numerics.special import Floats
 
 MOST_OBSERVATIONS = 10**12
@@ -73,7 +67,8 @@ def recorded(values: Any, weights: Any = None, censored: Any = None, upper: Any 
     counts = np.ones(len(column)) if weights is None else _frequencies(beside(weights, "weights"))
     missing["weights"] = missing.get("weights", False) | np.isnan(counts)
     complete = ~np.any(list(missing.values()), axis=0)
-    notes += incomplete_rows_note({label: int(rows.sum()) for label, rows in missing.items()}, complete, column.index)
+    n_missing = {label: int(rows.sum()) for label, rows in missing.items()}
+    notes += frames.incomplete_rows_note(n_missing, complete, column.index)
     if n_weightless := int(np.sum(complete & (counts == 0))):
         notes.append(Note("zero_weights", f"Left out {counted(n_weightless, 'row')} with a weight of 0."))
     used = complete & (counts > 0)
@@ -96,7 +91,7 @@ def _unpacked(data: Any) -> tuple[Floats, Floats]:
 
 
 def _frame(data: Any) -> pd.DataFrame:
-    return as_frame(data.to_series() if isinstance(data, pd.Index) else data)
+    return frames.as_frame(data.to_series() if isinstance(data, pd.Index) else data)
 
 
 def _value_column(values: Any) -> tuple[pd.Series, list[Note]]:
@@ -141,10 +136,10 @@ def _numbers(column: pd.Series, *, finite: bool = True) -> Floats:
         if example.lstrip().startswith(("<", ">")):
             advice = "Put the limit in this column, and the sign in another that you name as censored."
         else:
-            refuse_stray_words(column)
+            frames.refuse_stray_words(column)
         row = np.argmax(column.astype(str).to_numpy() == example) + 1
         raise BicpickError(f"Column '{column.name}' must hold numbers, but has '{example[:40]}' in row {row}. {advice}")
-    return float_values(column) if finite else column.to_numpy(dtype=np.float64, na_value=np.nan)
+    return frames.float_values(column) if finite else column.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
 def _intervals(lower_column: pd.Series, upper_column: pd.Series) -> tuple[Floats, Floats, dict[str, Any]]:
@@ -188,12 +183,9 @@ def _frequencies(column: pd.Series) -> Floats:
 def _check_spread(data: RecordedValues) -> None:
     if not data.counts.size:
         raise BicpickError(f"Column '{data.name}' has no values to fit; give at least two different ones.")
-    if data.lower.max() < data.upper.min() or (data.lower.max() == data.upper.min() and _is_one_value(data)):
+    # Intervals that merely touch, such as 0 to 1 and 1 to 2, are different values.
+    start, end = data.lower.max(), data.upper.min()
+    if start < end or (start == end and (data.lower == data.upper).any()):
         censored = listed(f"{count:,} {side}" for side, count in data.n_censored().items() if count)
         found = f"could all be one number ({censored}-censored)" if censored else f"are all {data.lower[0]:.15g}"
         raise BicpickError(f"The values of '{data.name}' {found}; a distribution needs at least two different ones.")
-
-
-def _is_one_value(data: RecordedValues) -> bool:
-    """Intervals that merely touch, such as 0 to 1 and 1 to 2, are different values."""
-    return bool((data.lower == data.upper).any())

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from bicpick.core.comparison import Comparison
-from bicpick.core.criteria import Criterion
 from bicpick.core.display import Column, Table, significant
 from bicpick.core.fit import Fit
-from bicpick.core.notes import Note, counted, listed
+from bicpick.core.notes import counted, listed
 from bicpick.distributions.goodness import Goodness
 from bicpick.distributions.sample import UnivariateSample
 
@@ -34,10 +33,8 @@ class DistributionComparison(Comparison):
     task = "distribution"
     goodness = Goodness(None, None)
 
-    def __init__(
-        self, fits: Iterable[Fit], fitted: FittedData, *, criterion: Criterion, notes: Iterable[Note], seed: int
-    ) -> None:
-        super().__init__(fits, criterion=criterion, notes=notes, seed=seed)
+    def __init__(self, fits: Iterable[Fit], fitted: FittedData, **ranking: Any) -> None:
+        super().__init__(fits, **ranking)
         self._fitted = fitted
 
     def answer(self) -> str:

@@ -112,10 +112,9 @@ class Tally:
     @cached_property
     def blocks(self) -> "list[Tally]":
         """Pieces that stay in the processor's cache."""
-        return [
-            Tally(*(column[part] for column in self._columns()))
-            for part in block_slices(max(self.exact.size, self.lower.size))
-        ]
+        columns = self.exact, self.exact_counts, self.lower, self.upper, self.width, self.counts
+        parts = block_slices(max(self.exact.size, self.lower.size))
+        return [Tally(*(column[part] for column in columns)) for part in parts]
 
     @cached_property
     def sketch(self) -> "Tally":
@@ -137,13 +136,6 @@ class Tally:
                 groups[closed] = 5 + np.searchsorted(np.quantile(widths, [0.4, 0.7, 0.9]), widths)
         groups[np.argsort(self.upper, kind="stable")[:32]] = groups[np.argsort(self.lower, kind="stable")[-32:]] = 0
         return groups
-
-    def bare(self) -> "Tally":
-        """The same rows without what has been worked out from them, to keep in a result."""
-        return Tally(*self._columns())
-
-    def _columns(self) -> tuple[Floats, ...]:
-        return self.exact, self.exact_counts, self.lower, self.upper, self.width, self.counts
 
 
 def _pooled(counts: Floats, *columns: Floats) -> tuple[Floats, ...]:

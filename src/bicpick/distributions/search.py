@@ -1,7 +1,7 @@
 """`select_distribution`."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,18 +10,16 @@ import numpy as np
 from bicpick.core.checks import one_of, whole_number
 from bicpick.core.criteria import Criterion, criterion_named
 from bicpick.core.errors import BicpickError
-from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, quoted
 from bicpick.core.observations import Observations
 from bicpick.distributions.catalogue import chosen_families
 from bicpick.distributions.continuous import CONTINUOUS
 from bicpick.distributions.counts import COUNTS
-from bicpick.distributions.fitting import excluded_fit, fit_families
+from bicpick.distributions.fitting import audited, excluded_fit, fit_families
 from bicpick.distributions.goodness import goodness_of_fit
 from bicpick.distributions.inputs import RecordedValues, checked_step, recorded
 from bicpick.distributions.result import DistributionComparison, FittedData
 from bicpick.distributions.sample import Tally, UnivariateSample
-from bicpick.distributions.ties import audited
 from bicpick.numerics.special import Floats
 from bicpick.runtime.workers import BLOCK_ROWS, Workers
 
@@ -94,15 +92,13 @@ def select_distribution(
     fits += [excluded_fit(family, status, data.n_obs) for family in chosen if family not in usable]
 
     observations = _observations(data, scoring.step)
-    result = DistributionComparison(
-        [replace(fit, observations=observations) for fit in fits],
-        FittedData(
-            data.name, UnivariateSample(sample.rows.bare(), scoring.step), data.n_censored(), bool(free_location)
-        ),
-        criterion=ranked_by,
-        notes=[*notes, *_failure_notes(fits)],
-        seed=seed,
-    )
+    fits = [replace(fit, observations=observations) for fit in fits]
+    bare = UnivariateSample(replace(sample.rows), scoring.step)  # A copy drops what was worked out from the rows.
+    fitted = FittedData(data.name, bare, data.n_censored(), bool(free_location))
+    if failed := [fit.name for fit in fits if fit.status.startswith("failed")]:
+        message = f"No maximum was found for {quoted(failed)}, so the ranking is without it."
+        notes.append(Note("fit_failed", message, doubt=True))
+    result = DistributionComparison(fits, fitted, criterion=ranked_by, notes=notes, seed=seed)
     result.goodness = goodness_of_fit(result.best.model, result.best.n_params, sample)
     return result.with_notes(after=_notes_on_winner(result)).warned()
 
@@ -181,13 +177,6 @@ def _observations(data: RecordedValues, step: float | None) -> Observations:
     if any(data.n_censored().values()):
         return Observations(np.column_stack([data.lower, data.upper]), f"censored {measure}", frequencies)
     return Observations(data.lower, measure, frequencies, name=data.name)
-
-
-def _failure_notes(fits: Sequence[Fit]) -> Iterator[Note]:
-    if failed := [fit.name for fit in fits if fit.status.startswith("failed")]:
-        yield Note(
-            "fit_failed", f"No maximum was found for {quoted(failed)}, so the ranking is without it.", doubt=True
-        )
 
 
 def _notes_on_winner(result: DistributionComparison) -> Iterator[Note]:
