@@ -13,14 +13,13 @@ import pytest
 from scipy.special import expit
 
 from bicpick import BicpickError, select_regression
-from bicpick.regression.design import pilot
 
 pytestmark = pytest.mark.filterwarnings("ignore::bicpick.BicpickWarning")
 
 
 @pytest.fixture(autouse=True)
 def small_pilot(monkeypatch):
-    monkeypatch.setattr(pilot, "PILOT_ROWS", 500)
+    monkeypatch.setattr("bicpick.regression.design.data.PILOT_ROWS", 500)
     with dask.config.set(scheduler="synchronous"):
         yield
 

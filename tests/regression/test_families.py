@@ -15,7 +15,6 @@ import statsmodels.formula.api as smf
 from scipy.special import log_ndtr, ndtr
 
 from bicpick import regression, select_regression
-from bicpick.regression.design import pilot
 from bicpick.regression.families import FAMILIES
 from bicpick.regression.families.base import NewtonFamily
 from bicpick.regression.families.binomial import BinomialFamily
@@ -112,7 +111,7 @@ def test_probit_finds_separation(data):
 
 
 def test_probit_on_dask(data, monkeypatch):
-    monkeypatch.setattr(pilot, "PILOT_ROWS", 300)
+    monkeypatch.setattr("bicpick.regression.design.data.PILOT_ROWS", 300)
     with dask.config.set(scheduler="synchronous"):
         found = select_regression("y ~ a + b + c + g", dd.from_pandas(data, npartitions=3), "probit")
     expected = select_regression("y ~ a + b + c + g", data, "probit")

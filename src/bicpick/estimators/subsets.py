@@ -20,8 +20,7 @@ from bicpick.estimators.base import RandomState, SearchEstimator
 from bicpick.regression.design.encoding import INTERCEPT
 from bicpick.regression.families import family_named
 from bicpick.regression.model_space import Floats
-from bicpick.regression.options import ModelPrior
-from bicpick.regression.select import select_regression
+from bicpick.regression.select import ModelPrior, select_regression
 
 _SEARCH_OPTIONS = ("average", "criterion", "prior", "force", "max_terms", "ebic_gamma", "time_limit")
 

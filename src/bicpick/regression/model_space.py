@@ -183,21 +183,20 @@ class Space:
 def open_space(n_base: int, widths: Sequence[int], needs: Sequence[Collection[int]]) -> Space:
     """A space with heredity, but no limit, penalty or preference."""
     n_terms = len(widths)
-    return Space(
-        SpaceRules(
-            starts=np.cumsum([n_base, *widths], dtype=np.int64),
-            need_starts=np.cumsum([0, *map(len, needs)], dtype=np.int64),
-            needs=np.array([need for group in needs for need in group], dtype=np.int64),
-            bits=np.zeros(n_terms, dtype=np.int64),
-            distinct=np.ones(1, dtype=bool),
-            most_terms=n_terms,
-            most_columns=sum(widths),
-            rank_penalty=np.zeros(n_base + sum(widths) + 2),
-            size_penalty=np.zeros(n_terms + 1),
-            size_prior=np.zeros(n_terms + 1),
-            log_odds=np.zeros(n_terms),
-        )
+    rules = SpaceRules(
+        starts=np.cumsum([n_base, *widths], dtype=np.int64),
+        need_starts=np.cumsum([0, *map(len, needs)], dtype=np.int64),
+        needs=np.array([need for group in needs for need in group], dtype=np.int64),
+        bits=np.zeros(n_terms, dtype=np.int64),
+        distinct=np.ones(1, dtype=bool),
+        most_terms=n_terms,
+        most_columns=sum(widths),
+        rank_penalty=np.zeros(n_base + sum(widths) + 2),
+        size_penalty=np.zeros(n_terms + 1),
+        size_prior=np.zeros(n_terms + 1),
+        log_odds=np.zeros(n_terms),
     )
+    return Space(rules)
 
 
 @kernel

@@ -1,26 +1,37 @@
-"""`select_regression`."""
+"""`select_regression`, and its choices about the set of models: criterion, prior, forced terms and size limit."""
 
-from collections.abc import Iterable
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import betaln
 
-from bicpick.core.checks import whole_number
+from bicpick.core.checks import unknown, whole_number
+from bicpick.core.criteria import Criterion, criterion_named
 from bicpick.core.errors import BicpickError
+from bicpick.core.fit import Fit
 from bicpick.data.rows import MemoryRows, rows_of
-from bicpick.regression import options
-from bicpick.regression.design.aliasing import check_units, term_layout
-from bicpick.regression.design.data import RegressionData
-from bicpick.regression.design.pilot import from_pilot
+from bicpick.regression.design.aliasing import TermLayout, check_units, term_layout
+from bicpick.regression.design.data import RegressionData, from_pilot
+from bicpick.regression.design.encoding import Encoding
+from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.design.reader import DesignReader
 from bicpick.regression.families import family_named
-from bicpick.regression.model_space import Space
+from bicpick.regression.model_space import Floats, Space, log_choose
 from bicpick.regression.results.assembly import ResultBuilder
 from bicpick.regression.results.comparison import RegressionComparison
 from bicpick.regression.search.problem import Problem
 from bicpick.regression.search.strategy import search
 from bicpick.runtime.workers import Workers
+
+ModelPrior = str | float | Mapping[str, float]
+
+_BETA_BINOMIAL = re.compile(r"beta[-_ ]?binomial(?:\(\s*(\d*\.?\d+)\s*,\s*(\d*\.?\d+)\s*\))?")
 
 
 def select_regression(
@@ -30,7 +41,7 @@ def select_regression(
     average: bool = True,
     *,
     criterion: str = "bic",
-    prior: options.ModelPrior = "uniform",
+    prior: ModelPrior = "uniform",
     force: str | Iterable[str] | None = None,
     max_terms: int | None = None,
     weights: str | ArrayLike | None = None,
@@ -99,7 +110,7 @@ def select_regression(
     (['x'], True, 1.0)
     """
     model_family, seed = family_named(family), whole_number(seed, "seed")
-    options.regression_criterion(criterion, ebic_gamma)
+    _regression_criterion(criterion, ebic_gamma)
     if not isinstance(time_limit, Real) or not float(time_limit) >= 0:
         raise BicpickError(f"time_limit must be a number of seconds, at least 0, not {time_limit!r}.")
     extras = {"weights": weights, "frequencies": frequencies, "trials": trials, "offset": offset}
@@ -111,21 +122,142 @@ def select_regression(
         else:
             table = from_pilot(rows, reader, seed)
         encoding = table.spec.encoding
-        forced = options.forced_terms(encoding, force)
+        forced = _forced_terms(encoding, force)
         factor, n_obs = table.factor.unshifted(), model_family.n_obs(table)
         check_units(factor, [*encoding.column_labels, table.spec.response])
         layout = term_layout(encoding, factor, forced)
 
-        ranking = options.regression_criterion(criterion, ebic_gamma, len(layout.free), len(forced))
-        size_prior, log_odds, prior_in_words = options.prior_weights(prior, encoding, layout)
+        ranking = _regression_criterion(criterion, ebic_gamma, len(layout.free), len(forced))
+        size_prior, log_odds, prior_in_words = _prior_weights(prior, encoding, layout)
         may_saturate = model_family.may_saturate(table.sample.rows)
-        most_terms, most_columns = options.size_limits(layout, n_obs, may_saturate, max_terms)
-        rules = layout.space.rules._replace(
-            most_terms=most_terms, most_columns=most_columns, size_prior=size_prior, log_odds=log_odds
-        )
-        space = options.with_penalties(Space(rules), ranking, n_obs, table.spec)
+        most_terms, most_columns = _size_limits(layout, n_obs, may_saturate, max_terms)
+        rules = layout.space.rules._replace(most_terms=most_terms, most_columns=most_columns)
+        rules = rules._replace(size_prior=size_prior, log_odds=log_odds)
+        space = _with_penalties(Space(rules), ranking, n_obs, table.spec)
 
         problem = Problem(space, model_family.fitter(table, layout, workers), workers, seed)
         found = search(problem, table.n_rows, bool(average), float(time_limit))
         builder = ResultBuilder(table, n_obs, layout, problem, ranking, prior_in_words, max_terms is None)
         return builder.result(found).warned()
+
+
+@dataclass(frozen=True)
+class ExtendedBic:
+    """Chen and Chen (2008): BIC plus `2 gamma ln C(free terms, those of them in the model)`."""
+
+    gamma: float
+    n_free: int = 0
+    n_forced: int = 0
+
+    def penalty(self, sizes: Any) -> Floats:
+        return 2 * self.gamma * log_choose(self.n_free, sizes)
+
+    def __call__(self, fit: Fit) -> float:
+        return fit.bic + float(self.penalty(len(fit.details["terms"]) - self.n_forced))
+
+
+def _regression_criterion(name: str, gamma: float, n_free: int = 0, n_forced: int = 0) -> Criterion:
+    if not isinstance(gamma, Real) or not 0 <= gamma < math.inf:
+        raise BicpickError(f"ebic_gamma must be a number of at least 0, usually up to 1, not {gamma!r}.")
+    extended = Criterion("ebic", "EBIC", ExtendedBic(float(gamma), n_free, n_forced), "probability")
+    return criterion_named(str(name), extended)
+
+
+def _find_term(encoding: Encoding, name: str) -> int:
+    """A term by its name, whatever its spacing and the order of its factors."""
+
+    def spelling(label: str) -> frozenset[str]:
+        return frozenset(re.sub(r"[\s`]", "", label).replace("^", "**").replace("factor(", "C(").split(":"))
+
+    if name in encoding.labels:
+        return encoding.labels.index(name)
+    alike = [term for term, label in enumerate(encoding.labels) if spelling(label) == spelling(str(name))]
+    if len(alike) != 1:
+        raise unknown("term", name, encoding.labels)
+    return alike[0]
+
+
+def _forced_terms(encoding: Encoding, names: str | Iterable[str] | None) -> list[int]:
+    """The named terms and all that they need."""
+    names = [names] if isinstance(names, str) else [] if names is None else names
+    terms = [_find_term(encoding, name) for name in names]
+    return sorted(set(terms).union(*(encoding.margins[term] for term in terms)))
+
+
+def _prior_weights(prior: ModelPrior, encoding: Encoding, layout: TermLayout) -> tuple[Floats, Floats, str]:
+    """The log prior by size, each free term's log odds, and the prior in words."""
+    n_free = len(layout.free)
+    sizes, chances = np.arange(n_free + 1), np.full(len(encoding.terms), 0.5)
+    by_size, text = np.zeros(n_free + 1), prior.strip().lower() if isinstance(prior, str) else ""
+    if text == "uniform":
+        words = "equal prior probabilities for all models"
+    elif shapes := _BETA_BINOMIAL.fullmatch(text):
+        first, second = (float(shape or 1) for shape in shapes.groups())
+        if not (first and second):
+            raise BicpickError(f"Both numbers of the prior '{prior}' must be above 0.")
+        by_size = betaln(sizes + first, n_free - sizes + second)
+        words = f"a beta-binomial({first:g}, {second:g}) prior on the number of terms"
+    elif isinstance(prior, Real):
+        chances[:] = _probability(prior, "each term")
+        words = f"a prior inclusion probability of {float(prior):g} for each term"
+    elif hasattr(prior, "items"):
+        for name, chance in prior.items():
+            chances[_find_term(encoding, name)] = _probability(chance, f"'{name}'")
+        words = "prior inclusion probabilities set term by term"
+    else:
+        raise BicpickError(
+            f"Unknown prior {prior!r}. Use 'uniform', 'beta-binomial', 'beta-binomial(a, b)', one inclusion "
+            "probability for all terms, or probabilities by term."
+        )
+    chances = chances[list(layout.free)]
+    return by_size - by_size[0], np.log(chances / (1 - chances)), words
+
+
+def _probability(value: object, owner: str) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise BicpickError(
+            f"The prior probability of {owner} is {value}; give one strictly between 0 and 1. "
+            "To be certain of a term, force it or leave it out."
+        )
+    return float(value)
+
+
+def _size_limits(layout: TermLayout, n_obs: int, may_saturate: bool, max_terms: int | None) -> tuple[int, int]:
+    """The most free terms and free columns in a model.
+
+    The likelihood of a nearly saturated model runs away whatever the data, so unless the user sets a
+    limit, a model may use half of the observations; fewer where it can pick from more columns than those.
+    """
+    space = layout.space
+    n_base, n_columns = int(space.rules.starts[0]), int(space.widths.sum())
+    room = n_obs - n_base - (not may_saturate)
+    if room < 0:
+        raise BicpickError(
+            f"The terms that every model has take {n_base:,} coefficients, which leaves nothing of {n_obs:,} "
+            "observations; force fewer terms."
+        )
+    if max_terms is not None:
+        if whole_number(max_terms, "max_terms") < len(layout.forced):
+            raise BicpickError(f"max_terms is {max_terms}, but {len(layout.forced)} terms are forced; raise it.")
+        return min(int(max_terms) - len(layout.forced), space.n_terms), min(room, n_columns)
+    if not (may_saturate and n_columns <= room):
+        divisor = max(math.log(n_columns), 2) if n_columns > max(room, 1) else 2
+        room = min(room, int((n_obs - n_base + 1) / divisor))
+    return space.n_terms, min(room, n_columns)
+
+
+def _with_penalties(space: Space, criterion: Criterion, n_obs: int, spec: DesignSpec) -> Space:
+    """The space with the criterion's penalties."""
+    if isinstance(criterion.score, ExtendedBic):
+        size_penalty, criterion = criterion.score.penalty(np.arange(space.n_terms + 1)), criterion_named("bic")
+    else:
+        size_penalty = np.zeros(space.n_terms + 1)
+    ranks = (max(rank, int(spec.encoding.intercept)) for rank in range(space.rules.starts[-1] + 2))
+    counts = (spec.family.parameter_counts(spec, rank) for rank in ranks)
+    rank_penalty = np.array([criterion.score(Fit(0.0, sum(kinds.values()), n_obs)) for kinds in counts])
+    # Models for which the criterion is undefined are not in the space.
+    n_defined = int(np.isfinite(rank_penalty).sum()) - int(space.rules.starts[0])
+    if n_defined < 1:
+        raise BicpickError(f"No model can be ranked: {criterion.undefined}. Use another criterion or more rows.")
+    most_columns = min(space.rules.most_columns, n_defined - 1)
+    return Space(space.rules._replace(rank_penalty=rank_penalty, size_penalty=size_penalty, most_columns=most_columns))

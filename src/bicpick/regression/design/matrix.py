@@ -1,12 +1,12 @@
 """The design matrix and the columns beside it, encoded block by block and reduced to a triangular factor."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg.lapack import dgeqrf
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
@@ -131,15 +131,14 @@ class QrFactor:
     log_weights: float
 
     @classmethod
-    def of(
-        cls, block: Floats, rows: ResponseColumns, origin: Floats, factorise: Callable[[Floats], Floats] = triangular
-    ) -> "QrFactor":
+    def of(cls, block: Floats, rows: ResponseColumns, origin: Floats) -> "QrFactor":
         """`block` is from `Design.augmented`, and is overwritten."""
         block -= origin[:, None]
         frequencies, weights = rows.filled("frequencies"), rows.filled("weights")
         if rows.weights is not None or rows.frequencies is not None:
             block *= np.sqrt(weights * frequencies)
-        return cls(factorise(block.T), origin, int(frequencies.sum()), float(frequencies @ np.log(weights)))
+        factor = np.triu(dgeqrf(block.T, 64 * len(block), overwrite_a=True)[0][: len(block)])
+        return cls(factor, origin, int(frequencies.sum()), float(frequencies @ np.log(weights)))
 
     def merge(self, other: "QrFactor") -> "QrFactor":
         factor = triangular(np.vstack([self.factor, other.factor]))

@@ -21,17 +21,11 @@ from bicpick.regression.design.aliasing import TermLayout
 from bicpick.regression.design.data import RegressionData
 from bicpick.regression.design.encoding import as_numbers
 from bicpick.regression.design.matrix import DesignSpec, ResponseColumns, is_count
+from bicpick.regression.fitters import likelihood
 from bicpick.regression.fitters.base import Fitter
 from bicpick.regression.fitters.glm import GlmFitter
 from bicpick.regression.fitters.glm_passes import QuadraticFitter
-from bicpick.regression.fitters.likelihood import (
-    LEAST_PHI,
-    GlmLikelihood,
-    ResponseBlock,
-    RowDerivatives,
-    SolverTraits,
-    address_of,
-)
+from bicpick.regression.fitters.likelihood import GlmLikelihood, ResponseBlock, RowDerivatives, SolverTraits
 from bicpick.regression.model_space import Floats, Masks
 from bicpick.runtime.workers import Workers
 
@@ -141,7 +135,7 @@ class NewtonFamily(GlmFamily):
 
     def reported_dispersion(self, phi: float) -> float:
         """1 / phi, as theta and the shape are."""
-        return math.inf if phi <= LEAST_PHI else 1 / phi
+        return math.inf if phi <= likelihood.LEAST_PHI else 1 / phi
 
     def fitter(self, data: RegressionData, layout: TermLayout, workers: Workers) -> Fitter:
         on_sample = GlmFitter.of(self, data.sample, layout, workers)
@@ -158,7 +152,7 @@ class NewtonFamily(GlmFamily):
         block = ResponseBlock(*map(np.array, (rows.response, frequencies, sizes, levels, tallies)))
         traits = SolverTraits(*(getattr(self, name) for name in SolverTraits._fields))
         offset, constant = np.array(rows.filled("offset")), float(frequencies @ self.constant(block))
-        return GlmLikelihood(address_of(self.row_derivatives), traits, block, offset, constant)
+        return GlmLikelihood(likelihood.address_of(self.row_derivatives), traits, block, offset, constant)
 
 
 class CountFamily(NewtonFamily):

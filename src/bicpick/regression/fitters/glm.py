@@ -13,14 +13,7 @@ from bicpick.regression.design.matrix import Design
 from bicpick.regression.fitters import glm_sums, likelihood, newton
 from bicpick.regression.fitters.base import Fits, Fitter, WorkingModel
 from bicpick.regression.fitters.glm_sums import Sums, TrialPoint, add, dot, new_scratch, summarise
-from bicpick.regression.fitters.likelihood import (
-    CONVERGED,
-    FAILED,
-    LEAST_PHI,
-    GlmLikelihood,
-    RowDerivatives,
-    SolverTraits,
-)
+from bicpick.regression.fitters.likelihood import CONVERGED, FAILED, LEAST_PHI, GlmLikelihood, RowDerivatives
 from bicpick.regression.gram_schmidt import ALIASED
 from bicpick.regression.model_space import Floats, Integers, Masks
 from bicpick.runtime.jit import kernel
@@ -123,7 +116,7 @@ class Workspace(NamedTuple):
     sums: Sums
 
     @classmethod
-    def empty(cls, traits: SolverTraits, size: int, n_rows: int) -> "Workspace":
+    def empty(cls, traits: likelihood.SolverTraits, size: int, n_rows: int) -> "Workspace":
         arrays = np.empty((size, n_rows)), np.zeros((size, size)), np.zeros(size, dtype=np.int64), np.zeros((2, size))
         solving = newton.NewtonState.empty(traits, size), TrialPoint.empty(size), Sums.empty(size)
         return cls(*arrays, new_scratch(size), *solving)

@@ -212,14 +212,9 @@ class QuadraticFitter(Fitter):
         (rss, rank, coefficients, variances), full = least_squares(self.columns, chosen), self.full.fits
         variances /= self.lengths**2
         variances[chosen & np.isinf(full.variances)] = np.inf
-        return Fits(
-            full.log_likelihood - np.maximum(rss + ~chosen @ self.corrections, 0.0) / 2,
-            rank,
-            np.full(len(chosen), full.phi),
-            np.full(len(chosen), CONVERGED),
-            coefficients / self.lengths,
-            variances,
-        )
+        log_likelihood = full.log_likelihood - np.maximum(rss + ~chosen @ self.corrections, 0.0) / 2
+        phi, status = np.full(len(chosen), full.phi), np.full(len(chosen), CONVERGED)
+        return Fits(log_likelihood, rank, phi, status, coefficients / self.lengths, variances)
 
     def refine(self, chosen: Masks) -> Floats:
         """Fit these models to all rows. Returns how much each -2 ln L exceeds that of the expansion."""

@@ -48,14 +48,9 @@ class LinearFitter(Fitter):
     def fit(self, chosen: Masks) -> Fits:
         rss, rank, coefficients, variances = least_squares(self.columns, chosen)
         variances *= (rss / np.maximum(self.n_obs - rank, 1))[:, None]
-        return Fits(
-            -(self.constant + self.n_obs * np.log(rss)) / 2,
-            rank,
-            rss * self.scales[-1] ** 2 / self.n_obs,
-            np.where(rss < 100 * _RESIDUAL_FLOOR**2, EXACT, CONVERGED),
-            coefficients * self.units,
-            variances * self.units**2,
-        )
+        log_likelihood, phi = -(self.constant + self.n_obs * np.log(rss)) / 2, rss * self.scales[-1] ** 2 / self.n_obs
+        status = np.where(rss < 100 * _RESIDUAL_FLOOR**2, EXACT, CONVERGED)
+        return Fits(log_likelihood, rank, phi, status, coefficients * self.units, variances * self.units**2)
 
     def working_model(self, near: Masks) -> WorkingModel:
         return WorkingModel(self.columns, float(self.n_obs))

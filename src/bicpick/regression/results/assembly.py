@@ -56,17 +56,10 @@ class ResultBuilder:
         layout, labels, space = self.layout, self.spec.encoding.labels, self.problem.space
         fits, posterior = self.fits(found.masks), found.posterior
         averaged = None if posterior is None else self._averaged(posterior)
-        record = SearchRecord(
-            self.spec,
-            found.method,
-            found.unproven is None,
-            found.n_models,
-            len(layout.free),
-            [labels[term] for term in layout.forced],
-            self._limit(),
-            self.prior,
-            {size + len(layout.forced): score for size, score in found.scored.best_by_size().items()},
-        )
+        forced = [labels[term] for term in layout.forced]
+        by_size = {size + len(forced): score for size, score in found.scored.best_by_size().items()}
+        outcome = found.method, found.unproven is None, found.n_models
+        record = SearchRecord(self.spec, *outcome, len(layout.free), forced, self._limit(), self.prior, by_size)
         notes = [*self.data.notes, *layout.notes, *self._size_notes(found.masks[0]), *_search_notes(found)]
         notes += [*fits[0].notes, *self._separation_notes(found, fits)]
         notes += self._dispersion_notes(found.masks[0], fits[0])
