@@ -11,8 +11,7 @@ from scipy import integrate, stats
 
 from bicpick import select_distribution
 from bicpick.distributions import counts, forms
-from bicpick.distributions.counts import zi_negbin, zi_poisson
-from bicpick.distributions.family import best_whole_number
+from bicpick.distributions.counts import best_whole_number, zi_negbin, zi_poisson
 from bicpick.distributions.sample import Tally
 from tests.distributions.truth import codes, of_model, polished
 

@@ -137,7 +137,7 @@ def over_dispersion(log_likelihood: Callable[[float], float], guess: float) -> f
     def loss(log_ratio: float) -> float:
         return -log_likelihood(guess * math.exp(log_ratio))
 
-    return -float(optimize.fminbound(loss, -8, 8, xtol=1e-8, full_output=True)[1])
+    return -float(optimize.minimize_scalar(loss, bounds=(-8, 8), method="bounded", options={"xatol": 1e-8}).fun)
 
 
 def rates_as_counts(response: Response, means: Floats) -> tuple[Response, Floats]:

@@ -90,9 +90,8 @@ def quantile_regression(result: Any) -> Fit:
     log_likelihood = response.n_obs * (math.log(quantile * (1 - quantile) / loss) - 1) if loss > 0 else math.inf
     note = Note("convention", "Quantile regression is scored as a model with asymmetric Laplace errors.")
     counts = {**mean_counts(result, response), "error scale": 1}
-    return as_fit(
-        result, log_likelihood, counts, response.observations("density"), [note], "it assumes no distribution"
-    )
+    reason = "it assumes no distribution"
+    return as_fit(result, log_likelihood, counts, response.observations("density"), [note], reason)
 
 
 def mixed(result: Any) -> Fit:

@@ -94,6 +94,5 @@ def as_fit(
 ) -> Fit:
     """The fit with the log-likelihood `value`. The `reasons` are why statsmodels' own BIC may be another number."""
     fit = fits.itemised_fit(value, counts, observations, notes)
-    return fits.beside_library(
-        fit, "statsmodels' own .bic", lambda: getattr(result, "bic_llf", None) or result.bic, reasons
-    )
+    library = "statsmodels' own .bic"
+    return fits.beside_library(fit, library, lambda: getattr(result, "bic_llf", None) or result.bic, reasons)

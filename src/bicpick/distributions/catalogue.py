@@ -1,18 +1,28 @@
-"""From the names and SciPy objects that a user asks for to families."""
+"""From the names and SciPy objects that a user asks for to families.
+
+A SciPy distribution that is not built in is fitted through its public methods.
+"""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cache
+from itertools import product
 from typing import Any
 
+import numpy as np
 from scipy import stats
 
 from bicpick.core.checks import unknown
 from bicpick.core.errors import BicpickError
 from bicpick.distributions.continuous import CONTINUOUS, shifted
-from bicpick.distributions.counts import COUNTS
-from bicpick.distributions.custom import borrowed
-from bicpick.distributions.family import ParametricFamily
+from bicpick.distributions.counts import COUNTS, Mass, best_whole_number
+from bicpick.distributions.family import NOT_CONVERGED, Estimate, NoFitError, ParametricFamily, likelihood, maximise
+from bicpick.distributions.forms import Density, Form, is_spike
+from bicpick.distributions.sample import Tally, UnivariateSample
+from bicpick.numerics.newton import Peak
+from bicpick.numerics.special import Floats
 
 BUILT_IN = {family.name: family for family in (*CONTINUOUS, *COUNTS)}
 
@@ -30,6 +40,13 @@ _SCIPY_NAMES = {
     "weibull_min": "weibull",
 }
 _SCIPY_TYPES: Any = (stats.rv_continuous, stats.rv_discrete)
+MOST_SHAPES = 4
+_UNSUITABLE = {
+    "erlang": "is a gamma with a whole shape, which SciPy does not enforce; use 'gamma'",
+    "poisson_binom": "has no fixed number of parameters; choose another family",
+    "vonmises": "repeats along the line, so it is no density there; use 'vonmises_line'",
+}
+_TRIAL_SHAPES = (1.0, 2.0, 0.5, 5.0, -0.5)
 
 
 def chosen_families(wanted: Any, defaults: Iterable[ParametricFamily], free_location: bool) -> list[ParametricFamily]:
@@ -73,3 +90,170 @@ def _resolved(item: Any, free_location: bool) -> tuple[object, ParametricFamily]
         near = [] if get_close_matches(name, BUILT_IN, cutoff=0.75) else get_close_matches(name, in_scipy, n=1)
         raise BicpickError(f"{unknown('family', item, [*BUILT_IN, *near])} Any name in scipy.stats works too.")
     return name, borrowed(name, in_scipy[name], free_location)
+
+
+@dataclass(frozen=True)
+class _Borrowed:
+    distribution: Any
+    shapes: tuple[float, ...]
+
+    def log_cdf(self, z: Floats) -> Floats:
+        return self.distribution.logcdf(z, *self.shapes)
+
+    def log_sf(self, z: Floats) -> Floats:
+        return self.distribution.logsf(z, *self.shapes)
+
+
+class _BorrowedForm(_Borrowed, Form):
+    smooth = False
+
+    def log_density(self, z: Floats) -> Floats:
+        return self.distribution.logpdf(z, *self.shapes)
+
+
+class _BorrowedMass(_Borrowed, Mass):
+    def log_mass(self, count: Floats) -> Floats:
+        return self.distribution.logpmf(count, *self.shapes)
+
+    def _open_below(self, count: Floats) -> Floats:
+        return count
+
+
+@dataclass(frozen=True)
+class SciPyContinuous(ParametricFamily):
+    """`theta` is the shapes, the logarithm of the scale and, unless it is fixed at zero, the location."""
+
+    distribution: Any
+
+    def estimate(self, sample: UnivariateSample) -> Estimate:
+        scaled, n_shapes = sample.on("line"), self.distribution.numargs
+        is_fixed = "loc" not in self.parameters
+        # With the location at zero there is no centring, which would cost the smallest values their digits.
+        centre = 0.0 if is_fixed else scaled.centre
+        unit = scaled.centre if is_fixed and scaled.centre > 0 else scaled.unit
+        rows = sample.rows.standardised(centre, unit)
+
+        def density_at(theta: Floats) -> Density:
+            form = _BorrowedForm(self.distribution, tuple(theta[:n_shapes]))
+            return Density(form, 0.0 if is_fixed else theta[-1], np.exp(theta[n_shapes]))
+
+        def has_run_away(theta: Floats) -> bool:
+            return not is_fixed and self._is_unbounded(density_at(theta), theta[:n_shapes], rows)
+
+        starts = self._starts(rows, is_fixed)
+        peak = maximise(density_at, rows, sample, starts, n_starts=3, smooth=False, has_run_away=has_run_away)
+        density, shapes = density_at(peak.point), peak.point[:n_shapes].tolist()
+        location, scale = float(centre + unit * density.location), float(unit * density.scale)
+        values = [*shapes, scale] if is_fixed else [*shapes, location, scale]
+        model = _covering(self.distribution, shapes, location, scale, sample.rows)
+        parameters = dict(zip(self.parameters, values, strict=True))
+        return Estimate(peak.value - rows.n_exact * np.log(unit), parameters, model)
+
+    def _starts(self, rows: Tally, is_fixed: bool) -> list[list[float]]:
+        """SciPy's own fit to some quantiles, and a grid of shapes placed to cover the rows."""
+        points = rows.quantiles(0, *np.linspace(0.002, 0.998, int(min(rows.n_obs, 250))), 1)
+        guesses = []
+        with suppress(ValueError, RuntimeError, ArithmeticError, TypeError):  # The grid remains.
+            guesses.append(self.distribution.fit(points, **({"floc": 0} if is_fixed else {})))
+        first, last = points[0] - 0.05 * np.ptp(points), points[-1] + 0.05 * np.ptp(points)
+        for shapes in _valid_shapes(self.distribution):
+            low, median, high = self.distribution.ppf([0.001, 0.5, 0.999], *shapes)
+            scale = rows.middle[0] / median if is_fixed else (last - first) / (high - low)
+            guesses += [(*shapes, first - low * scale, scale), (*shapes, rows.middle[0] - median, 1.0)]
+        return [[*shapes, np.log(scale), *([] if is_fixed else [location])] for *shapes, location, scale in guesses]
+
+    def _is_unbounded(self, density: Density, shapes: Floats, rows: Tally) -> bool:
+        """Whether the density is a spike, or has a pole at an end of its support that sits on a value."""
+        if not rows.exact.size:
+            return False
+        extremes = (rows.exact[[0, -1]] - density.location) / density.scale
+        for end, extreme, inward in zip(self.distribution.support(*shapes), extremes, (1, -1), strict=True):
+            reach = 1e-7 * rows.middle[1] / density.scale
+            near, far = density.form.log_density(end + inward * reach * np.array([1, 100]))
+            if abs(extreme - end) < reach and near > far + 1e-3:
+                return True
+        return is_spike(density, rows)
+
+
+def _covering(distribution: Any, shapes: list[float], location: float, scale: float, rows: Tally) -> Any:
+    """Frozen, and widened by a rounding error if going back to the data's units pushed a value off its support."""
+    model = distribution(*shapes, loc=location, scale=scale)
+    (start, end), slack = model.support(), 8 * np.spacing(max(abs(location), abs(rows.least), abs(rows.greatest)))
+    if start <= rows.least and rows.greatest <= end:
+        return model
+    low, high = distribution.support(*shapes)
+    if np.isfinite(high - low):
+        scale += 4 * slack / (high - low)
+        return distribution(*shapes, loc=start - 2 * slack - low * scale, scale=scale)
+    return distribution(*shapes, loc=location + (slack if end < rows.greatest else -slack), scale=scale)
+
+
+@dataclass(frozen=True)
+class SciPyDiscrete(ParametricFamily):
+    """The location stays at zero. One shape may be a whole number, such as a number of trials."""
+
+    distribution: Any
+
+    def estimate(self, sample: UnivariateSample) -> Estimate:
+        rows, mean = sample.rows, abs(sample.rows.moments[0])
+
+        def distribution_at(theta: Floats) -> Mass:
+            return _BorrowedMass(self.distribution, tuple(theta))
+
+        trials = sorted({0.05, 0.5, 0.95, 1.5, 3.0, mean, 1 / (1 + mean), rows.greatest + 0.5})
+        rough = likelihood(distribution_at, rows.sketch, sample)
+        starts = sorted(map(np.array, product(trials, repeat=len(self.parameters))), key=rough, reverse=True)[:3]
+        if rough(starts[0]) == -np.inf:
+            raise NoFitError("not applicable: no parameters were found under which all the values can occur")
+        nudged = starts[0] * (1 + 1e-6 * np.eye(starts[0].size))
+        whole = [i for i, shapes in enumerate(nudged) if np.isnan(self.distribution.support(*shapes)[0])]
+        if not whole:
+            peak = maximise(distribution_at, rows, sample, starts, n_starts=3, smooth=False)
+            value, shapes = peak.value, peak.point
+        elif len(whole) == 1 < len(self.parameters):
+            value, shapes = self._over_whole_shape(sample, whole[0], np.delete(starts[0], whole[0]))
+        else:
+            raise NoFitError("not applicable: its whole-number shapes cannot be estimated")
+        parameters = dict(zip(self.parameters, shapes.tolist(), strict=True))
+        return Estimate(value, parameters, self.distribution(*parameters.values()))
+
+    def _over_whole_shape(self, sample: UnivariateSample, place: int, start: Floats) -> tuple[float, Floats]:
+        @cache
+        def peak_at(number: int) -> Peak | None:
+            def distribution_at(theta: Floats) -> Mass:
+                return _BorrowedMass(self.distribution, tuple(np.insert(theta, place, number)))
+
+            try:
+                return maximise(distribution_at, sample.rows, sample, [start], smooth=False)
+            except NoFitError:
+                return None
+
+        least = max(round(sample.rows.greatest + 0.5), 1)
+        number = best_whole_number(lambda number: getattr(peak_at(number), "value", -np.inf), least, 1000 * least)
+        if (peak := peak_at(number)) is None:
+            raise NoFitError(NOT_CONVERGED)
+        return peak.value, np.insert(peak.point, place, number)
+
+
+def _valid_shapes(distribution: Any) -> list[tuple[float, ...]]:
+    """A few sets of shapes that the distribution accepts."""
+    grid = product(_TRIAL_SHAPES, repeat=distribution.numargs)
+    valid = [shapes for shapes in grid if not np.isnan(distribution.support(*shapes)[0])]
+    return valid[:: len(valid) // 25 + 1]
+
+
+def borrowed(name: str, distribution: Any, free_location: bool) -> ParametricFamily:
+    shapes = tuple(shape.strip() for shape in distribution.shapes.split(",")) if distribution.shapes else ()
+    if name in _UNSUITABLE:
+        raise BicpickError(f"'{name}' {_UNSUITABLE[name]}.")
+    if len(shapes) > MOST_SHAPES:
+        raise BicpickError(f"'{name}' has {len(shapes)} shapes; choose a family with at most {MOST_SHAPES}.")
+    if isinstance(distribution, stats.rv_discrete):
+        if not shapes:
+            raise BicpickError(f"'{name}' has no parameters to estimate; choose another family.")
+        return SciPyDiscrete(name, shapes, distribution, discrete=True)
+    supports = [distribution.support(*values) for values in _valid_shapes(distribution)]
+    is_positive = bool(supports) and all(start >= 0 and end == np.inf for start, end in supports)
+    if is_positive and not free_location:
+        return SciPyContinuous(name, (*shapes, "scale"), distribution, axis="log")
+    return SciPyContinuous(name, (*shapes, "loc", "scale"), distribution)

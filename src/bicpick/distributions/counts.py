@@ -181,6 +181,19 @@ class Counts(ParametricFamily):
         return list(dict.fromkeys(starts))
 
 
+def best_whole_number(profile: Callable[[int], float], least: int, most: int) -> int:
+    """Where a function with one peak is greatest."""
+    profile = cache(profile)
+    low, middle, high = least, least, least + 1
+    while high < most and (profile(high) > profile(middle) or profile(high) == -np.inf):
+        low, middle, high = middle, high, min(least + 3 * (high - least), most)
+    while high - low > 2:
+        probe = (low + middle) // 2 if middle - low > high - middle else (middle + high + 1) // 2
+        left, right = sorted((middle, probe))
+        low, middle, high = (low, left, right) if profile(left) >= profile(right) else (left, right, high)
+    return max(range(low, high + 1), key=profile)
+
+
 class BinomialCounts(Counts):
     """The number of trials is estimated too."""
 
@@ -203,7 +216,7 @@ class BinomialCounts(Counts):
 
         # With a variance above the mean, more trials are always better (Levin and Reeds 1977).
         is_wide = not is_censored and deviation**2 >= mean
-        trials = most if is_wide else family.best_whole_number(lambda trials: profile(trials)[0], least, most)
+        trials = most if is_wide else best_whole_number(lambda trials: profile(trials)[0], least, most)
         value, log_odds = profile(trials)
         parameters = {"trials": trials, "p": float(special.expit(log_odds))}
         return Estimate(-np.inf if is_wide else value, parameters, self.frozen(*parameters.values()))

@@ -6,7 +6,6 @@ That is by Newton's method, and by Nelder and Mead's simplex where there are kin
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -150,19 +149,6 @@ def refine(objective: Function, near: Peak, n_obs: float, *, smooth: bool) -> Pe
         if slope @ slope < 1e-3 * target:
             return replace(peak, converged=True)
     return local_maximum(objective, peak, n_obs, smooth=smooth)
-
-
-def best_whole_number(profile: Callable[[int], float], least: int, most: int) -> int:
-    """Where a function with one peak is greatest."""
-    profile = cache(profile)
-    low, middle, high = least, least, least + 1
-    while high < most and (profile(high) > profile(middle) or profile(high) == -np.inf):
-        low, middle, high = middle, high, min(least + 3 * (high - least), most)
-    while high - low > 2:
-        probe = (low + middle) // 2 if middle - low > high - middle else (middle + high + 1) // 2
-        left, right = sorted((middle, probe))
-        low, middle, high = (low, left, right) if profile(left) >= profile(right) else (left, right, high)
-    return max(range(low, high + 1), key=profile)
 
 
 def _simplex(objective: Function, peak: Peak, n_obs: float) -> Peak:

@@ -1,6 +1,7 @@
 """Every family on one sample, each ending as a `Fit` that is either sound or says why it is not."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,10 +43,13 @@ def fit_families(families: Sequence[ParametricFamily], sample: UnivariateSample,
     return [_as_fit(family, outcomes, sample) for family in families]
 
 
-def excluded_fit(family: ParametricFamily, status: str, n_obs: int) -> Fit:
+def _family_fit(family: ParametricFamily, log_likelihood: float, n_obs: int, **fields: Any) -> Fit:
     counts = dict.fromkeys(family.parameters, 1)
-    details = {"parameters": None, "collapsed_to": None}
-    return Fit(np.nan, len(counts), n_obs, name=family.name, status=status, parameter_counts=counts, details=details)
+    return Fit(log_likelihood, len(counts), n_obs, name=family.name, parameter_counts=counts, **fields)
+
+
+def excluded_fit(family: ParametricFamily, status: str, n_obs: int) -> Fit:
+    return _family_fit(family, np.nan, n_obs, status=status, details={"parameters": None, "collapsed_to": None})
 
 
 def _outcome(
@@ -72,22 +76,14 @@ def _as_fit(family: ParametricFamily, outcomes: Mapping[str, Estimate | str], sa
     highest = max(option.log_likelihood for option in (estimate, *limits.values()))
     enough = highest - 100 * resolution(highest, n_obs)
     collapsed_to = next((name for name, limit in limits.items() if limit.log_likelihood >= enough), None)
-    parameters, notes = dict(estimate.parameters), []
+    parameters, notes = dict(estimate.parameters), tuple[Note, ...]()
     if collapsed_to is not None:
         estimate = limits[collapsed_to]
         parameters = {**estimate.parameters, **family.limits[collapsed_to]}
         message = f"'{family.name}' is at its best on its boundary, where it is the {collapsed_to} distribution."
-        notes.append(Note("collapsed", message))
-    return Fit(
-        estimate.log_likelihood,
-        len(family.parameters),
-        n_obs,
-        name=family.name,
-        parameter_counts=dict.fromkeys(family.parameters, 1),
-        details={"parameters": parameters, "collapsed_to": collapsed_to},
-        notes=tuple(notes),
-        model=estimate.model,
-    )
+        notes = (Note("collapsed", message),)
+    details = {"parameters": parameters, "collapsed_to": collapsed_to}
+    return _family_fit(family, estimate.log_likelihood, n_obs, details=details, notes=notes, model=estimate.model)
 
 
 def audited(

@@ -2,25 +2,16 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from bicpick.core.comparison import Comparison
 from bicpick.core.display import Column, Table, significant
 from bicpick.core.fit import Fit
 from bicpick.core.notes import counted, listed
-from bicpick.distributions.goodness import Goodness
+from bicpick.distributions.goodness import goodness_of_fit
+from bicpick.distributions.inputs import RecordedValues
 from bicpick.distributions.sample import UnivariateSample
-
-
-@dataclass(frozen=True)
-class FittedData:
-    """What was fitted, and how."""
-
-    column: str
-    sample: UnivariateSample
-    n_censored: Mapping[str, int]
-    free_location: bool
 
 
 class DistributionComparison(Comparison):
@@ -31,11 +22,14 @@ class DistributionComparison(Comparison):
     """
 
     task = "distribution"
-    goodness = Goodness(None, None)
 
-    def __init__(self, fits: Iterable[Fit], fitted: FittedData, **ranking: Any) -> None:
+    def __init__(
+        self, fits: Iterable[Fit], data: RecordedValues, sample: UnivariateSample, free_location: bool, **ranking: Any
+    ) -> None:
         super().__init__(fits, **ranking)
-        self._fitted = fitted
+        self._column, self._n_censored, self._free_location = data.name, data.n_censored(), free_location
+        self._sample = UnivariateSample(replace(sample.rows), sample.step)  # A copy drops what was worked out.
+        self.goodness = goodness_of_fit(self.best.model, self.best.n_params, sample)
 
     def answer(self) -> str:
         return f"Best distribution by {self.ranked_by.label}: {self.best.name} ({self._in_words(self.best)})."
@@ -44,15 +38,15 @@ class DistributionComparison(Comparison):
         return super().certainty() + (" Even so, it fits poorly." if self.goodness.poor else "")
 
     def data_used(self) -> str:
-        censored = listed(f"{count:,} {side}-censored" for side, count in self._fitted.n_censored.items() if count)
+        censored = listed(f"{count:,} {side}-censored" for side, count in self._n_censored.items() if count)
         n_ranked = sum(row.ok for row in self.rows)
         return (
             f"{counted(n_ranked, 'family', 'families')} on {counted(self.n_obs, 'observation')} of "
-            f"'{self._fitted.column}'{f' ({censored})' if censored else ''}."
+            f"'{self._column}'{f' ({censored})' if censored else ''}."
         )
 
     def method(self) -> str:
-        ranked, step = [row.fit.name for row in self.rows if row.ok], self._fitted.sample.step
+        ranked, step = [row.fit.name for row in self.rows if row.ok], self._sample.step
         sentences = [
             f"{counted(len(ranked), 'family', 'families')} of distributions ({listed(sorted(ranked), most=200)}) "
             f"{'was' if len(ranked) == 1 else 'were'} fitted to {counted(self.n_obs, 'observation')} by maximum "
@@ -63,9 +57,9 @@ class DistributionComparison(Comparison):
                 f"Each value was scored by its probability; for a continuous family, that of the interval of width "
                 f"{step:g} which rounds to it."
             )
-        if any(self._fitted.n_censored.values()):
+        if any(self._n_censored.values()):
             sentences.append("Censored observations contributed the probability of the range they lie in.")
-        location = "estimated, at a local maximum" if self._fitted.free_location else "fixed at zero"
+        location = "estimated, at a local maximum" if self._free_location else "fixed at zero"
         sentences.append(f"The location of positive families was {location}.")
         if self.goodness.p_value is not None:
             p_value = "< 0.001" if self.goodness.p_value < 0.001 else f"= {self.goodness.p_value:.3f}"
@@ -85,7 +79,7 @@ class DistributionComparison(Comparison):
         if fit.details["collapsed_to"]:
             return f"collapses to {fit.details['collapsed_to']}"
         # Far from zero, four digits would not say where the values lie.
-        median, spread = self._fitted.sample.rows.middle
+        median, spread = self._sample.rows.middle
         digits = max(4, 3 + int(math.log10(max(abs(median) / spread, 1))))
         return ", ".join(f"{name} {significant(value, digits)}" for name, value in fit.details["parameters"].items())
 
@@ -95,9 +89,9 @@ class DistributionComparison(Comparison):
     def _task_entries(self) -> Mapping[str, Any]:
         model, goodness = self.best.model, self.goodness
         return {
-            "column": self._fitted.column,
-            "step": self._fitted.sample.step,
-            "n_censored": self._fitted.n_censored,
+            "column": self._column,
+            "step": self._sample.step,
+            "n_censored": self._n_censored,
             "goodness_of_fit": {"poor": goodness.poor, "p_value": goodness.p_value, "loss": goodness.loss},
             "scipy": {"name": model.dist.name, "args": model.args, "kwds": model.kwds},
         }

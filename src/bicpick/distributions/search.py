@@ -16,9 +16,8 @@ from bicpick.distributions.catalogue import chosen_families
 from bicpick.distributions.continuous import CONTINUOUS
 from bicpick.distributions.counts import COUNTS
 from bicpick.distributions.fitting import audited, excluded_fit, fit_families
-from bicpick.distributions.goodness import goodness_of_fit
 from bicpick.distributions.inputs import RecordedValues, checked_step, recorded
-from bicpick.distributions.result import DistributionComparison, FittedData
+from bicpick.distributions.result import DistributionComparison
 from bicpick.distributions.sample import Tally, UnivariateSample
 from bicpick.numerics.special import Floats
 from bicpick.runtime.workers import BLOCK_ROWS, Workers
@@ -93,13 +92,12 @@ def select_distribution(
 
     observations = _observations(data, scoring.step)
     fits = [replace(fit, observations=observations) for fit in fits]
-    bare = UnivariateSample(replace(sample.rows), scoring.step)  # A copy drops what was worked out from the rows.
-    fitted = FittedData(data.name, bare, data.n_censored(), bool(free_location))
     if failed := [fit.name for fit in fits if fit.status.startswith("failed")]:
         message = f"No maximum was found for {quoted(failed)}, so the ranking is without it."
         notes.append(Note("fit_failed", message, doubt=True))
-    result = DistributionComparison(fits, fitted, criterion=ranked_by, notes=notes, seed=seed)
-    result.goodness = goodness_of_fit(result.best.model, result.best.n_params, sample)
+    result = DistributionComparison(
+        fits, data, sample, bool(free_location), criterion=ranked_by, notes=notes, seed=seed
+    )
     return result.with_notes(after=_notes_on_winner(result)).warned()
 
 

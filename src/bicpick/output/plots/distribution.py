@@ -42,11 +42,10 @@ class View:
 
 
 def draw_overview(figure: Figure, result: DistributionComparison) -> None:
-    fitted = result._fitted
-    view, name = _view(result), literal(fitted.column)
+    view, name = _view(result), literal(result._column)
     rows = [row for row in result.rows if row.ok]
     rows = [rows[0], *(row for row in rows[1:] if not row.fit.details["collapsed_to"])][: len(LINES)]
-    observed = "data, allowing for censoring" if any(fitted.n_censored.values()) else "data"
+    observed = "data, allowing for censoring" if any(result._n_censored.values()) else "data"
     figure.set_size_inches(12, 4.3)
     title = result.answer() + (" It fits poorly." if result.goodness.poor else "")
     figure.suptitle(literal(title, 125), x=0.01, ha="left", fontweight="bold")
@@ -67,7 +66,7 @@ def draw_overview(figure: Figure, result: DistributionComparison) -> None:
 
 
 def _view(result: DistributionComparison) -> View:
-    sample = result._fitted.sample
+    sample = result._sample
     lower, upper, shares = empirical(sample.rows)
     closed, half = np.isfinite(lower) & np.isfinite(upper), (sample.step or 0) / 2
     starts, running, shares = lower[closed] + half, np.cumsum(shares)[closed], shares[closed]
