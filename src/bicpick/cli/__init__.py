@@ -1,17 +1,24 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
 import io
+import os
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
 from bicpick.cli import compare, distribution, kmeans, mixture, regression
 from bicpick.cli.command import as_command
-from bicpick.cli.interrupt import quiet_interrupt
 from bicpick.core.display import printable
 from bicpick.core.errors import BicpickError
 from bicpick.version import __version__
+
+INTERRUPTED = 130
+_PATIENCE_SECONDS = 0.8
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -39,7 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     try:
-        with quiet_interrupt():
+        with _quiet_interrupt():
             app(arguments, prog_name="bicpick")
     except BicpickError as error:
         _refuse(str(error))
@@ -52,3 +59,38 @@ def main(arguments: list[str] | None = None) -> None:
 def _refuse(message: str) -> None:
     print(f"Error: {printable(message)}", file=sys.stderr)
     sys.exit(2)
+
+
+@contextmanager
+def _quiet_interrupt() -> Iterator[None]:
+    """On Ctrl-C, whatever it lands in, exit with 130 and no traceback.
+
+    DuckDB and half-finished imports turn the interrupt into errors of their own, and Numba's compiler
+    swallows it or runs on in a thread, so a `KeyboardInterrupt` alone is not enough.
+    """
+    is_ours = threading.current_thread() is threading.main_thread()
+    if not is_ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    deadline = threading.Timer(_PATIENCE_SECONDS, _leave_now)
+    deadline.daemon = True
+
+    def on_interrupt(*_: object) -> None:
+        if deadline.ident is None:  # A second Ctrl-C must not break into the tidying up.
+            sys.unraisablehook = lambda _: None
+            deadline.start()
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        yield
+    finally:
+        if deadline.ident is not None:
+            _leave_now()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _leave_now() -> None:
+    if os.isatty(2):
+        os.write(2, b"\x1b[?25h\n")  # The progress bar hides the cursor.
+    os._exit(INTERRUPTED)

@@ -25,17 +25,11 @@ def scheduling(address: str | None, jobs: int | None) -> Iterator[Any]:
     if address is None:
         with dask.config.set(scheduler="threads", num_workers=n_threads(jobs)):
             yield None
-    else:
-        with _without_logs(), _connected(address) as client, dask.config.set(scheduler=client):
-            yield client
-
-
-@contextmanager
-def _without_logs() -> Iterator[None]:
-    """Dask logs pages of tracebacks for a failure that the command then names in one line."""
-    logging.disable()
+        return
+    logging.disable()  # Dask logs pages of tracebacks for a failure that the command then names in one line.
     try:
-        yield
+        with _connected(address) as client, dask.config.set(scheduler=client):
+            yield client
     finally:
         logging.disable(logging.NOTSET)
 

@@ -23,10 +23,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
-from bicpick.cli import options
+from typer import Argument, Option
+
 from bicpick.cli.cluster import scheduling
 from bicpick.cli.folders import find_files, is_folder
-from bicpick.cli.options import Output
 from bicpick.core.checks import whole_number
 from bicpick.core.comparison import Comparison, note_text
 from bicpick.core.errors import BicpickError, BicpickWarning
@@ -37,12 +37,21 @@ if TYPE_CHECKING:
     from bicpick.data.files import InputTable, ReadOptions
     from bicpick.data.files.folder import InputFolder
 
-__all__ = ["DaskRun", "Output", "Run", "as_command", "split_list"]
+Output = Annotated[Path, "output"]
+CriterionName = Annotated[str, Option(help="bic, aic, aicc or hqic.")]
+
+_FORMATS = "CSV, TSV or a whitespace table (also gzipped), Excel or Parquet; - for standard input"
+_MANY = "or a folder or quoted pattern of Parquet or CSV files"
+_File = Annotated[str, Argument(metavar="FILE", help=f"{_FORMATS}.", show_default=False)]
+_Files = Annotated[str, Argument(metavar="FILE", help=f"{_FORMATS}; {_MANY}.", show_default=False)]
+_Seed = Annotated[int, Option(metavar="N", help="Seed for everything random.")]
+_Jobs = Annotated[int | None, Option(metavar="N", help="Threads; all cores by default. Never changes the answer.")]
+_Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster to run on, such as tcp://HOST:8786.")]
 
 
 @dataclass(frozen=True)
-class Run:
-    """What a command's own function receives first."""
+class FileRun:
+    """What a command that reads one file receives first."""
 
     table: "InputTable"
     seed: int
@@ -95,13 +104,8 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
 
 @contextmanager
 def _open_file(
-    task: str,
-    read_options: "ReadOptions",
-    file: options.File,
-    *,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = None,
-) -> Iterator[Run]:
+    task: str, read_options: "ReadOptions", file: _File, *, seed: _Seed = 0, jobs: _Jobs = None
+) -> Iterator[FileRun]:
     from bicpick.data.files import read_table
 
     if is_folder(file):
@@ -111,7 +115,7 @@ def _open_file(
         )
     with stage("Reading"):
         table = read_table(file, read_options, jobs)
-    yield Run(table, seed, jobs)
+    yield FileRun(table, seed, jobs)
 
 
 @contextmanager
@@ -119,11 +123,11 @@ def _open_files(
     outputs: Mapping[str, Path],
     task: str,
     read_options: "ReadOptions",
-    file: options.Files,
+    file: _Files,
     *,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    seed: _Seed = 0,
+    jobs: _Jobs = None,
+    scheduler: _Scheduler = None,
 ) -> Iterator[DaskRun]:
     if not is_folder(file):
         if scheduler is not None and task != "mixture":
@@ -147,11 +151,11 @@ def _open_files(
 
 
 def _run(
-    search: Callable[[Run | DaskRun], Comparison],
-    opened: AbstractContextManager[Run | DaskRun],
+    search: Callable[[FileRun | DaskRun], Comparison],
+    opened: AbstractContextManager[FileRun | DaskRun],
     save: Callable[[Comparison], None],
     *,
-    as_json: options.Json = False,
+    as_json: Annotated[bool, Option("--json", help="Print the whole result as JSON.")] = False,
 ) -> None:
     with show_progress(), warnings.catch_warnings(), opened as run:
         warnings.simplefilter("ignore", BicpickWarning)  # The notes are printed below.
@@ -176,10 +180,10 @@ def _saver(
     task: str,
     file: str,
     *,
-    plot: options.Plot = None,
-    plot_kind: options.PlotKind = "overview",
-    report: options.Report = None,
-    table: options.Table = None,
+    plot: Annotated[Output | None, Option(metavar="OUT.png", help="Save a figure: .png, .svg or .pdf.")] = None,
+    plot_kind: Annotated[str, Option(metavar="KIND", help="Which figure --plot saves.")] = "overview",
+    report: Annotated[Output | None, Option(metavar="OUT.html", help="Save a self-contained report.")] = None,
+    table: Annotated[Output | None, Option(metavar="OUT.csv", help="Save the table: .csv, .md or .tex.")] = None,
 ) -> Callable[[Comparison], None]:
     """Refuses an unknown format now, and returns the function that saves a result later."""
     if plot is not None:
@@ -206,29 +210,30 @@ def _saver(
 
 def _read_options(
     *,
-    sheet: options.Sheet = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    skip: options.Skip = 0,
-    header: options.Header = None,
-    missing: options.Missing = None,
-    text: options.Text = None,
-    numbers: options.Numbers = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet, by name or from 1.")] = None,
+    separator: Annotated[
+        str | None, Option(metavar="CHAR", help="What separates cells: a character, tab, whitespace or none.")
+    ] = None,
+    decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: point or comma.")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="The file's encoding, such as cp1250.")] = None,
+    skip: Annotated[int, Option(metavar="N", help="Lines to pass over at the top.", show_default=False)] = 0,
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the first row names the columns.", show_default=False)
+    ] = None,
+    missing: Annotated[
+        list[str] | None, Option(metavar="WORD", help="One more spelling of a gap, such as -999. May be repeated.")
+    ] = None,
+    text: Annotated[
+        str | None, Option(metavar="a,b", help="Columns to read as labels, though they hold numbers.")
+    ] = None,
+    numbers: Annotated[
+        str | None, Option(metavar="a,b", help="Columns to read as numbers, despite leading zeros.")
+    ] = None,
 ) -> "ReadOptions":
     from bicpick.data.files import ReadOptions
 
-    return ReadOptions(
-        sheet=sheet,
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        skip=whole_number(skip, "--skip"),
-        header=header,
-        missing=tuple(missing or ()),
-        text=tuple(split_list(text) or ()),
-        numbers=tuple(split_list(numbers) or ()),
-    )
+    lists = (tuple(items or ()) for items in (missing, split_list(text), split_list(numbers)))
+    return ReadOptions(sheet, encoding, separator, decimal, whole_number(skip, "--skip"), header, *lists)
 
 
 def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:

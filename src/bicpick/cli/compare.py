@@ -2,18 +2,12 @@
 
 import math
 import re
-from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from bicpick.cli.command import Run
+from bicpick.cli.command import CriterionName, FileRun
 from bicpick.core.comparison import Comparison
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, quoted, shortened
-
-if TYPE_CHECKING:
-    from bicpick.data.files import InputTable
 
 REQUIRED = ("name", "log_likelihood", "n_params", "n_obs")
 # Headings are matched on their letters alone, and R's and statsmodels' names serve too.
@@ -21,7 +15,7 @@ _ROLES = {role.replace("_", ""): role for role in (*REQUIRED, "prior")}
 _OTHER_HEADINGS = {"model": "name", "loglik": "log_likelihood", "llf": "log_likelihood", "npar": "n_params"}
 
 
-def compare(run: Run, criterion: Annotated[str, typer.Option(help="bic, aic, aicc or hqic.")] = "bic") -> Comparison:
+def compare(run: FileRun, criterion: CriterionName = "bic") -> Comparison:
     """Which of my fitted models?
 
     FILE has one row per model, and the columns name, log_likelihood, n_params, n_obs and, optionally, prior.
@@ -30,7 +24,7 @@ def compare(run: Run, criterion: Annotated[str, typer.Option(help="bic, aic, aic
     table = run.table
     columns = _columns_by_role(list(table.frame.columns))
     names = table.text(columns["name"])
-    numbers = {role: _numbers(table, column) for role, column in columns.items() if role != "name"}
+    numbers = {role: _numbers(run, column) for role, column in columns.items() if role != "name"}
     rows = [dict(zip(numbers, values, strict=True)) for values in zip(*numbers.values(), strict=True)]
     defaults = {"n_params": 0, "n_obs": next(filter(math.isfinite, numbers["n_obs"]), 1), "prior": 0}
     used = [place for place, name in enumerate(names) if name or not all(map(math.isnan, rows[place].values()))]
@@ -58,14 +52,14 @@ def _columns_by_role(headings: list[str]) -> dict[str, str]:
     return columns
 
 
-def _numbers(table: "InputTable", name: str) -> list[float]:
+def _numbers(run: FileRun, name: str) -> list[float]:
     from bicpick.data.files.numbers import spelling_of
     from bicpick.data.frames import is_number_column, refuse_stray_words
 
-    column = table.frame[name]
+    column = run.table.frame[name]
     if is_number_column(column):
         return [float(value) for value in column]
-    cells = table.text(name)
+    cells = run.table.text(name)
     place = next((place for place, cell in enumerate(cells) if spelling_of(cell).is_word), None)
     if place is None:
         refuse_stray_words(column)

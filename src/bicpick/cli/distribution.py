@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from bicpick.cli.command import Run, split_list
+from bicpick.cli.command import CriterionName, FileRun, split_list
 from bicpick.core.comparison import Comparison
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, quoted
 
 
 def distribution(
-    run: Run,
+    run: FileRun,
     column: Annotated[str | None, typer.Option(help="The values; needed if several columns hold numbers.")] = None,
     kind: Annotated[str, typer.Option(help="auto, continuous or counts.")] = "auto",
     families: Annotated[
@@ -28,7 +28,7 @@ def distribution(
     free_location: Annotated[
         bool, typer.Option("--free-location", help="Estimate where positive families start.")
     ] = False,
-    criterion: Annotated[str, typer.Option(help="bic, aic, aicc or hqic.")] = "bic",
+    criterion: CriterionName = "bic",
 ) -> Comparison:
     """Which distribution describes this column?"""
     from bicpick.data.frames import is_number_column, require_columns, stray_words
