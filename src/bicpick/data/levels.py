@@ -24,18 +24,13 @@ def tally(values: NDArray, frequencies: Floats | None = None) -> tuple[NDArray, 
     return levels, (counts + np.bincount(places, frequencies[weighted] - 1, len(levels))).astype(np.float64)
 
 
-def n_distinct(values: Floats) -> int:
-    ordered = np.sort(values)
-    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(values))
-
-
 def middle(levels: Floats) -> tuple[float, float]:
     """The middle of two or more sorted levels, and the typical distance from it. A fill value moves neither."""
     centre = levels[(len(levels) - 1) // 2]
     return centre, np.quantile(np.abs(levels[levels != centre] - centre), 0.5, method="lower")
 
 
-def is_single_precision(levels: Floats) -> bool:
+def is_float32(levels: Floats) -> bool:
     """Whether the values were rounded to float32: they fit in it, and need its last bits.
 
     Small whole numbers and halves fit too, but are exact.

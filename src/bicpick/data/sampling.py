@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,8 @@ from bicpick.runtime.workers import random_stream
 
 _SHARES = 4
 
-C = TypeVar("C")
+Select = Callable[[pd.DataFrame], tuple[pd.DataFrame, Any]]
+Add = Callable[[Any, Any], Any]
 Landmarks = Callable[[pd.DataFrame], NDArray[np.intp]]
 
 
@@ -55,14 +56,7 @@ class Survey:
 
 
 def draw(
-    partitions: Rows,
-    size: int,
-    seed: int,
-    select: Callable[[pd.DataFrame], tuple[pd.DataFrame, C]],
-    add: Callable[[C, C], C],
-    landmarks: Landmarks,
-    *,
-    only_complete: bool = False,
+    partitions: Rows, size: int, seed: int, select: Select, add: Add, landmarks: Landmarks, only_complete: bool = False
 ) -> DrawnRows:
     """A uniform sample of the rows that `select` gives for each partition, with its counts, which `add` merges.
 
@@ -102,13 +96,7 @@ def stacked(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
 
 
 def _drawn_from(
-    select: Callable[[pd.DataFrame], tuple[pd.DataFrame, Any]],
-    landmarks: Landmarks,
-    most: int,
-    seed: int,
-    only_complete: bool,
-    frame: pd.DataFrame,
-    number: int,
+    select: Select, landmarks: Landmarks, most: int, seed: int, only_complete: bool, frame: pd.DataFrame, number: int
 ) -> DrawnRows:
     rows, counts = select(frame)
     keys = row_keys(seed, number, len(rows))
@@ -119,9 +107,7 @@ def _drawn_from(
     return _thinned(DrawnRows(rows, keys, counts, horizon), lowest, landmarks)
 
 
-def _merged(
-    add: Callable[[Any, Any], Any], landmarks: Landmarks, size: int, one: DrawnRows, other: DrawnRows
-) -> DrawnRows:
+def _merged(add: Add, landmarks: Landmarks, size: int, one: DrawnRows, other: DrawnRows) -> DrawnRows:
     rows, keys = stacked(one.rows, other.rows), np.concatenate([one.keys, other.keys])
     both = DrawnRows(rows, keys, add(one.counts, other.counts), min(one.horizon, other.horizon))
     return _thinned(both, _lowest(keys, size), landmarks)

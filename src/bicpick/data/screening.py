@@ -5,7 +5,7 @@ Each answer is the same for rows with `frequencies` as for those rows repeated, 
 
 import numpy as np
 
-from bicpick.data.levels import Floats, common_levels, is_single_precision, middle, n_distinct, observed, tally
+from bicpick.data.levels import Floats, common_levels, is_float32, middle, observed, tally
 from bicpick.runtime.workers import block_slices
 
 _HEAP_SHARE = 0.05
@@ -53,7 +53,7 @@ def _is_piled_up(counts: Floats) -> bool:
 def copied_share(values: Floats, frequencies: Floats | None = None) -> float | None:
     """The share of rows that repeat another, if many rows do and the columns are too fine for that to be chance."""
     values, frequencies = observed(values, frequencies)
-    n_obs, n_levels = len(values) if frequencies is None else frequencies.sum(), n_distinct(values[:, 0])
+    n_obs, n_levels = len(values) if frequencies is None else frequencies.sum(), np.unique(values[:, 0]).size
     if n_obs - n_levels < n_levels / 10:  # Too few ties in one column for enough rows to repeat.
         return None
     hashes = np.concatenate([_row_hashes(values[rows]) for rows in block_slices(len(values))])
@@ -138,7 +138,7 @@ def _standardised(values: Floats, frequencies: Floats | None) -> tuple[Floats, F
     for j, column in enumerate(columns):
         levels = np.unique(column)
         centre, spread = middle(levels)
-        noise[j] = (2.0**-22 if is_single_precision(levels) else 2.0**-46) * (abs(centre) / spread + _FAR) + 1e-10
+        noise[j] = (2.0**-22 if is_float32(levels) else 2.0**-46) * (abs(centre) / spread + _FAR) + 1e-10
         column -= centre
         column /= spread
         np.maximum(distance, np.abs(column), out=distance)

@@ -2,17 +2,7 @@
 
 import numpy as np
 
-from bicpick.data.levels import (
-    Floats,
-    common_levels,
-    is_single_precision,
-    middle,
-    n_distinct,
-    observed,
-    stray_share,
-    tally,
-    without_heaps,
-)
+from bicpick.data.levels import Floats, common_levels, is_float32, middle, observed, stray_share, tally, without_heaps
 
 _MOST_LEVELS = 20_000
 _FEW_LEVELS = 8
@@ -28,14 +18,14 @@ def recording_step(values: Floats, frequencies: Floats | None = None, *, even: b
     """
     values, frequencies = observed(np.asarray(values, dtype=np.float64), frequencies)
     # Too many levels in a part are too many in the whole, so this shortcut never changes the answer.
-    if n_distinct(values[: _MOST_LEVELS + _MOST_LEVELS // 8]) > _MOST_LEVELS:
+    if np.unique(values[: _MOST_LEVELS + _MOST_LEVELS // 8]).size > _MOST_LEVELS:
         return 0.0
     levels, counts = tally(values, frequencies)
     if not 2 <= len(levels) <= _MOST_LEVELS:
         return 0.0
     # Values that differ only by floating-point error, as 0.1 + 0.2 and 0.3 do, are one level.
     centre, spread = middle(levels)
-    precision = 2.0**-22 if is_single_precision(levels) else 2.0**-48
+    precision = 2.0**-22 if is_float32(levels) else 2.0**-48
     noise = min(precision * (abs(centre) + spread) + 1e-10 * spread, np.ptp(levels) / len(levels) / 2)
     starts = np.flatnonzero(np.diff(levels, prepend=-np.inf) > noise)
     levels, counts = levels[starts], np.add.reduceat(counts, starts)

@@ -17,11 +17,10 @@ from bicpick.core.notes import Note, quoted
 from bicpick.data.files import source
 from bicpick.data.files.cells import Cells
 from bicpick.data.files.columns import TypeInference, as_numbers, labels, without_words
-from bicpick.data.files.layout import TableLayout, delimited, find_layout, no_rows
+from bicpick.data.files.layout import TableLayout, check_last_row, delimited, find_layout, no_rows
 from bicpick.data.files.numbers import label_of
 from bicpick.data.files.options import ReadOptions
 from bicpick.data.files.table import InputTable, unused_name
-from bicpick.data.files.totals import check_last_row
 from bicpick.data.frames import LINE
 
 __all__ = ["InputTable", "ReadOptions", "read_table"]
@@ -62,8 +61,7 @@ def _text_table(cells: Cells, layout: TableLayout, options: ReadOptions) -> Inpu
     names, notes = _names(layout, options)
     inference = TypeInference(cells, layout, options)
     columns = inference.typed(names)
-    index = pd.Index(layout.lines, name=LINE)
-    return _assembled(columns, index, cells, layout, names, [*notes, *inference.notes()], inference.mark)
+    return _assembled(inference, columns, pd.Index(layout.lines, name=LINE), names, notes)
 
 
 def _parquet_table(cells: Cells, schema: list[tuple[str, str]], options: ReadOptions) -> InputTable:
@@ -83,7 +81,7 @@ def _parquet_table(cells: Cells, schema: list[tuple[str, str]], options: ReadOpt
             columns |= inference.typed({j: name})
         else:
             columns[name] = labels(without_words(next(cells.columns([j], indices)), options.missing))
-    return _assembled(columns, pd.RangeIndex(len(indices)), cells, layout, names, [*notes, *inference.notes()], ".")
+    return replace(_assembled(inference, columns, pd.RangeIndex(len(indices)), names, notes), decimal=".")
 
 
 def _names(layout: TableLayout, options: ReadOptions) -> tuple[dict[int, str], list[Note]]:
@@ -105,15 +103,10 @@ def _names(layout: TableLayout, options: ReadOptions) -> tuple[dict[int, str], l
 
 
 def _assembled(
-    columns: dict[str, Any],
-    index: pd.Index,
-    cells: Cells,
-    layout: TableLayout,
-    names: dict[int, str],
-    notes: list[Note],
-    mark: str,
+    inference: TypeInference, columns: dict[str, Any], index: pd.Index, names: dict[int, str], notes: list[Note]
 ) -> InputTable:
     """The table, less the columns that are only the traces of an export."""
+    layout, notes = inference.layout, [*notes, *inference.notes()]
     headings = layout.headings or [""] * layout.width
     names = {j: name for j, name in names.items() if headings[j] or not pd.isna(columns[name]).all()}
     used = dict(names)
@@ -124,7 +117,7 @@ def _assembled(
             notes.append(Note("row_labels", f"Left out {what}, which only numbers or names the rows."))
             del used[j]
     frame = pd.DataFrame({name: columns[name] for name in used.values()}, copy=False).set_axis(index)
-    return InputTable(frame, (*layout.notes, *notes), cells, layout, names, mark)
+    return InputTable(frame, (*layout.notes, *notes), inference.cells, layout, names, inference.mark)
 
 
 def _are_row_labels(column: pd.Series) -> bool:

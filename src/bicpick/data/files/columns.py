@@ -30,7 +30,7 @@ class TypeInference:
     """Types the columns of one file. `mark` is then its decimal mark, and `notes()` what was assumed."""
 
     def __init__(self, cells: Cells, layout: TableLayout, options: ReadOptions) -> None:
-        self._cells, self._layout, self._options = cells, layout, options
+        self.cells, self.layout, self._options = cells, layout, options
         self._proofs = {".": 0, ",": 0}
         self._remarks: dict[tuple[str, str, bool], list[str]] = defaultdict(list)
 
@@ -40,11 +40,11 @@ class TypeInference:
 
     def typed(self, names: Mapping[int, str]) -> dict[str, Any]:
         """The values of each column, given by its position in the file."""
-        columns = dict(self._plain_columns(names)) if len(self._layout.indices) > _LONG_TABLE else {}
+        columns = dict(self._plain_columns(names)) if len(self.layout.indices) > _LONG_TABLE else {}
         # A column of nothing but 1,234 and its like waits for what the others show.
         for is_last_pass in (False, True):
             waiting = [j for j, name in names.items() if columns.get(name) is None]
-            for j, cells in zip(waiting, self._cells.columns(waiting, self._layout.indices), strict=True):
+            for j, cells in zip(waiting, self.cells.columns(waiting, self.layout.indices), strict=True):
                 columns[names[j]] = self._column(names[j], cells, can_wait=not is_last_pass)
         return {name: columns[name] for name in names.values()}
 
@@ -60,16 +60,16 @@ class TypeInference:
 
     def _plain_columns(self, names: Mapping[int, str]) -> Iterator[tuple[str, Any]]:
         """A short cut for long tables: DuckDB converts the columns whose every cell is spelled plainly."""
-        indices = self._layout.indices
+        indices = self.layout.indices
         chosen = [j for j, name in names.items() if name not in self._options.text]
-        for j, sample in zip(chosen, list(self._cells.columns(chosen, indices[:200])), strict=True):
+        for j, sample in zip(chosen, list(self.cells.columns(chosen, indices[:200])), strict=True):
             spelled = SpelledColumn(sample)
             mark = max(self._proofs, key=spelled.proofs)
             has_fractions = spelled.proofs(mark) > 0
             if self._options.decimal not in (None, mark) and has_fractions:
                 continue
             fraction = rf"[-+]?[0-9]+(\{mark}[0-9]+)?([eE][-+]?[0-9]+)?"
-            values = self._cells.computed(
+            values = self.cells.computed(
                 f"""CASE WHEN list_contains(?, c{j}) THEN 'NaN'::DOUBLE
                     WHEN regexp_full_match(c{j}, ?) THEN replace(c{j}, ',', '.')::DOUBLE END""",
                 [["", "NA", *self._options.missing], fraction if has_fractions else "0|-?[1-9][0-9]{0,14}"],
@@ -123,13 +123,13 @@ class TypeInference:
             return own
         if can_wait:
             return None
-        if doubtful == {"."} and self._layout.separator != ";" and self._proofs[","] < _ENOUGH_PROOFS:
+        if doubtful == {"."} and self.layout.separator != ";" and self._proofs[","] < _ENOUGH_PROOFS:
             return "."
         return self.mark if any(self._proofs.values()) else self._customary_mark(name, spelled, cells)
 
     def _customary_mark(self, name: str, spelled: SpelledColumn, cells: NDArray[np.object_]) -> str:
         """Nothing in the file shows the decimal mark, so only the separator can hint at it."""
-        seen, separator = spelled.doubtful_marks(), self._layout.separator
+        seen, separator = spelled.doubtful_marks(), self.layout.separator
         has_whole_numbers = any(spelling.digits.isdigit() for spelling in spelled.spellings)
         if len(seen) == 1 and (separator == "," or (separator == ";" and not has_whole_numbers)):
             mark = "." if separator == "," else seen.pop()
@@ -141,7 +141,7 @@ class TypeInference:
             return mark
         position = spelled.where([spelling.is_ambiguous for spelling in spelled.spellings]).argmax()
         raise BicpickError(
-            f"Column '{name}' has '{cells[position].strip()}' on line {self._layout.lines[position]}, and nothing "
+            f"Column '{name}' has '{cells[position].strip()}' on line {self.layout.lines[position]}, and nothing "
             "in the file shows whether that mark sets off decimals or thousands. "
             "Name the decimal mark with --decimal comma or --decimal point."
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,12 @@ from bicpick.core.writing import atomic_folder
 from bicpick.data.dask.rows import computed, opaque
 from bicpick.data.files import source
 from bicpick.data.files.options import ReadOptions
-from bicpick.data.files.parquet_parts import survey_parquet
-from bicpick.data.files.parts import Part, as_column, naming
-from bicpick.data.files.text_parts import survey_text
+from bicpick.data.files.parquet_parts import ParquetPart, survey_parquet
+from bicpick.data.files.parts import as_column, naming
+from bicpick.data.files.text_parts import TextPart, survey_text
 
+# One partition. It is sent to a worker, which calls its `read` and `write_with`. `place` names it in messages.
+Part = ParquetPart | TextPart
 NewColumns = Callable[..., Mapping[str, Any]]
 
 
@@ -61,20 +64,16 @@ def read_folder(files: Sequence[str], options: ReadOptions, scratch: Path | None
         )
     if True in example_of and options.sheet is not None:
         raise BicpickError("Parquet files have no sheets. Leave out --sheet.")
-    survey = survey_parquet(files, options) if True in example_of else survey_text(files, options, scratch)
-    meta = clear_known_categories(pd.DataFrame({name: as_column([], kind) for name, kind in survey.kinds.items()}))
+    parts, kinds, notes = survey_parquet(files, options) if True in example_of else survey_text(files, options, scratch)
+    meta = clear_known_categories(pd.DataFrame({name: as_column([], kind) for name, kind in kinds.items()}))
     with dask.config.set({"dataframe.convert-string": False}):
-        frame = dd.from_map(_PartReader(survey.kinds), survey.parts, meta=meta, label="read", enforce_metadata=False)
-    return InputFolder(frame, tuple(survey.notes), survey.parts)
+        frame = dd.from_map(partial(_read, kinds), parts, meta=meta, label="read", enforce_metadata=False)
+    return InputFolder(frame, tuple(notes), parts)
 
 
-@dataclass(frozen=True)
-class _PartReader:
-    kinds: Mapping[str, str]
-
-    def __call__(self, part: Part, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """Dask passes `columns` when a pass needs only some."""
-        return part.read(self.kinds if columns is None else {name: self.kinds[name] for name in columns})
+def _read(kinds: Mapping[str, str], part: Part, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """Dask passes `columns` when a pass needs only some."""
+    return part.read(kinds if columns is None else {name: kinds[name] for name in columns})
 
 
 def _write(part: Part, stem: Path, new_columns: NewColumns, *chunks: Any) -> None:

@@ -131,10 +131,9 @@ def _without_words(first: int, rows: Sequence[Row], pattern: _Pattern) -> Header
         notes = (_doubt(row, "the names of the columns", "--no-header"),) if row[0] else ()
         return Header(first, first + 1, pattern.width, notes)
     if stands_out or has_lone_word:
-        return Header(
-            None, first, pattern.width, (_doubt(row, "data, and called the columns x1, x2 and so on", "--header"),)
-        )
-    note = Note("no_header", "The file has no header, so the columns are called x1, x2, ...")
+        note = _doubt(row, "data, and called the columns x1, x2 and so on", "--header")
+    else:
+        note = Note("no_header", "The file has no header, so the columns are called x1, x2, ...")
     return Header(None, first, pattern.width, (note,))
 
 

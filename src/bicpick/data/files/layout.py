@@ -1,4 +1,4 @@
-"""Where the table stands in a text: its columns, its rows, and the titles and footers around them."""
+"""Where the table stands in a text: its columns, its rows, and the titles, totals and footers around them."""
 
 import io
 import re
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bicpick.core.errors import BicpickError
@@ -21,6 +22,8 @@ _HEAD_ROWS = 300
 _FOOTER_ROWS = 20
 _FOOTNOTE = re.compile(r"```|[#(*]|(?:source|notes?)\b", re.IGNORECASE)
 _NOT_TEXT = re.compile(r"[\x01-\x08\x0e-\x19]")
+_TOTAL = re.compile(r"(?:grand )?(?:total\w*|sum|summe|suma|somme|gesamt\w*|итого|всего|合计|合計|جمع|مجموع):?", re.I)
+_MEAN = re.compile(r"(?:mean|average|avg|mittelwert|moyenne|media|promedio):?", re.I)
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,6 @@ def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> TableLay
 
     headings = _headings(rows, header, separator)
     width = header.width if headings is None else len(headings)
-    _check_lengths(cells, headings or ["x"] * width, widest, indices, lines, separator)
     if blank.size:
         # A row of bare separators inside the table is an observation with nothing recorded, and keeps its place.
         above = filled[header.first_data - 1] if header.first_data else -1
@@ -99,7 +101,9 @@ def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> TableLay
         what = listed((f"line {line} ('{as_line(row)}')" for line, row in skipped.items()), most=3)
         could_be_data = any(sum(map(bool, row)) == width and not row[0].startswith("#") for row in skipped.values())
         notes.append(Note("lines_skipped", f"Not part of the table: {what}.", doubt=could_be_data))
-    return TableLayout(headings, width, indices, lines[indices], separator, (*notes, *header.notes))
+    layout = TableLayout(headings, width, indices, lines[indices], separator, (*notes, *header.notes))
+    _check_lengths(cells, layout, widest)
+    return layout
 
 
 class NoRowsError(BicpickError):
@@ -162,23 +166,36 @@ def _headings(rows: Sequence[Row], header: Header, separator: str) -> list[str] 
     return ["", *headings] if len(firsts) == len(body) else headings
 
 
-def _check_lengths(
-    cells: Cells,
-    headings: Sequence[str],
-    widest: int,
-    indices: NDArray[np.intp],
-    lines: NDArray[np.intp],
-    separator: str,
-) -> None:
+def _check_lengths(cells: Cells, layout: TableLayout, widest: int) -> None:
     """Refuse a row whose cells may stand under the wrong names."""
-    width = len(headings)
-    n_named = max((j + 1 for j, heading in enumerate(headings) if heading), default=0)
+    width, indices, lines = layout.width, layout.indices, layout.lines
+    n_named = max((j + 1 for j, heading in enumerate(layout.headings or ["x"] * width) if heading), default=0)
     overflow = ", ".join(f"c{j}" for j in range(n_named, widest + 1))
-    long = np.intersect1d(cells.indices(f"c{width} IS NOT NULL AND NOT {is_blank(f'concat({overflow})')}"), indices)
-    if long.size:
-        raise too_many_cells(lines[long[0]])
-    if separator[0] == " " and (short := np.intersect1d(cells.indices(f"c{width - 1} IS NULL"), indices)).size:
+    is_long = np.isin(indices, cells.indices(f"c{width} IS NOT NULL AND NOT {is_blank(f'concat({overflow})')}"))
+    if is_long.any():
+        raise too_many_cells(lines[is_long][0])
+    if layout.separator[0] == " " and (is_short := np.isin(indices, cells.indices(f"c{width - 1} IS NULL"))).any():
         raise BicpickError(
-            f"Line {lines[short[0]]} has fewer than {width} cells, and spaces do not show which is missing. "
+            f"Line {lines[is_short][0]} has fewer than {width} cells, and spaces do not show which is missing. "
             "Write NA in each gap and quote names with spaces; or pass --separator space if each space ends a cell."
         )
+
+
+def check_last_row(frame: pd.DataFrame, cells: Sequence[str]) -> tuple[bool, list[Note]]:
+    """Whether the last row, with these `cells`, is a total to drop: only if both its label and its numbers say so."""
+    numbers = [column.to_numpy(dtype=float) for _, column in frame.items() if column.dtype.kind in "if"]
+    numbers = [column for column in numbers if np.isfinite(column[-1]) and np.isfinite(column[:-1]).sum() > 1]
+    with np.errstate(all="ignore"):
+        are_sums = [abs(np.nansum(column[:-1]) / column[-1] - 1) < 2e-3 for column in numbers]
+        are_means = [abs(np.nanmean(column[:-1]) / column[-1] - 1) < 1e-2 for column in numbers]
+    line = frame.index[-1]
+    label = next(filter(_TOTAL.fullmatch, cells), None)
+    if label and any(are_sums):
+        return True, [Note("lines_skipped", f"Left out line {line} ('{label}'), which is the sum of the rows above.")]
+    is_lone_label = label is not None and not any((column.iloc[:-1] == label).any() for _, column in frame.items())
+    is_outlying = any(abs(column[-1]) > 2 * np.nanmax(abs(column[:-1])) for column in numbers)
+    is_sum = len(frame) > 5 and all(are_sums) and is_outlying
+    if is_lone_label or is_sum or (any(map(_MEAN.fullmatch, cells)) and numbers and all(are_means)):
+        message = f"Line {line} looks like a summary of the rows above, but was used as data. If it is one, remove it."
+        return False, [Note("summary_row", message, doubt=True)]
+    return False, []

@@ -17,7 +17,7 @@ from bicpick.core.writing import atomic
 from bicpick.data.files.cells import check_width
 from bicpick.data.files.columns import as_numbers, labels, without_words
 from bicpick.data.files.options import ReadOptions
-from bicpick.data.files.parts import CODES, EMPTY, LABELS, REAL, WHOLE, FolderSchema, agreed_kinds, as_column, naming
+from bicpick.data.files.parts import CODES, EMPTY, LABELS, REAL, WHOLE, agreed_kinds, as_column, naming
 from bicpick.data.files.table import unused_name
 
 CELLS_PER_PART = 8_000_000  # 64 MB as numbers, of which a pass makes several copies.
@@ -72,8 +72,8 @@ class ParquetPart:
         return distinct[text.indices.to_numpy()]
 
 
-def survey_parquet(files: Sequence[str], options: ReadOptions) -> FolderSchema:
-    """Reads only the footers."""
+def survey_parquet(files: Sequence[str], options: ReadOptions) -> tuple[list[ParquetPart], dict[str, str], list[Note]]:
+    """The partitions, the kind of each column, and notes. Reads only the footers."""
     parts, by_file = [], {}
     for name in files:
         path = str(Path(name).absolute())
@@ -83,7 +83,7 @@ def survey_parquet(files: Sequence[str], options: ReadOptions) -> FolderSchema:
                 parts += [ParquetPart(path, groups, options.missing) for groups in _runs_of_row_groups(file.metadata)]
     had_index = [own.pop(_PANDAS_INDEX, None) for own in by_file.values()]
     notes = [Note("row_labels", f"Left out '{_PANDAS_INDEX}', which only numbers or names the rows.")]
-    return FolderSchema(parts, agreed_kinds(by_file), notes if any(had_index) else [])
+    return parts, agreed_kinds(by_file), notes if any(had_index) else []
 
 
 def _kinds(file: pq.ParquetFile, options: ReadOptions) -> dict[str, str]:

@@ -1,38 +1,16 @@
-"""What the Parquet and the CSV files of a folder share: partitions, and types that every file agrees on."""
+"""What the Parquet and the CSV files of a folder share: refusals that name a file, and types that all agree on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import pandas as pd
 
 from bicpick.core.errors import BicpickError
-from bicpick.core.notes import Note, quoted
+from bicpick.core.notes import quoted
 
 # A column's kind in one file. The first four are the types that it may have in a partition.
 WHOLE, REAL, LABELS, CODES, EMPTY = "int64", "float64", "object", "category", "empty"
-
-
-class Part(Protocol):
-    """One partition. It is sent to a worker, which does the reading and the writing."""
-
-    @property
-    def place(self) -> str:
-        """Where its rows are, for messages."""
-
-    def read(self, kinds: Mapping[str, str]) -> pd.DataFrame: ...
-
-    def write_with(self, stem: Path, columns: Mapping[str, Any]) -> None:
-        """Write its rows and then `columns`, to `stem` with the suffix of its format."""
-
-
-@dataclass(frozen=True)
-class FolderSchema:
-    parts: Sequence[Part]
-    kinds: Mapping[str, str]
-    notes: Sequence[Note]
 
 
 @contextmanager

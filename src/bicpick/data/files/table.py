@@ -75,12 +75,10 @@ class InputTable:
         for value, is_missing in zip(column, column.isna(), strict=True):
             if is_missing:
                 yield ""
+            elif isinstance(value, float):
+                yield repr(float(value)).removesuffix(".0").replace(".", self.decimal)
             else:
-                yield (
-                    repr(float(value)).removesuffix(".0").replace(".", self.decimal)
-                    if isinstance(value, float)
-                    else str(value)
-                )
+                yield str(value)
 
 
 def unused_name(name: str, taken: set[str]) -> str:

@@ -19,7 +19,7 @@ from bicpick.data.files import read_table
 from bicpick.data.files.columns import labels, without_words
 from bicpick.data.files.layout import NoRowsError
 from bicpick.data.files.options import ReadOptions
-from bicpick.data.files.parts import CODES, EMPTY, LABELS, REAL, WHOLE, FolderSchema, agreed_kinds, as_column, naming
+from bicpick.data.files.parts import CODES, EMPTY, LABELS, REAL, WHOLE, agreed_kinds, as_column, naming
 from bicpick.data.files.table import InputTable
 from bicpick.data.frames import refuse_stray_words
 
@@ -74,7 +74,9 @@ class _Findings:
     signed: frozenset[str] = frozenset()
 
 
-def survey_text(files: Sequence[str], options: ReadOptions, scratch: Path | None) -> FolderSchema:
+def survey_text(
+    files: Sequence[str], options: ReadOptions, scratch: Path | None
+) -> tuple[list[TextPart], dict[str, str], list[Note]]:
     """Reads every file once, on the workers. If `scratch` has room to spare, later passes need not parse them again."""
     n_bytes = sum(Path(name).stat().st_size for name in files)
     if scratch and _ROOM_PER_BYTE * n_bytes > shutil.disk_usage(scratch).free:
@@ -97,7 +99,7 @@ def survey_text(files: Sequence[str], options: ReadOptions, scratch: Path | None
     notes = _gathered_notes(filled)
     if empty := [name for name in files if name not in filled]:
         notes.append(Note("files_empty", f"Found no rows in {quoted(empty, most=3)}."))
-    return FolderSchema([replace(parts[name], signed=signed) for name in filled], kinds, notes)
+    return [replace(parts[name], signed=signed) for name in filled], kinds, notes
 
 
 def _examine(name: str, part: TextPart) -> _Findings:
