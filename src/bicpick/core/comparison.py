@@ -241,9 +241,8 @@ class Comparison:
             Column("no weight", [listed(by_reason[reason], most=3) for reason in reasons], numeric=False),
             Column("why", reasons, numeric=False),
         ]
-        return (
-            [Table("", columns, f"... and {counted(n_hidden, 'more model')}." if n_hidden else "")] if reasons else []
-        )
+        footer = f"... and {counted(n_hidden, 'more model')}." if n_hidden else ""
+        return [Table("", columns, footer)] if reasons else []
 
     # Exports
 

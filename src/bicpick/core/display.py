@@ -40,12 +40,9 @@ class Table:
     def to_html(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:
             sides = ("right" if column.numeric else "left" for column in self.columns)
-            return "<tr>{}</tr>".format(
-                "".join(
-                    f'<{tag} style="text-align:{side}">{as_html(cell)}</{tag}>'
-                    for cell, side in zip(cells, sides, strict=True)
-                )
-            )
+            starts = (f'<{tag} style="text-align:{side}">' for side in sides)
+            parts = (f"{start}{as_html(cell)}</{tag}>" for start, cell in zip(starts, cells, strict=True))
+            return f"<tr>{''.join(parts)}</tr>"
 
         caption = f"<caption>{as_html(self.title)}</caption>" if self.title else ""
         head = row("th", [column.heading for column in self.columns])

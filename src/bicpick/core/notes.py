@@ -1,5 +1,6 @@
 """Notes: everything that a search dropped, assumed or doubts."""
 
+import inspect
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -32,8 +33,6 @@ def warn_of_doubts(notes: Iterable[Note]) -> None:
 
 
 def _depth_of_user_code() -> int:
-    import inspect
-
     package, depth = str(Path(__file__).parents[1]), 0
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):

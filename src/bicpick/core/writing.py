@@ -24,21 +24,26 @@ _NOT_WRITTEN = (".gz", ".parquet", ".xls", ".xlsx")
 
 
 @contextmanager
-def atomic(path: FilePath) -> Iterator[Path]:
-    """Yields a scratch file beside `path`, which replaces it only if the block succeeds."""
+def atomic(path: FilePath, *, is_trial: bool = False) -> Iterator[Path]:
+    """Yields a scratch file beside `path`, which replaces it only if the block succeeds and is no trial."""
     with _scratch_beside(path) as (target, scratch):
+        if target.exists() and not target.is_file():
+            raise OSError(0, "It is a folder" if target.is_dir() else "It is not a regular file")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise OSError(0, "It is read-only")
+        if not target.parent.is_dir():
+            raise OSError(0, "Its folder does not exist")
         yield scratch
-        if target.exists():
-            shutil.copymode(target, scratch)
-        scratch.replace(target)
+        if not is_trial:
+            if target.exists():
+                shutil.copymode(target, scratch)
+            scratch.replace(target)
 
 
 @contextmanager
 def atomic_folder(path: FilePath, *, is_trial: bool = False) -> Iterator[Path]:
     """Yields a scratch folder that becomes `path` if the block succeeds. A folder with files is never replaced."""
-    target = Path(os.path.realpath(path))
-    scratch = target.parent / f".{secrets.token_hex(6)}.part"
-    try:
+    with _scratch_beside(path) as (target, scratch):
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise OSError(0, "It exists, and many files need a new or empty folder")
         scratch.mkdir()
@@ -49,11 +54,23 @@ def atomic_folder(path: FilePath, *, is_trial: bool = False) -> Iterator[Path]:
             if target.exists():
                 target.rmdir()
             scratch.rename(target)
+
+
+@contextmanager
+def _scratch_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
+    """The real path, and an unused one beside it. Whatever is left at the second is removed."""
+    target = Path(os.path.realpath(path))
+    scratch = target.parent / f".{secrets.token_hex(6)}.part"
+    try:
+        yield target, scratch
     except OSError as error:
         raise BicpickError(f"Cannot write '{path}': {error.strerror or error}. Choose another place.") from error
     finally:
-        with suppress(OSError):  # Moved first, so that workers that are still busy cannot add to it.
-            shutil.rmtree(scratch.rename(scratch.with_suffix(".gone")))
+        with suppress(OSError):
+            if scratch.is_dir():  # Moved first, so that workers that are still busy cannot add to it.
+                shutil.rmtree(scratch.rename(scratch.with_suffix(".gone")))
+            else:
+                scratch.unlink()
 
 
 def check_outputs(outputs: Mapping[str, Path], *sources: Path | int) -> None:
@@ -65,7 +82,7 @@ def check_outputs(outputs: Mapping[str, Path], *sources: Path | int) -> None:
         if path.suffix.lower() in _NOT_WRITTEN:
             raise BicpickError(f"{option} does not write {path.suffix} files. Choose a format that --help names.")
         claimed[_identity(path)] = f"the output of {option}"
-        with _scratch_beside(path) as (_, scratch):
+        with atomic(path, is_trial=True) as scratch:
             scratch.touch()
 
 
@@ -76,25 +93,6 @@ def _identity(file: Path | int) -> object:
     except OSError:
         return file if isinstance(file, int) else os.path.normcase(os.path.realpath(file))
     return status.st_dev, status.st_ino
-
-
-@contextmanager
-def _scratch_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
-    target = Path(os.path.realpath(path))
-    scratch = target.parent / f".{secrets.token_hex(6)}.part"
-    try:
-        if target.exists() and not target.is_file():
-            raise OSError(0, "It is a folder" if target.is_dir() else "It is not a regular file")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise OSError(0, "It is read-only")
-        if not target.parent.is_dir():
-            raise OSError(0, "Its folder does not exist")
-        yield target, scratch
-    except OSError as error:
-        raise BicpickError(f"Cannot write '{path}': {error.strerror or error}. Choose another place.") from error
-    finally:
-        with suppress(OSError):
-            scratch.unlink()
 
 
 def inert(cell: str) -> str:

@@ -22,13 +22,7 @@ def kernel(
     *, reorder_sums: bool = ..., inline: bool = ..., paste: bool = ..., calls: Sequence[ModuleType] = ...
 ) -> Callable[[F], F]: ...
 def kernel(
-    function: Any = None,
-    /,
-    *,
-    reorder_sums: bool = False,
-    inline: bool = False,
-    paste: bool = False,
-    calls: Sequence[ModuleType] = (),
+    function: Any = None, /, *, reorder_sums: bool = False, inline: bool = False, paste: bool = False, calls: Any = ()
 ) -> Any:
     """Compile lazily, release the GIL, and cache on disk wherever there is a writable place.
 

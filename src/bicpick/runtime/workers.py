@@ -8,9 +8,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, reduce
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -21,6 +21,9 @@ T = TypeVar("T")
 S = TypeVar("S")
 
 BLOCK_ROWS = 16_384
+
+_blas_lock, _blas_limit = threading.Lock(), ExitStack()
+_n_blas_users = 0
 
 
 def block_slices(n_rows: int, block_rows: int = BLOCK_ROWS) -> list[slice]:
@@ -46,15 +49,14 @@ class Workers:
         self._pool = ThreadPoolExecutor(self.n_threads, "bicpick", lambda: setattr(self._inside, "worker", True))
 
     def __enter__(self) -> Self:
-        _SERIAL_BLAS.acquire()
+        self._blas = ExitStack()
+        self._blas.enter_context(serial_blas())
         return self
 
     def __exit__(self, *error: object) -> None:
         self.stop[0] = 1
-        try:
+        with self._blas:
             self._pool.shutdown(cancel_futures=True)
-        finally:
-            _SERIAL_BLAS.release()
 
     def map(self, function: Callable[[T], S], items: Iterable[T]) -> Iterator[S]:
         """Results in order, with a bounded number in flight. From a worker, it runs in place."""
@@ -83,35 +85,18 @@ def _blas_libraries(scipy_loaded: bool) -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread until the last of several concurrent searches has ended."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._limits: list[Any] = []
-        self._users = 0
-
-    def acquire(self) -> None:
-        with self._lock:
-            self._users += 1
-            if self._users == 1:
-                self._limits.append(_blas_libraries("scipy.linalg" in sys.modules).limit(limits=1))
-
-    def release(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                self._limits.pop().restore_original_limits()
-
-
-_SERIAL_BLAS = _SerialBlas()
-
-
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """For code that runs on another library's threads, such as Dask's."""
-    _SERIAL_BLAS.acquire()
+    """Holds BLAS to one thread until the last of several concurrent blocks has ended, on our threads or on Dask's."""
+    global _n_blas_users
+    with _blas_lock:
+        if not _n_blas_users:
+            _blas_limit.enter_context(_blas_libraries("scipy.linalg" in sys.modules).limit(limits=1))
+        _n_blas_users += 1
     try:
         yield
     finally:
-        _SERIAL_BLAS.release()
+        with _blas_lock:
+            _n_blas_users -= 1
+            if not _n_blas_users:
+                _blas_limit.close()

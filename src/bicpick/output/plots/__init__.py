@@ -26,13 +26,13 @@ _SPARE_FONTS = (
 )  # fmt: skip
 
 
-def figure_kinds(comparison: Comparison) -> Mapping[str, Callable[[Figure, Any], None]]:
-    return _figures_of(comparison.task)
+def figure_kinds(task: str) -> Mapping[str, Callable[[Figure, Any], None]]:
+    return import_module(f"bicpick.output.plots.{task}").FIGURES
 
 
 def check_request(task: str, path: FilePath, kind: str) -> str:
     """Refuse an unknown kind of figure or format of file. Returns the format."""
-    one_of("kind of plot", kind, _figures_of(task))
+    one_of("kind of plot", kind, figure_kinds(task))
     return one_of("figure format", Path(path).suffix, FORMATS)
 
 
@@ -50,7 +50,7 @@ def plot(comparison: Comparison, path: FilePath | None, kind: str) -> Figure:
 
 
 def draw(comparison: Comparison, kind: str = "overview", new_figure: Callable[..., Figure] = Figure) -> Figure:
-    draw_on = one_of("kind of plot", kind, figure_kinds(comparison))
+    draw_on = one_of("kind of plot", kind, figure_kinds(comparison.task))
     with mpl.rc_context(_style()):
         figure = new_figure(layout="constrained")
         draw_on(figure, comparison)
@@ -62,10 +62,6 @@ def save(figure: Figure, file: Path | IO[bytes], file_format: str) -> None:
         # Matplotlib warns of every letter that no font has. The box that it draws says as much.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(file, format=file_format, metadata=_METADATA[file_format])
-
-
-def _figures_of(task: str) -> Mapping[str, Callable[[Figure, Any], None]]:
-    return import_module(f"bicpick.output.plots.{task}").FIGURES
 
 
 @cache

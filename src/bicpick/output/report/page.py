@@ -57,7 +57,7 @@ def render(comparison: Comparison, source: str | None = None) -> str:
 
 def _figures(comparison: Comparison) -> Iterator[tuple[str, str]]:
     """The name and the data address of each figure. As images, their text can do nothing to the page."""
-    for kind in plots.figure_kinds(comparison):
+    for kind in plots.figure_kinds(comparison.task):
         try:
             figure = plots.draw(comparison, kind)
         except BicpickError:  # This kind does not suit the result, as a density does not suit several columns.
