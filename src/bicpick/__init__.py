@@ -13,8 +13,13 @@ if TYPE_CHECKING:
     from bicpick.adapters.registry import register_adapter as register_adapter
     from bicpick.adapters.scoring import compare as compare
     from bicpick.adapters.scoring import score as score
+    from bicpick.clustering.kmeans.model import KMeansModel as KMeansModel
+    from bicpick.clustering.kmeans.result import KMeansComparison as KMeansComparison
     from bicpick.clustering.kmeans.select import select_kmeans as select_kmeans
-    from bicpick.clustering.mixture.search import select_mixture as select_mixture
+    from bicpick.clustering.mixture.model import MixtureModel as MixtureModel
+    from bicpick.clustering.mixture.result import MixtureComparison as MixtureComparison
+    from bicpick.clustering.mixture.select import select_mixture as select_mixture
+    from bicpick.clustering.result import ClusterComparison as ClusterComparison
     from bicpick.core.comparison import Comparison as Comparison
     from bicpick.core.criteria import aic as aic
     from bicpick.core.criteria import aicc as aicc
@@ -23,30 +28,38 @@ if TYPE_CHECKING:
     from bicpick.core.fit import Fit as Fit
     from bicpick.core.notes import Note as Note
     from bicpick.core.observations import Observations as Observations
+    from bicpick.distributions.result import DistributionComparison as DistributionComparison
     from bicpick.distributions.search import select_distribution as select_distribution
     from bicpick.evidence.laplace import laplace_evidence as laplace_evidence
+    from bicpick.regression.results.comparison import RegressionComparison as RegressionComparison
+    from bicpick.regression.results.model import RegressionModel as RegressionModel
     from bicpick.regression.select import select_regression as select_regression
     from bicpick.runtime.progress import show_progress as show_progress
 
-_HOMES = {
-    "Comparison": "core.comparison",
-    "Fit": "core.fit",
-    "Note": "core.notes",
-    "Observations": "core.observations",
-    "aic": "core.criteria",
-    "aicc": "core.criteria",
-    "bic": "core.criteria",
-    "compare": "adapters.scoring",
-    "hqic": "core.criteria",
-    "laplace_evidence": "evidence.laplace",
-    "register_adapter": "adapters.registry",
-    "score": "adapters.scoring",
-    "select_distribution": "distributions.search",
-    "select_kmeans": "clustering.kmeans.select",
-    "select_mixture": "clustering.mixture.search",
-    "select_regression": "regression.select",
-    "show_progress": "runtime.progress",
+_EXPORTS = {
+    "adapters.registry": ["register_adapter"],
+    "adapters.scoring": ["compare", "score"],
+    "clustering.kmeans.model": ["KMeansModel"],
+    "clustering.kmeans.result": ["KMeansComparison"],
+    "clustering.kmeans.select": ["select_kmeans"],
+    "clustering.mixture.model": ["MixtureModel"],
+    "clustering.mixture.result": ["MixtureComparison"],
+    "clustering.mixture.select": ["select_mixture"],
+    "clustering.result": ["ClusterComparison"],
+    "core.comparison": ["Comparison"],
+    "core.criteria": ["aic", "aicc", "bic", "hqic"],
+    "core.fit": ["Fit"],
+    "core.notes": ["Note"],
+    "core.observations": ["Observations"],
+    "distributions.result": ["DistributionComparison"],
+    "distributions.search": ["select_distribution"],
+    "evidence.laplace": ["laplace_evidence"],
+    "regression.results.comparison": ["RegressionComparison"],
+    "regression.results.model": ["RegressionModel"],
+    "regression.select": ["select_regression"],
+    "runtime.progress": ["show_progress"],
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 __all__ = ["BicpickError", "BicpickWarning", "__version__", *_HOMES]  # noqa: PLE0604, RUF100
 

@@ -3,6 +3,12 @@
 import numpy as np
 from scipy import stats
 
+from bicpick.clustering.sample import Sample
+
+
+def each_once(values):
+    return Sample(np.array(values, dtype=float, order="C"), np.ones(len(values)))
+
 
 def clusters(seed=0, n_clusters=3, size=100, n_columns=2, apart=10):
     random = np.random.default_rng(seed)

@@ -18,7 +18,7 @@ def test_json_has_the_promised_keys_and_the_librarys_numbers(run_cli, penguins):
     assert (answer["format"], answer["task"], answer["criterion"], answer["n_obs"]) == (1, "kmeans", "bic", 342)
     assert set(answer["models"][0]) == {
         *("name", "status", "log_likelihood", "n_params", "bic", "aic", "score", "delta", "posterior"),
-        *("n_clusters", "family", "inertia"),
+        *("n_clusters", "family", "inertia", "refined", "converged"),
     }
     assert answer["best"]["bic"] == pytest.approx(select_kmeans(penguins).best.bic)
     assert np.shape(answer["best"]["parameters"]["covariances"]) == (3, 4, 4)

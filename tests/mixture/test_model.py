@@ -71,7 +71,7 @@ def test_the_command_writes_json_labels_and_a_report(run_cli, littered, with_noi
     written = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
     spellings = {-2: "noise", -1: ""}
     assert [row["cluster"] for row in written] == [spellings.get(n, str(n)) for n in with_noise.best.model.labels]
-    assert "hierarchical agglomeration" in (tmp_path / "r.html").read_text()
+    assert "splits and merges" in (tmp_path / "r.html").read_text()
 
 
 def test_plots_show_ellipses_or_the_density(with_noise, tmp_path):

@@ -170,6 +170,6 @@ def test_regression_imports_neither_dask_nor_any_one_family():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                banned = ("dask", "distributed", "bicpick.data.dask", "bicpick.partitioned")
+                banned = ("dask", "distributed", "bicpick.data.dask")
                 banned += () if path.parent.name == "families" else own_files
                 assert not any((prefix + alias.name).startswith(banned) for alias in node.names), path

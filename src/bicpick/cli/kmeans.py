@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bicpick.cli.clustering import Columns, Labels, write_labels
+from bicpick.cli.clustering import Columns, Frequencies, Labels, Step, steps_in, write_labels
 from bicpick.cli.command import DaskRun, split_list
 from bicpick.core.comparison import Comparison
 
@@ -18,6 +18,8 @@ def kmeans(
         str | None, typer.Option(metavar="EII,VVV", help="Of EII, VII, EEI, VVI, EEE, VVV; add -t for heavy tails.")
     ] = None,
     columns: Columns = None,
+    frequencies: Frequencies = None,
+    step: Step = None,
     labels: Labels = None,
     refine: Annotated[bool, typer.Option(help="Reassign rows by cluster shape, where that changes the answer.")] = True,
     criterion: Annotated[str, typer.Option(help="bic, aic, aicc, hqic or standardized.")] = "bic",
@@ -33,6 +35,8 @@ def kmeans(
         run.seed,
         criterion=criterion,
         columns=split_list(columns),
+        frequencies=frequencies,
+        step=steps_in(step),
         refine=refine,
         sigma=sigma,
         jobs=run.jobs,

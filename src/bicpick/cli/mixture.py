@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bicpick.cli.clustering import Columns, Labels, write_labels
+from bicpick.cli.clustering import Columns, Frequencies, Labels, Step, steps_in, write_labels
 from bicpick.cli.command import DaskRun, split_list
 from bicpick.core.comparison import Comparison
 
@@ -15,15 +15,18 @@ def mixture(
         str | None, typer.Option(metavar="1-9", help="The counts to try; by default 1 to 9, and more if need be.")
     ] = None,
     families: Annotated[
-        str | None, typer.Option(metavar="VVV,EEE", help="Covariance families; all 14 by default, or E and V.")
+        str | None,
+        typer.Option(metavar="VVV,EEE", help="All 14 covariance families by default; add -t for heavy tails."),
     ] = None,
     columns: Columns = None,
+    frequencies: Frequencies = None,
+    step: Step = None,
     labels: Labels = None,
     noise: Annotated[bool, typer.Option("--noise", help="Add a uniform component that takes outliers.")] = False,
     criterion: Annotated[str, typer.Option(help="bic, icl, aic, aicc or hqic.")] = "bic",
 ) -> Comparison:
     """How many Gaussians, even if they overlap?"""
-    from bicpick.clustering.mixture.search import select_mixture
+    from bicpick.clustering.mixture.select import select_mixture
 
     result = select_mixture(
         run.table.frame,
@@ -32,6 +35,8 @@ def mixture(
         run.seed,
         criterion=criterion,
         columns=split_list(columns),
+        frequencies=frequencies,
+        step=steps_in(step),
         noise=noise,
         jobs=run.jobs,
         scheduler=run.client,

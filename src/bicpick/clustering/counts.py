@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import islice
+from itertools import groupby, islice
 
 from bicpick.core.checks import whole_number
 from bicpick.core.errors import BicpickError
@@ -41,6 +41,6 @@ def _parsed(text: str) -> Iterable[int]:
 
 
 def described_counts(counts: list[int]) -> str:
-    """'1 to 9' or '2, 4 and 8'."""
-    is_run = len(counts) > 2 and counts[-1] - counts[0] == len(counts) - 1
-    return f"{counts[0]} to {counts[-1]}" if is_run else listed(counts)
+    """'1 to 9', '2, 4 and 8' or '1 to 20, 24 and 29'."""
+    runs = [[count for _, count in run] for _, run in groupby(enumerate(counts), lambda pair: pair[1] - pair[0])]
+    return listed(part for run in runs for part in ([f"{run[0]} to {run[-1]}"] if len(run) > 2 else run))

@@ -1,66 +1,59 @@
 """Covariance families, in the volume, shape and orientation code of Celeux and Govaert (1995).
 
-Each letter is E (equal across clusters), V (variable) or I (identity: round, or along the axes).
-One column has only a volume, so its families are E and V.
+Each letter is E (equal across clusters), V (variable) or I (identity: spherical, or along the axes).
+One column has only a volume, so its families are E and V. The suffix -t marks Student t components.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from bicpick.core.checks import one_of
 from bicpick.core.errors import BicpickError
 
-
-@dataclass(frozen=True)
-class Family:
-    code: str
-    description: str
-
-    def parameter_counts(self, n_clusters: int, n_columns: int) -> dict[str, int]:
-        copies = {"I": 0, "E": 1, "V": n_clusters}
-        volume, shape, orientation = (copies[letter] for letter in self.code.ljust(3, "I"))
-        return {
-            "proportions": n_clusters - 1,
-            "means": n_clusters * n_columns,
-            "covariances": volume + shape * (n_columns - 1) + orientation * n_columns * (n_columns - 1) // 2,
-        }
-
-    def simplest_equal(self, n_clusters: int, n_columns: int) -> "Family":
-        """The simplest family that is the very same model: with one cluster, V means no more than E."""
-        code = self.code.replace("V", "E") if n_clusters == 1 else self.code
-        return FAMILIES[code[0] + "II" if n_columns == 1 and len(code) == 3 else code]
-
+TAILS = "-t"
 
 FAMILIES = {
-    code: Family(code, description)
-    for code, description in {
-        "EII": "round, of equal spread",
-        "VII": "round, of varying spread",
-        "EEI": "along the axes, all alike",
-        "VEI": "along the axes, of one shape and varying spread",
-        "EVI": "along the axes, of one spread and varying shape",
-        "VVI": "along the axes, of varying spread and shape",
-        "EEE": "tilted, all alike",
-        "VEE": "tilted alike, of one shape and varying spread",
-        "EVE": "tilted alike, of one spread and varying shape",
-        "VVE": "tilted alike, of varying spread and shape",
-        "EEV": "of one spread and shape, each tilted its own way",
-        "VEV": "of one shape and varying spread, each tilted its own way",
-        "EVV": "of one spread and varying shape, each tilted its own way",
-        "VVV": "each with a spread, shape and tilt of its own",
-        "E": "of equal variance",
-        "V": "of varying variance",
-    }.items()
+    "EII": "spherical, equal variance",
+    "VII": "spherical, unequal variances",
+    "EEI": "equal variances, no correlations",
+    "VEI": "proportional variances, no correlations",
+    "EVI": "unequal variances of equal volume, no correlations",
+    "VVI": "unequal variances, no correlations",
+    "EEE": "equal variances and covariances",
+    "VEE": "proportional covariances",
+    "EVE": "common principal axes, equal volume",
+    "VVE": "common principal axes",
+    "EEV": "equal volume and shape, varying orientation",
+    "VEV": "equal shape, varying volume and orientation",
+    "EVV": "equal volume, varying shape and orientation",
+    "VVV": "unequal variances and covariances",
+    "E": "equal variance",
+    "V": "unequal variances",
 }
+CODES = [*FAMILIES, *(code + TAILS for code in FAMILIES)]
+
+
+def letters(code: str) -> str:
+    """The three letters of any code: 'VII' for 'V-t'."""
+    return code.removesuffix(TAILS).ljust(3, "I")
+
+
+def described(code: str) -> str:
+    return FAMILIES[code.removesuffix(TAILS)] + ", with heavy tails" * code.endswith(TAILS)
+
+
+def simplest_equal(code: str, n_clusters: int, n_columns: int) -> str:
+    """The simplest family that is the very same model: with one cluster, V means no more than E."""
+    code = code.replace("V", "E") if n_clusters == 1 else code
+    return letters(code[:1] if n_columns == 1 else code) + TAILS * code.endswith(TAILS)
 
 
 def checked_codes(families: Iterable[str] | str, offered: Sequence[str]) -> list[str]:
-    """The requested codes, in the order of `offered`, from a list or from text such as "EII,VVV"."""
+    """The requested codes, in the order of `CODES`, from a list or from text such as "EII,VVV-t"."""
     names = families.split(",") if isinstance(families, str) else families
-    chosen = {one_of("family", name, {code: code for code in offered}) for name in names}
-    if not chosen:
+    known = {code: code for code in CODES if code.removesuffix(TAILS) in offered}
+    if not (chosen := {one_of("family", name, known) for name in names}):
         raise BicpickError("The list of families is empty; name at least one, or leave it out to try all.")
-    return [code for code in offered if code in chosen]
+    return [code for code in CODES if code in chosen]
 
 
 def candidate_name(code: str, n_clusters: int) -> str:

@@ -1,67 +1,58 @@
 """The result of a search over numbers of clusters and families."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bicpick.clustering.counts import described_counts
 from bicpick.clustering.data import ClusterData
-from bicpick.clustering.families import FAMILIES
+from bicpick.clustering.em.mixture import Mixture
+from bicpick.clustering.families import TAILS, candidate_name, described
 from bicpick.core.checks import whole_number
 from bicpick.core.comparison import NEAR_TIE, Comparison
 from bicpick.core.criteria import Criterion
-from bicpick.core.display import Column, Table, significant
+from bicpick.core.display import Column, Table, fixed, significant
 from bicpick.core.errors import BicpickError
-from bicpick.core.fit import Fit
-from bicpick.core.notes import Note, counted
+from bicpick.core.fit import OK, Fit
+from bicpick.core.notes import Note, counted, warn_of_doubts
+from bicpick.core.origins import remember
 from bicpick.core.ranking import Row
 
 _MOST_CENTRE_COLUMNS = 6
+_CAVEATS = {
+    "continuum": "The clusters are slices of a continuum",
+    "falling": "The score is still falling at the end of the range",
+    "local_optima": "Repeats of the search disagree",
+    "chance_cut": "A cut with no clear gap scores a little better",
+}
 
 
-class ClusterModel(Protocol):
-    """What tables and plots need of `fit.model`. Clusters are numbered from 0, in the data's own units."""
+class ClusterComparison(Comparison, ABC):
+    """What the results of `select_kmeans` and `select_mixture` share: one fit for each count and family.
 
-    @property
-    def weights(self) -> NDArray[np.float64]: ...
-    @property
-    def means(self) -> NDArray[np.float64]: ...
-    @property
-    def covariances(self) -> NDArray[np.float64]: ...
-    @property
-    def sizes(self) -> NDArray[np.int64]: ...
-    @property
-    def labels(self) -> NDArray[np.int64]:
-        """One per input row; negative where the row is in no cluster."""
-
-    def predict(self, new_rows: Any) -> NDArray[np.int64]: ...
-
-
-class ClusterComparison(Comparison):
-    """Fits whose `details` hold `n_clusters` and `family`.
-
-    `most_possible` is the largest count that the data allow: a winner there is at no edge.
+    Each fit's `details` hold `n_clusters`, `family`, and whether it is `converged`.
     """
 
     def __init__(
-        self,
-        fits: Iterable[Fit],
-        *,
-        data: ClusterData,
-        criterion: Criterion,
-        notes: Iterable[Note] = (),
-        seed: int,
-        most_possible: int | None = None,
+        self, fits: Iterable[Fit], data: ClusterData, criterion: Criterion, notes: Iterable[Note], seed: int, most: int
     ) -> None:
         super().__init__(fits, criterion=criterion, notes=(*data.notes, *notes), seed=seed)
         self.data = data
-        self._most_possible = most_possible or data.n_obs
+        self._most_possible = most  # A winner at the largest count that the data allow is at no edge.
+        self._finished: dict[tuple[str, bool], Fit] = {}
 
     @property
     def n_clusters(self) -> int:
+        """The count of the best fit."""
         return self.best.details["n_clusters"]
+
+    @property
+    def is_settled(self) -> bool:
+        """False where no probability should be quoted for the count; `answer()` then says why."""
+        return not self._caveat
 
     @property
     def counts(self) -> list[int]:
@@ -79,22 +70,34 @@ class ClusterComparison(Comparison):
         return {count: min(total, 1.0) for count, total in totals.items()}
 
     def at(self, n_clusters: int, family: str | None = None) -> Fit:
-        """The best fit with this many clusters, in one family if given. Nothing is refitted."""
+        """The best fit with this many clusters, in one family if given, converged.
+
+        The search leaves a fit once it is clearly out of the running. Here it is run on to its end, which
+        takes some passes over the rows the first time, so its score can differ from that of its row.
+        """
         count = whole_number(n_clusters, "n_clusters", least=1)
         rows = [row for row in self.rows if row.fit.details["n_clusters"] == count]
         if not rows:
-            raise BicpickError(
-                f"{counted(count, 'cluster')} was not tried; choose from {described_counts(self.counts)}."
-            )
+            tried = described_counts(self.counts)
+            raise BicpickError(f"{counted(count, 'cluster')} was not tried; choose from {tried}.")
         matching = [row for row in rows if family is None or row.fit.details["family"].lower() == family.lower()]
         if not matching:
             tried = ", ".join(row.fit.details["family"] for row in rows)
             raise BicpickError(
                 f"Family '{family}' was not tried with {counted(count, 'cluster')}; choose from {tried}."
             )
+        fit, key = matching[0].fit, (matching[0].fit.name, family is None)
         if not matching[0].ok:
-            raise BicpickError(f"'{matching[0].fit.name}' takes no part ({matching[0].status}); choose another.")
-        return matching[0].fit
+            raise BicpickError(f"'{fit.name}' is excluded ({matching[0].status}); choose another.")
+        if key not in self._finished:
+            fit = self._finished[key] = fit if fit is self.best else self._finish(fit, family is None)
+            remember([fit])
+            warn_of_doubts(fit.notes)
+        return self._finished[key]
+
+    @abstractmethod
+    def _finish(self, fit: Fit, any_family: bool) -> Fit:
+        """The fit run on to convergence."""
 
     def best_per_count(self) -> list[Row]:
         """The best row of each count that has one, best first."""
@@ -114,9 +117,8 @@ class ClusterComparison(Comparison):
                 yield note
         if self.data.is_sampled:
             yield Note("sampled_search", f"{self._sampling()} Any that were only screened say so, and get no weight.")
-        counts = self.counts
-        at_top = self.n_clusters == counts[-1] < self._most_possible
-        if len(counts) > 1 and (at_top or self.n_clusters == counts[0] > 1):
+        counts, at_top = self.counts, self._is_at_top
+        if at_top or (len(counts) > 1 and self.n_clusters == counts[0] > 1):
             yield Note(
                 "edge_of_range",
                 f"The best count, {self.n_clusters}, is at the edge of the range tried ({described_counts(counts)}); "
@@ -130,32 +132,46 @@ class ClusterComparison(Comparison):
         n_scored = sum(row.ok for row in self.rows)
         which = "every candidate was" if n_scored == len(self) else f"{n_scored:,} of {len(self):,} candidates were"
         return (
-            f"The search ran on {len(self.data.values):,} rows drawn from all partitions, and {which} then fitted "
+            f"The search ran on {self.data.sample.n_obs:,} rows drawn from all partitions, and {which} then fitted "
             f"and scored on all {self.n_obs:,}."
         )
 
+    @property
+    def _is_at_top(self) -> bool:
+        return len(self.counts) > 1 and self.n_clusters == self.counts[-1] < self._most_possible
+
+    @property
+    def _caveat(self) -> str:
+        """Why no probability should be quoted for the count, as the start of a sentence."""
+        codes = {note.code for note in self._given_notes} | ({"falling"} if self._is_at_top else set())
+        return next((text for code, text in _CAVEATS.items() if code in codes and len(self.counts) > 1), "")
+
     def answer(self) -> str:
-        code = self.best.details["family"]
-        plain, _, tails = code.partition("-")
-        shape = "" if self.n_clusters == 1 or plain not in FAMILIES else f": {FAMILIES[plain].description}"
-        shape += ", with heavy tails" if tails == "t" else ""
-        return f"{counted(self.n_clusters, 'cluster')} by {self.ranked_by.label} ({code}{shape})."
+        code, count = self.best.details["family"], counted(self.n_clusters, "cluster")
+        shape = f": {described(code)}" if self.n_clusters > 1 else ", with heavy tails" * code.endswith(TAILS)
+        best = f"{count} by {self.ranked_by.label} ({code}{shape})."
+        return f"{self._caveat}, so the count is not settled: the best found is {best}" if self._caveat else best
 
     def certainty(self) -> str:
-        leaders = self.best_per_count()
+        leaders = self.compared()
         if len(leaders) == 1:
             return "No other number of clusters was weighed against it."
-        share = (self.posterior_n_clusters or {}).get(self.n_clusters)
         rival = counted(leaders[1].fit.details["n_clusters"], "cluster")
-        return self._certainty_against(rival, leaders[1].delta, share)
+        if not self.is_settled:
+            return f"The runner-up is {rival} ({self.ranked_by.label} difference {fixed(leaders[1].delta)})."
+        return self._certainty_against(rival, leaders[1].delta, (self.posterior_n_clusters or {}).get(self.n_clusters))
+
+    def compared(self) -> list[Row]:
+        """The best row of each count that was searched as the winner's was, best first."""
+        return self.best_per_count()
 
     def data_used(self) -> str:
         return self.data.summary()
 
     def tables(self, most: int = 10) -> list[Table]:
-        leaders = self.best_per_count()[:most]
+        leaders = self.compared()[:most]
         counts = [row.fit.details["n_clusters"] for row in leaders]
-        shares = self.posterior_n_clusters or {}
+        shares = (self.is_settled and self.posterior_n_clusters) or {}
         columns = [
             Column("clusters", [str(count) for count in counts]),
             Column("family", [row.fit.details["family"] for row in leaders], numeric=False),
@@ -168,7 +184,7 @@ class ClusterComparison(Comparison):
         return [Table("", columns, footer), self._centres_table(2 * most)]
 
     def _centres_table(self, most: int) -> Table:
-        model: ClusterModel = self.best.model
+        model = self.best.model
         names, means = self.data.columns.names, model.means[:most]
         columns = [
             Column("cluster", [str(number) for number in range(len(means))]),
@@ -183,14 +199,34 @@ class ClusterComparison(Comparison):
         return Table("Centres", columns, "... the JSON has every cluster and column." if is_cut else "")
 
     def _parameters(self) -> Mapping[str, Any]:
-        model: ClusterModel = self.best.model
+        model = self.best.model
         return {
             "columns": self.data.columns.names,
             "sizes": model.sizes,
             "weights": model.weights,
             "means": model.means,
             "covariances": model.covariances,
+            "tail_df": model.tail_df,
         }
 
     def _task_entries(self) -> Mapping[str, Any]:
-        return {"posterior_n_clusters": self.posterior_n_clusters}
+        return {"posterior_n_clusters": self.posterior_n_clusters, "settled": self.is_settled}
+
+
+def cluster_fit(mixture: Mixture, n_clusters: int, n_obs: int, outcome: float | str, is_converged: bool) -> Fit:
+    """`outcome` is the log-likelihood, or why there is none."""
+    code, counts = mixture.component.code, mixture.parameter_counts(n_clusters)
+    log_likelihood, status = (np.nan, outcome) if isinstance(outcome, str) else (outcome, OK)
+    fit = Fit(log_likelihood, sum(counts.values()), n_obs, name=candidate_name(code, n_clusters), status=status)
+    details = {"n_clusters": n_clusters, "family": code, "converged": is_converged}
+    return replace(fit, parameter_counts=counts, details=details)
+
+
+def unsettled_notes(shortfall: float) -> Iterator[Note]:
+    if shortfall:
+        closest = f"; the closest repeat scored {shortfall:,.0f} worse" if shortfall < np.inf else ""
+        message = (
+            f"The search was repeated with other random moves, and did not find its best fit twice{closest}. "
+            "Better fits may remain, at this count or another. Run other seeds and keep the lowest score."
+        )
+        yield Note("local_optima", message, doubt=True)

@@ -3,6 +3,7 @@
 import html
 import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ class Table:
             gaps = [" " * (width - _width(cell)) for cell in cells]
             padded.append([gap + c if column.numeric else c + gap for c, gap in zip(cells, gaps, strict=True)])
         lines = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
-        return "\n".join(filter(None, [printable(self.title), *lines, printable(self.footer)]))
+        return "\n".join(filter(None, [printable(self.title), *lines, textwrap.fill(printable(self.footer), 100)]))
 
     def to_html(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:

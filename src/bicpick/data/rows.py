@@ -31,8 +31,8 @@ class Rows(ABC):
         """Just these columns, so that no others need be read."""
 
     @abstractmethod
-    def first_rows(self, most: int = 10_000) -> pd.DataFrame:
-        """The start of the first partition that has any rows."""
+    def first_rows(self, most: int | None = 10_000) -> pd.DataFrame:
+        """The start of the first partition that has any rows, or with None all of it."""
 
     @abstractmethod
     def reduce(self, summarise: Callable[[pd.DataFrame, int], S], merge: Callable[[S, S], S], description: str) -> S:
@@ -71,8 +71,8 @@ class MemoryRows(Rows):
         kept = self.frame.columns[self.frame.columns.isin(list(names))]
         return MemoryRows(self.frame[kept], tuple(kept))
 
-    def first_rows(self, most: int = 10_000) -> pd.DataFrame:
-        return self.frame.head(most)
+    def first_rows(self, most: int | None = 10_000) -> pd.DataFrame:
+        return self.frame.iloc[:most]
 
     def reduce(self, summarise: Callable[[pd.DataFrame, int], S], merge: Callable[[S, S], S], description: str) -> S:
         return summarise(self.frame, 0)

@@ -148,15 +148,3 @@ def _standardised(values: Floats, frequencies: Floats | None) -> tuple[Floats, F
         column *= intercept
         column -= intercept * (column @ weighted / (intercept @ weighted))
     return columns, noise
-
-
-def n_distinct_rows(values: Floats, enough: int) -> int:
-    """The number of distinct rows, counted no further than `enough`."""
-    if len(np.unique(values[: 4 * enough, 0])) >= enough:
-        return enough
-    seen = values[:0]
-    for rows in block_slices(len(values)):
-        seen = np.unique(np.concatenate([seen, values[rows]]), axis=0)
-        if len(seen) >= enough:
-            return enough
-    return len(seen)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bicpick.clustering.counts import Counts
 from bicpick.clustering.kmeans.select import select_kmeans
-from bicpick.clustering.mixture.search import select_mixture
+from bicpick.clustering.mixture.select import select_mixture
 from bicpick.clustering.result import ClusterComparison
 from bicpick.estimators.base import RandomState, SearchEstimator
 
@@ -63,7 +63,7 @@ def _from_clustered_columns(frame: pd.DataFrame, result: ClusterComparison) -> t
     loadings = np.eye(len(means))[is_kept]
     if not is_kept.all():
         deviations = frame.to_numpy()[:, ~is_kept] - means[~is_kept]
-        loadings[:, ~is_kept] = np.linalg.lstsq(result.data.values / columns.scales, deviations)[0]
+        loadings[:, ~is_kept] = np.linalg.lstsq(columns.read(frame) / columns.scales, deviations)[0]
         loadings[:, ~is_kept] /= columns.scales[:, None]
     return means, loadings
 

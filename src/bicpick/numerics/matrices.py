@@ -7,7 +7,6 @@ their relative accuracy when the columns are in wildly different units.
 import math
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (Numba calls its LAPACK, whose threads `Workers` can hold only if it is loaded.)
 from numpy.typing import NDArray
 
 from bicpick.runtime.jit import kernel
@@ -21,39 +20,43 @@ _GRADED = 1e6  # Past this ratio of variances, LAPACK would lose the digits of t
 
 
 @kernel
-def cholesky(matrix: Floats, factor: Floats, size: int, diagonal: bool) -> float:
-    """Write the lower factor and return ln det; NaN unless the matrix is positive definite."""
-    log_det, product = 0.0, 1.0
+def cholesky(matrix: Floats, factor: Floats, size: int) -> float:
+    """Write the lower factor and return ln det; NaN unless the matrix is positive definite.
+
+    If `factor` has only one row, the matrix is diagonal, and both hold their diagonal in that row.
+    """
+    log_det, product, is_full = 0.0, 1.0, len(factor) > 1
     for i in range(size):
-        first = i if diagonal else 0
-        for j in range(first, i + 1):
-            rest = matrix[i, j]
-            for m in range(first, j):
+        row = i if is_full else 0
+        for j in range(0 if is_full else i, i + 1):
+            rest = matrix[row, j]
+            for m in range(j if is_full else 0):
                 rest -= factor[i, m] * factor[j, m]
             if j < i:
                 factor[i, j] = rest / factor[j, j]
-            elif rest > _SINGULAR * abs(matrix[i, i]):
-                factor[i, i] = math.sqrt(rest)
+            elif rest > _SINGULAR * abs(matrix[row, i]):
+                factor[row, i] = math.sqrt(rest)
             else:
                 return math.nan
-        product *= factor[i, i]
+        product *= factor[row, i]
         if not 1e-100 < product < 1e100:
             log_det, product = log_det + math.log(product), 1.0
     return 2 * (log_det + math.log(product))
 
 
 @kernel
-def whitener(matrix: Floats, inverse: Floats, size: int, diagonal: bool) -> float:
+def whitener(matrix: Floats, inverse: Floats, size: int) -> float:
     """As `cholesky`, but write the factor's inverse, which turns deviations into standard normals."""
-    log_det = cholesky(matrix, inverse, size, diagonal)
+    log_det = cholesky(matrix, inverse, size)
     for i in range(size):
-        reciprocal = 1 / inverse[i, i]
-        for j in range(i if diagonal else 0, i):
+        row = i if len(inverse) > 1 else 0
+        reciprocal = 1 / inverse[row, i]
+        for j in range(row):
             total = 0.0
             for m in range(j, i):
                 total += inverse[i, m] * inverse[m, j]
             inverse[i, j] = -total * reciprocal
-        inverse[i, i] = reciprocal
+        inverse[row, i] = reciprocal
     return log_det
 
 
@@ -170,18 +173,3 @@ def out_of_axes(matrix: Floats, axes: Floats, size: int) -> None:
             for m in range(size):
                 total += root[i, m] * root[j, m]
             matrix[i, j] = matrix[j, i] = total
-
-
-@kernel
-def pooled(components: Floats) -> Floats:
-    """The weighted mean of a mixture's covariances."""
-    d = components.shape[1] - 1
-    mean, total = np.zeros((d, d)), 0.0
-    for c in range(len(components)):
-        total += components[c, d, d]
-    for c in range(len(components)):
-        share = components[c, d, d] / total
-        for i in range(d):
-            for j in range(d):
-                mean[i, j] += share * components[c, i, j]
-    return mean

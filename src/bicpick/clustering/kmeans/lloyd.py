@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.kmeans.moments import Floats, Labels, Moments, aligned, read_only
+from bicpick.clustering.kmeans.moments import Moments, aligned
 from bicpick.clustering.kmeans.tiles import TILE
+from bicpick.clustering.sample import Floats, Labels
 from bicpick.runtime.jit import kernel
 
 _OVERSHOOT = 1.8  # A site that keeps going one way steps past its mean, which about halves the steps.
@@ -66,7 +67,7 @@ def nearest_sites(values: Floats, metric: Floats, sites: Floats) -> tuple[Labels
     """Labels and squared distances by the very arithmetic of `settle`, so that sites can rebuild a partition."""
     labels, squared = np.empty(len(values), dtype=np.int32), np.empty(len(values))
     cell, scratch = aligned((values.shape[1], TILE)), scratch_for(len(sites))
-    _label(read_only(values), metric, np.array(sites), np.arange(len(sites)), cell, scratch, labels, squared)
+    _label(np.ascontiguousarray(values), metric, np.array(sites), np.arange(len(sites)), cell, scratch, labels, squared)
     return labels, squared
 
 
@@ -139,7 +140,7 @@ def _renew_slack(slack: NDArray[np.float32], near: NDArray[np.int64], scratch: F
 
 
 @kernel
-def _assign(cells: Floats, state: State, n_clusters: int, stop: NDArray[np.int64]) -> None:
+def _assign(cells: Floats, frequencies: Floats, state: State, n_clusters: int, stop: NDArray[np.int64]) -> None:
     """Give each row to its nearest site, and keep sums, sizes and bounds up to date."""
     labels, sites, drift, sums, sizes = state.labels, state.sites, state.drift, state.sums, state.sizes
     moved, near = np.empty(n_clusters, dtype=np.int64), np.empty(n_clusters, dtype=np.int64)
@@ -172,12 +173,12 @@ def _assign(cells: Floats, state: State, n_clusters: int, stop: NDArray[np.int64
         for lane in range(min(TILE, len(labels) - tile * TILE)):
             old, new = labels[tile * TILE + lane], int(owner[lane])
             if old != new:
-                labels[tile * TILE + lane] = new
-                sizes[old] -= 1
-                sizes[new] += 1
+                labels[tile * TILE + lane], frequency = new, frequencies[tile * TILE + lane]
+                sizes[old] -= frequency
+                sizes[new] += frequency
                 for column in range(len(cell)):
-                    sums[old, column] -= cell[column, lane]
-                    sums[new, column] += cell[column, lane]
+                    sums[old, column] -= frequency * cell[column, lane]
+                    sums[new, column] += frequency * cell[column, lane]
 
 
 @kernel
@@ -203,10 +204,12 @@ def follow_means(state: State, n_clusters: int, steps_left: int) -> bool:
 
 
 @kernel
-def settle(cells: Floats, state: State, n_clusters: int, most_steps: int, stop: NDArray[np.int64]) -> None:
+def settle(
+    cells: Floats, frequencies: Floats, state: State, n_clusters: int, most_steps: int, stop: NDArray[np.int64]
+) -> None:
     """Assign rows and move sites in turn, ending on an assignment."""
     for step in range(most_steps):
-        _assign(cells, state, n_clusters, stop)
+        _assign(cells, frequencies, state, n_clusters, stop)
         for site in range(n_clusters):
             state.drift[site] = 0.0
         if step == most_steps - 1 or stop[0] or not follow_means(state, n_clusters, most_steps - step):

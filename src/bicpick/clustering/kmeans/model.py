@@ -1,6 +1,6 @@
 """`KMeansModel`: one partition, for labels, centres and prediction."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from operator import add
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bicpick.clustering.components.gaussian import Gaussian
+from bicpick.clustering.components.packing import degrees_of_freedom, unpacked, with_layout
 from bicpick.clustering.data import SKIPPED, ClusterData
-from bicpick.clustering.kmeans.board import Entry
-from bicpick.clustering.kmeans.moments import Floats, Moments, moments_of
-from bicpick.clustering.kmeans.rules import Densities, Rule
-from bicpick.clustering.kmeans.shapes import TAILS, fitted_spread, parameter_counts
+from bicpick.clustering.em.fused import FusedMixture
+from bicpick.clustering.kmeans.candidates import Candidate, Rule, moments_under, partition_mixture
+from bicpick.clustering.kmeans.moments import Moments
+from bicpick.clustering.sample import Floats
 from bicpick.core.fit import Fit
 
 
@@ -24,15 +26,15 @@ class KMeansModel:
     """
 
     _data: ClusterData = field(repr=False)
-    _entry: Entry = field(repr=False)
+    candidate: Candidate = field(repr=False)
 
     @property
     def n_clusters(self) -> int:
-        return len(self._entry)
+        return self.candidate.n_clusters
 
     @property
     def family(self) -> str:
-        return self._entry.code
+        return self.candidate.code
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -41,17 +43,17 @@ class KMeansModel:
     @property
     def assigned_by(self) -> str:
         """The nearest centre in "raw" or "standardized" units, or the most probable cluster if "refined"."""
-        return self._entry.source
+        return self.candidate.source
 
     @property
     def inertia(self) -> float:
         """The sum of squared distances from each row to its cluster's mean."""
-        return self._entry.inertias[0]
+        return self.candidate.inertias[0]
 
     @cached_property
     def labels(self) -> NDArray[np.int64]:
         """One per input row; -1 where the row was skipped."""
-        return self._data.per_row(partial(_labels, self._entry.rule, self._numbers))
+        return self._data.per_row(partial(_labels, self.candidate.rule, self._numbers))
 
     @property
     def sizes(self) -> NDArray[np.int64]:
@@ -64,7 +66,7 @@ class KMeansModel:
     @property
     def means(self) -> Floats:
         """Shape (clusters, columns). With heavy tails, the locations of the Student t's."""
-        return self._densities.means[self._order] + self._data.columns.offsets
+        return unpacked(self.gaussians)[1][self._order] + self._data.columns.offsets
 
     @property
     def centres(self) -> Floats:
@@ -74,25 +76,24 @@ class KMeansModel:
     @property
     def covariances(self) -> Floats:
         """Shape (clusters, columns, columns), rounding included. With heavy tails, the scale matrices."""
-        fitted = self._densities.spread.covariances
-        full = fitted if fitted.ndim == 3 else fitted[:, :, None] * np.eye(fitted.shape[1])
-        return np.broadcast_to(full, (self.n_clusters, *full.shape[1:]))[self._order]
+        return unpacked(with_layout(self.gaussians, True))[2][self._order]
 
     @property
     def tail_df(self) -> float | None:
         """The degrees of freedom of the Student t tails, or None for Gaussian clusters."""
-        return None if self._entry.tails is None else self._entry.tails.df
+        return degrees_of_freedom(self.gaussians)
 
     def predict(self, new_rows: Any) -> NDArray[np.int64]:
         """The cluster of each new row, by the rule that labelled the data; -1 where a value is missing."""
-        return self._data.columns.apply(partial(_labels, self._entry.rule, self._numbers), new_rows)
+        return self._data.columns.apply(partial(_labels, self.candidate.rule, self._numbers), new_rows)
 
     def as_mixture(self) -> Fit:
         """These parameters scored as a mixture, which unlike a partition compares with other densities."""
-        data = self._data
-        counts = parameter_counts(self.family, self.n_clusters, data.n_columns)
+        data, zeros = self._data, np.zeros(self._data.n_columns)
+        mixture = FusedMixture(component=Gaussian(self.family, zeros, zeros), scales=data.columns.scales)
+        counts = mixture.parameter_counts(self.n_clusters)
         return Fit(
-            data.total(replace(self._densities, rounding=np.zeros(data.n_columns)).mixture_log_likelihood, add),
+            data.total(partial(mixture.mixture_log_likelihood, self.gaussians), add),
             sum(counts.values()),
             data.n_obs,
             parameter_counts=counts,
@@ -105,21 +106,21 @@ class KMeansModel:
 
     @cached_property
     def _moments(self) -> Moments:
-        return self._entry.moments or self._data.total(partial(_moments_under, self._entry.rule), Moments.merged)
+        return self.candidate.moments or self._data.total(partial(moments_under, self.candidate.rule), Moments.merged)
 
     @cached_property
-    def _densities(self) -> Densities:
-        moments, rounding = self._moments, self._data.columns.rounding
-        weights = moments.sizes / moments.sizes.sum()
-        if self._entry.tails is not None:
-            return replace(self._entry.tails, weights=weights)
-        return Densities(
-            weights, moments.means, fitted_spread(self.family.removesuffix(TAILS), moments, rounding), rounding
-        )
+    def gaussians(self) -> Floats:
+        """The fitted clusters as the search holds them (see `packing`), in the order of the candidate's rule."""
+        if self.candidate.tails is not None:
+            tails = self.candidate.tails.copy()
+            tails[:, -1, -1] = self._moments.sizes / self._data.n_obs
+            return tails
+        columns = self._data.columns
+        return partition_mixture(self.family, columns).component.start(self._moments.packed(columns.rounding))
 
     @cached_property
     def _order(self) -> NDArray[np.intp]:
-        return np.lexsort(self._densities.means.T[::-1])
+        return np.lexsort(unpacked(self.gaussians)[1].T[::-1])
 
     @property
     def _numbers(self) -> NDArray[np.int64]:
@@ -128,12 +129,8 @@ class KMeansModel:
 
 def _labels(rule: Rule, numbers: NDArray[np.int64], values: Floats) -> NDArray[np.int64]:
     if not np.isnan(values.sum()):
-        return numbers[rule.assign(values)]
+        return numbers[rule(values)]
     complete = ~np.isnan(values).any(axis=1)
     labels = np.full(len(values), SKIPPED, dtype=np.int64)
-    labels[complete] = numbers[rule.assign(values[complete])]
+    labels[complete] = numbers[rule(values[complete])]
     return labels
-
-
-def _moments_under(rule: Rule, values: Floats) -> Moments:
-    return moments_of(values, rule.assign(values), len(rule))

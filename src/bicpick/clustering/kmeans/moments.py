@@ -6,19 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from bicpick.clustering.components.packing import packed
+from bicpick.clustering.sample import MOST_FULL_COLUMNS, Floats, Labels, Sample
 from bicpick.runtime.jit import kernel
 
-Floats = NDArray[np.float64]
-Labels = NDArray[np.int32]
-
-MOST_FULL_COLUMNS = 100  # Beyond this only the diagonal of each scatter is kept.
 _CHUNK = 128
 _UNWEIGHTED = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Shapes (clusters,), (clusters, columns) and (clusters, columns[, columns]). Sizes may be sums of weights."""
+    """Shapes (clusters,), (clusters, columns) and (clusters, columns[, columns])."""
 
     sizes: Floats
     means: Floats
@@ -38,6 +36,13 @@ class Moments:
     @property
     def inertia(self) -> float:
         return float(self.diagonals.sum())
+
+    def packed(self, rounding: Floats) -> Floats:
+        """As Gaussians (see `packing`), each row spread by the variances `rounding`. NaN for an empty cluster."""
+        with np.errstate(invalid="ignore"):
+            scatter = self.scatter if self.is_full else self.scatter[:, None]
+            covariances = scatter / self.sizes[:, None, None] + (np.diag(rounding) if self.is_full else rounding)
+        return packed(self.sizes / self.sizes.sum(), self.means, covariances)
 
     def take(self, clusters: NDArray[np.generic] | list[int]) -> "Moments":
         return Moments(self.sizes[clusters], self.means[clusters], self.scatter[clusters])  # type: ignore[index]
@@ -71,13 +76,6 @@ class Moments:
         return Moments(sizes, means, scatter)
 
 
-def read_only(values: Floats) -> Floats:
-    """One layout for every caller, so that each kernel compiles once."""
-    view = np.ascontiguousarray(values, dtype=np.float64).view()
-    view.flags.writeable = False
-    return view
-
-
 def aligned(shape: tuple[int, ...]) -> Floats:
     """An empty array that starts on a cache line, which about halves the time of vector loops."""
     size = math.prod(shape)
@@ -86,13 +84,14 @@ def aligned(shape: tuple[int, ...]) -> Floats:
     return spare[start : start + size].reshape(shape)
 
 
-def moments_of(values: Floats, labels: Labels, n_clusters: int, weights: Floats | None = None) -> Moments:
+def moments_of(sample: Sample, labels: Labels, n_clusters: int) -> Moments:
     rows, starts = rows_by_cluster(labels, np.ones(n_clusters, dtype=np.bool_))
-    return moments_of_groups(values[:, :, None], rows, starts, weights)
+    frequencies = None if sample.n_obs == len(sample) else sample.frequencies
+    return moments_of_groups(sample.values[:, :, None], rows, starts, frequencies)
 
 
 def moments_of_groups(
-    cells: Floats, rows: NDArray[np.int64], starts: NDArray[np.int64], weights: Floats | None = None
+    cells: Floats, rows: NDArray[np.int64], starts: NDArray[np.int64], frequencies: Floats | None
 ) -> Moments:
     """The moments of `rows[starts[j]:starts[j + 1]]` for each j.
 
@@ -103,9 +102,9 @@ def moments_of_groups(
     sizes, means = np.zeros(n_groups), np.zeros((n_groups, n_columns))
     scatter = np.zeros((n_groups, n_columns, n_columns if is_full else 1))
     chunk = aligned((n_columns + 1, _CHUNK + 8))  # The padding keeps columns out of each other's cache sets.
-    row_weights, tile_bits = _UNWEIGHTED if weights is None else weights, cells.shape[2].bit_length() - 1
-    _accumulate(read_only(cells), tile_bits, rows, starts, row_weights, sizes, means, scatter, chunk)
-    return Moments(sizes, means, scatter if is_full else scatter[:, :, 0])
+    row_weights, tile_bits = _UNWEIGHTED if frequencies is None else frequencies, cells.shape[2].bit_length() - 1
+    _accumulate(cells, tile_bits, rows, starts, row_weights, sizes, means, scatter, chunk)
+    return Moments(np.rint(sizes), means, scatter if is_full else scatter[:, :, 0])
 
 
 def rows_by_cluster(labels: Labels, wanted: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -149,9 +148,6 @@ def _accumulate(
         if first == last:
             continue
         anchor = rows[first]
-        for place in range(first, last if len(weights) else first):
-            if weights[rows[place]] > weights[anchor]:  # The row of greatest weight is no outlier.
-                anchor = rows[place]
         for a in range(n_columns):
             means[group, a], sums[a] = cells[anchor >> tile_bits, a, anchor & lanes], 0.0
         for start in range(first, last, _CHUNK):

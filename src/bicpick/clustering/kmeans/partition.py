@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.clustering.kmeans import lloyd
-from bicpick.clustering.kmeans.moments import Floats, Labels, Moments, moments_of_groups, rows_by_cluster
+from bicpick.clustering.kmeans.moments import Moments, rows_by_cluster
 from bicpick.clustering.kmeans.tiles import Tiles
+from bicpick.clustering.sample import Floats, Labels
 
 _AXIS_ROWS = 256
 _SPLIT_OFFSET = 0.05  # In standard deviations: so close that both halves keep the parent's rows at first.
@@ -18,15 +19,15 @@ class Partition:
 
     def __init__(self, tiles: Tiles, capacity: int, tolerance: float, stop: NDArray[np.int64]) -> None:
         self._tiles, self._stop, self.tolerance = tiles, stop, tolerance
-        n_rows, n_columns = tiles.values.shape
+        n_rows, n_columns = tiles.sample.values.shape
         self._state = lloyd.state_for(n_rows, capacity, n_columns)
         self.moments = tiles.whole
         self._summarised = self._state.labels.copy()  # The labels that `moments` describe.
         self._peaks = np.zeros((capacity, n_columns))  # Each scatter's largest diagonal since it was exact.
         self._axes: list[tuple[float, Floats] | None] = [None]
-        self._state.sizes[0] = n_rows
+        self._state.sizes[0] = tiles.sample.n_obs
         self._state.sites[0] = self.moments.means[0]
-        self._state.sums[0] = n_rows * self._state.sites[0]
+        self._state.sums[0] = tiles.sample.n_obs * self._state.sites[0]
 
     def __len__(self) -> int:
         return len(self.moments)
@@ -58,7 +59,7 @@ class Partition:
         self._move(first, mean)
         self._move(second, mean)
         # Ties go to the lower number, so one assignment empties the second. Its moments need no pass over rows.
-        lloyd.settle(self._tiles.cells, state, len(self), 1, self._stop)
+        lloyd.settle(self._tiles.cells, self._tiles.frequencies, state, len(self), 1, self._stop)
         union = self.moments.take([first]).merged(self.moments.take([second]))
         self.moments = self.moments.replaced(np.arange(len(self)) == first, union)
         np.putmask(self._summarised, self._summarised == second, first)
@@ -76,7 +77,7 @@ class Partition:
     def settle(self, most_steps: int) -> None:
         state = self._state
         lloyd.set_tolerance(state, self.moments, self.tolerance)
-        lloyd.settle(self._tiles.cells, state, len(self), most_steps, self._stop)
+        lloyd.settle(self._tiles.cells, self._tiles.frequencies, state, len(self), most_steps, self._stop)
         if self._stop[0]:
             raise CancelledError
         self._refresh_moments()
@@ -111,7 +112,8 @@ class Partition:
         places = np.flatnonzero(state.labels != self._summarised)
         arrivals, departures = state.labels[places], self._summarised[places]
         self._summarised[places] = arrivals
-        traffic = np.bincount(arrivals, minlength=n_clusters) + np.bincount(departures, minlength=n_clusters)
+        moved = self._tiles.frequencies[places]
+        traffic = np.bincount(arrivals, moved, n_clusters) + np.bincount(departures, moved, n_clusters)
         afresh = 2 * traffic > state.sizes[:n_clusters]
         updated = (traffic > 0) & ~afresh
 
@@ -121,9 +123,9 @@ class Partition:
         peaks[updated] = np.maximum(peaks[updated], grown.diagonals)
         afresh |= updated & np.any(moments.diagonals <= peaks / 16, axis=1)
         peaks[afresh] = 0
-        self.moments = (
-            moments.replaced(afresh, self._moments_at(None, state.labels, afresh)) if afresh.any() else moments
-        )
+        if afresh.any():
+            moments = moments.replaced(afresh, self._moments_at(None, state.labels, afresh))
+        self.moments = moments
 
         state.sums[:n_clusters] = self.moments.sizes[:, None] * self.moments.means
         for cluster in np.flatnonzero(traffic):
@@ -132,7 +134,7 @@ class Partition:
     def _moments_at(self, places: NDArray[np.int64] | None, labels: Labels, wanted: NDArray[np.bool_]) -> Moments:
         """Of the `wanted` clusters, over the rows at `places` in tile order, or over all."""
         chosen, starts = rows_by_cluster(labels, wanted)
-        return moments_of_groups(self._tiles.cells, chosen if places is None else places[chosen], starts)
+        return self._tiles.moments(chosen if places is None else places[chosen], starts)
 
     def _principal_axes(self) -> list[tuple[float, Floats]]:
         """Each cluster's scatter along its longest direction, and that direction."""
@@ -147,7 +149,8 @@ class Partition:
         tiles, axes = self._tiles, []
         places, starts = rows_by_cluster(self._state.labels, np.isin(np.arange(len(self)), clusters))
         for cluster, members in zip(clusters, np.split(tiles.order[places], starts[1:-1]), strict=False):
-            rows = tiles.values[members[:: len(members) // _AXIS_ROWS + 1]] * tiles.metric - self.moments.means[cluster]
+            some = members[:: len(members) // _AXIS_ROWS + 1]
+            rows = tiles.sample.values[some] * tiles.metric - self.moments.means[cluster]
             axis = rows[np.einsum("ij,ij->i", rows, rows).argmax()]
             for _ in range(8):
                 axis = rows.T @ (rows @ axis)

@@ -5,15 +5,16 @@ is why the number of threads cannot change a partition.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.kmeans.moments import Floats, Moments
+from bicpick.clustering.kmeans.moments import Moments
 from bicpick.clustering.kmeans.partition import Partition
 from bicpick.clustering.kmeans.tiles import Tiles, tiled
+from bicpick.clustering.sample import Floats
+from bicpick.clustering.search.starts import scattered
 from bicpick.runtime import progress
 from bicpick.runtime.workers import Workers, random_stream
 
@@ -30,33 +31,28 @@ _MOST_RESTARTS = 3
 _THREADED_CELLS = 20_000  # Below this the kernels are too short to repay handing over the GIL.
 
 
-@dataclass(frozen=True, eq=False)
-class Stop(Generic[T]):
-    """The partition of least inertia found for one count. No labels are kept: the sites give them back."""
-
-    sites: Floats
-    inertia: float
-    appraisal: T
-
-
 def walk(
-    tiles: Tiles, counts: Sequence[int], appraise: Callable[[Moments], T], seed: int, workers: Workers
-) -> dict[int, Stop[T]]:
-    """A `Stop` for each of the sorted `counts` that the data can fill. `appraise` gets moments in the data's units."""
+    tiles: Tiles, counts: Sequence[int], describe: Callable[[Floats, Moments], T], seed: int, workers: Workers
+) -> dict[int, T]:
+    """For each of the sorted `counts` that the data can fill, what `describe` makes of the partition of least inertia.
+
+    It gets the sites, which give the labels back, and the moments in the data's units.
+    """
     with progress.stage("Fitting k-means", len(counts)) as advance:
 
-        def walk_stretch(stretch: list[int]) -> dict[int, Stop[T]]:
-            best: dict[int, Stop[T]] = {}
+        def walk_stretch(stretch: list[int]) -> dict[int, T]:
+            best, least = {}, dict.fromkeys(stretch, np.inf)
             for partition in _visits(tiles, stretch[0], stretch[-1], seed, workers.stop):
                 count, inertia = len(partition), partition.moments.inertia
-                if count in stretch and (count not in best or inertia < best[count].inertia * (1 - 1e-12)):
+                if inertia < least.get(count, 0) * (1 - 1e-12):
                     advance(count not in best)
-                    best[count] = Stop(partition.sites, inertia, appraise(partition.moments.scaled(1 / tiles.metric)))
+                    least[count] = inertia
+                    best[count] = describe(partition.sites, partition.moments.scaled(1 / tiles.metric))
             return best
 
         # The costliest first, so that the threads end together.
         stretches = _stretches(counts)[::-1]
-        is_large = tiles.values.size >= _THREADED_CELLS
+        is_large = tiles.sample.values.size >= _THREADED_CELLS
         found = list(workers.map(walk_stretch, stretches) if is_large else map(walk_stretch, stretches))
     return dict(sorted((count, stop) for best in found for count, stop in best.items()))
 
@@ -73,13 +69,6 @@ def plain_metric(scales: Floats) -> Floats:
     return np.full(len(scales), 2.0 ** -np.frexp(scales.max())[1])
 
 
-def centres_by_count(values: Floats, most_clusters: int, seed: int, workers: Workers) -> dict[int, Floats]:
-    """Euclidean k-means centres for 1 to `most_clusters` clusters, as far as there are distinct rows."""
-    tiles = tiled(values, plain_metric(values.std(axis=0)))
-    stops = walk(tiles, range(1, most_clusters + 1), lambda moments: moments.means, seed, workers)
-    return {count: stop.appraisal for count, stop in stops.items()}
-
-
 def _stretches(counts: Sequence[int]) -> list[list[int]]:
     stretches: list[list[int]] = []
     for count in counts:
@@ -94,7 +83,7 @@ def _stretches(counts: Sequence[int]) -> list[list[int]]:
 def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np.int64]) -> Iterator[Partition]:
     """Each partition on the way, again and again as one mutable object."""
     top = highest + 2 + highest // 10 if highest > 1 else 1
-    work = tiles.values.size * top
+    work = tiles.sample.values.size * top
     tolerance = TOLERANCE * min(1, work / _WORK_AT_TOLERANCE)
 
     def most_steps(count: int) -> int:
@@ -116,7 +105,8 @@ def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np
     n_restarts = min(int(_RESTART_WORK / (work * top)), _MOST_RESTARTS) if top > 1 else 0
     for restart in range(n_restarts):
         partition = Partition(tiles, top, tolerance, stop)
-        partition.restart(_scattered_sites(tiles, top, random_stream(seed, lowest, restart)), MOST_STEPS)
+        sites = scattered(tiles.sample.values * tiles.metric, top, random_stream(seed, lowest, restart))[0]
+        partition.restart(sites, MOST_STEPS)
         yield partition
         yield from _descent(partition, lowest, most_steps)
 
@@ -124,7 +114,7 @@ def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np
 def _rough_sites(tiles: Tiles, n_sites: int, stop: NDArray[np.int64]) -> Floats:
     """The way to the start of a stretch: many splits at a time, on an even thinning of the rows."""
     stride = len(tiles.order) // max(_APPROACH_ROWS, 50 * n_sites)
-    thinned = tiled(tiles.values[tiles.order[::stride]], tiles.metric) if stride > 1 else tiles
+    thinned = tiled(tiles.sample.take(tiles.order[::stride]), tiles.metric) if stride > 1 else tiles
     partition = Partition(thinned, n_sites, TOLERANCE, stop)
     for _ in range(2 * n_sites):
         n_splits = min(n_sites - len(partition), 1 + len(partition) // 2)
@@ -137,15 +127,3 @@ def _descent(partition: Partition, lowest: int, most_steps: Callable[[int], int]
     while len(partition) > max(lowest, 2):
         partition.merge(most_steps(len(partition) - 1))
         yield partition
-
-
-def _scattered_sites(tiles: Tiles, n_sites: int, random: np.random.Generator) -> Floats:
-    """Rows drawn in proportion to their squared distance from those already drawn (k-means++)."""
-    rows = tiles.values[np.lexsort(tiles.values.T)] * tiles.metric  # Sorted, so that row order cannot matter.
-    chosen, squared = [random.integers(len(rows))], np.full(len(rows), np.inf)
-    while len(chosen) < n_sites:
-        squared = np.minimum(squared, np.square(rows - rows[chosen[-1]]).sum(axis=1))
-        if not squared.any():
-            break
-        chosen.append(np.searchsorted(np.cumsum(squared), random.random() * squared.sum()).clip(max=len(rows) - 1))
-    return rows[chosen]

@@ -1,225 +1,173 @@
-"""The order of the steps: walk the range, widen it if need be, and look closer at the leaders."""
+"""The order of k-means' steps: walk the range, widen it if need be, refine, and converge what is asked for."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from bicpick.clustering.counts import MOST_CLUSTERS
 from bicpick.clustering.data import ClusterData
-from bicpick.clustering.kmeans.adoption import adopt, explore, explore_rare, finer_rules
-from bicpick.clustering.kmeans.board import Board
-from bicpick.clustering.kmeans.climb import Candidate, Summary, Trial, summarise
-from bicpick.clustering.kmeans.contenders import Contest
-from bicpick.clustering.kmeans.doubts import doubts_of
-from bicpick.clustering.kmeans.moments import MOST_FULL_COLUMNS, Moments
-from bicpick.clustering.kmeans.path import plain_metric, polished, walk
-from bicpick.clustering.kmeans.rules import NearestSite
-from bicpick.clustering.kmeans.shapes import CODES, TAILS, log_likelihoods
-from bicpick.clustering.kmeans.tails import Unsettled, add_named_tails, add_tails, settle_tails, suggests_tails
+from bicpick.clustering.families import TAILS
+from bicpick.clustering.gaps import has_clear_gap
+from bicpick.clustering.kmeans import plain, refinement
+from bicpick.clustering.kmeans.candidates import (
+    CODES,
+    REFINED,
+    Candidate,
+    Candidates,
+    NearestCentre,
+    first_best,
+    moments_under,
+)
+from bicpick.clustering.kmeans.model import KMeansModel
+from bicpick.clustering.kmeans.path import plain_metric
 from bicpick.clustering.kmeans.textbook import STANDARDIZED, checked_sigma
-from bicpick.clustering.kmeans.tiles import Tiles, tiled
-from bicpick.clustering.kmeans.unusual import Regions, Unusual
+from bicpick.clustering.kmeans.tiles import tiled
+from bicpick.clustering.sample import MOST_FULL_COLUMNS, Sample
+from bicpick.clustering.search import driver
+from bicpick.clustering.search.finishing import SCREENED, advance_together, beside
+from bicpick.clustering.search.grid import Grid
+from bicpick.clustering.search.plan import Cell, Plan, Solutions, with_helpers
+from bicpick.clustering.search.rare_rows import rare_rows
 from bicpick.core.comparison import DECISIVE
 from bicpick.core.criteria import Criterion
-from bicpick.core.fit import Fit
-from bicpick.core.notes import Note, counted
-from bicpick.data.screening import n_distinct_rows
-from bicpick.runtime import progress
-from bicpick.runtime.workers import Workers, random_stream
+from bicpick.runtime.workers import Workers
 
-Places = slice | NDArray[np.intp]
-
+CHANCE_CUT = "excluded: it wins narrowly, by a cut with no clear gap"
 DEFAULT_MOST_CLUSTERS = 300
 _UNLIKE_SPREADS = 2.0  # The ratio of standard deviations from which the standardised data are clustered too.
 
 
-@dataclass
-class Search:
-    """`views` are the rows under each metric that k-means runs in. `chooses_tails` if the user named no families."""
+class KMeansSearch:
+    """`codes` may win. `rules` are the plain partitions by count and metric, and `solutions` the refined ones.
 
-    data: ClusterData
-    codes: list[str]
-    chooses_tails: bool
-    is_textbook: bool
-    views: dict[str, Tiles]
-    board: Board
-    n_distinct: int
-    seed: int
-    workers: Workers
+    It holds no threads, so a result can keep it for `finished`.
+    """
 
-    @classmethod
-    def of(
-        cls, data: ClusterData, named: list[str] | None, criterion: Criterion, sigma: Any, seed: int, workers: Workers
-    ) -> "Search":
-        scales, is_textbook = data.columns.scales, criterion is STANDARDIZED
-        n_offered = 1 if is_textbook else 2 if data.n_columns == 1 else 4 if data.n_columns > MOST_FULL_COLUMNS else 6
-        codes = named or list(CODES[:n_offered])
-        metrics = (
-            {"standardized": 1 / checked_sigma(sigma, data.columns)} if is_textbook else {"raw": plain_metric(scales)}
-        )
-        if codes != ["EII"] and scales.max() > _UNLIKE_SPREADS * scales.min():
-            metrics["standardized"] = 1 / scales
-        with progress.stage("Arranging the rows"):
-            views = dict(zip(metrics, workers.map(partial(tiled, data.values), metrics.values()), strict=True))
-        price = math.log(data.n_obs) if is_textbook else min(criterion.score(Fit(0, 1, data.n_obs)), 100)
-        n_distinct = n_distinct_rows(data.values, MOST_CLUSTERS + 1)
-        chooses_tails = named is None and not is_textbook
-        return cls(
-            data, codes, chooses_tails, is_textbook, views, Board(data.n_columns, price), n_distinct, seed, workers
-        )
+    def __init__(self, data: ClusterData, named: list[str] | None, criterion: Criterion, sigma: Any, seed: int) -> None:
+        scales, d, is_textbook = data.columns.scales, data.n_columns, criterion is STANDARDIZED
+        scored = named or CODES[: 1 if is_textbook else 2 if d == 1 else 4 if d > MOST_FULL_COLUMNS else 6]
+        self.data, self.seed, self.table = data, seed, Candidates(scored, data.columns, data.n_obs, criterion)
+        self.codes = [*scored, *(code + TAILS for code in scored if not (named or is_textbook))]
+        self.metrics = {"raw": plain_metric(scales)}
+        if is_textbook:
+            self.metrics = {"standardized": 1 / checked_sigma(sigma, data.columns)}
+        elif self.codes != ["EII"] and scales.max() > _UNLIKE_SPREADS * scales.min():
+            self.metrics["standardized"] = 1 / scales
+        self.most_possible = min(len(data.sample), max(1, data.n_obs // 2))
+        self.default_top = min(math.ceil(math.sqrt(data.n_obs)), DEFAULT_MOST_CLUSTERS)
+        self.counts, self.rules, self.solutions = list[int](), dict[Cell, NearestCentre](), Solutions()
+        self.shortfall, self.chance_cuts = 0.0, list[tuple[float, Candidate]]()
 
-    @property
-    def most_possible(self) -> int:
-        return min(self.n_distinct, max(1, self.data.n_obs // 2))
+    def run(self, asked: list[int] | None, refine: bool, workers: Workers) -> None:
+        data, path = self.data, plain.KMeansPath(self.table, self.data.sample, self.metrics, workers)
+        ceiling = asked[-1] if asked else min(self.most_possible, MOST_CLUSTERS)
+        self._walk(path, asked or range(1, min(self.default_top, ceiling) + 1))
+        while (top := self.counts[-1]) < ceiling and path.is_still_improving(top):
+            self._walk(path, range(top + 1, min(2 * top, ceiling) + 1))
+        if not data.is_sampled:
+            path.polish_leaders()
+        leader = next((candidate for _, candidate in path.candidates.leaders()), None)
+        allowed = [count for count in asked or range(1, min(2 * top, ceiling) + 1) if count <= len(data.sample)]
+        plan = self._plan(allowed, leader) if refine and allowed and self.codes != ["EII"] else None
+        if plan is not None and plan.codes and not self._is_k_means_enough(leader, plan, workers):
+            outcome = driver.search(data, plan, workers)
+            self.data, self.shortfall = replace(data, rare=outcome.rare), outcome.shortfall
+            for count, held in outcome.solutions.items():
+                codes = [code for code in plan.contenders(count, held, data.n_obs) if code in plan.codes]
+                self.solutions |= {count: {code: held[code] for code in codes}} if codes and count in allowed else {}
+            self._walk(path, range(top + 1, max(self.solutions, default=0) + 1))
+        self._add_plain(path, leader if plan is None else None, workers)
+        fits = {(count, code): fit for count, held in self.solutions.items() for code, fit in held.items()}
+        self.table.add(refinement.refined(self.table, fits, data, workers))
+        while self.solutions and self._settle_leader(workers):
+            pass
 
-    @property
-    def _light(self) -> list[str]:
-        return [code for code in self.codes if not code.endswith(TAILS)]
+    def finished(self, candidate: Candidate, workers: Workers, *, any_family: bool = False) -> Candidate:
+        """The candidate run on to convergence: by Lloyd's iteration, and if other counts were refined, refined too."""
+        data, table, count, code, found = self.data, self.table, candidate.n_clusters, candidate.code, []
+        if isinstance(rule := candidate.rule, NearestCentre):
+            run = plain.LloydRun(rule)
+            while data.is_sampled and not run.is_done:
+                advance_together([run], data, workers)
+            if run.moments is None:
+                run.rule, run.moments = plain.converged_centres(tiled(data.sample, rule.metric), rule, workers)
+            scored = table.scored(run.rule, candidate.source, run.moments)
+            scored = [each for each in scored if any_family or each.code == code]
+            found += plain.with_tails(table, scored, data, workers)
+        if self.solutions and (any_family or code != "EII" or candidate.source == REFINED):
+            start = KMeansModel(data, candidate).gaussians
+            if any_family and count not in self.solutions:  # It starts from the refined counts nearest it too.
+                grid = Grid(plan := self._plan(self.counts, candidate), data.sample, 5, workers)
+                grid.solutions = {other: self.solutions[other] for other in beside(count, self.solutions)}
+                grid = grid.moved_to(driver.first_sample(data, plan.sample_size, self.seed), plan, 5)
+                grid.add([count], breadth=6)
+                for code in [code for code in grid.contenders(count) if code in plan.codes][:1]:
+                    start = grid.solutions[count][code].parameters
+            if fit := driver.converged(table.mixtures[code], start, data, workers):
+                refined = refinement.refined(table, {(count, code): fit}, data, workers)
+                found += [each for each in refined if each.code == code]
+        score, best = first_best([(table.score(each), each) for each in found or [candidate]])
+        return replace(best if score < math.inf else candidate, is_converged=True)
 
-    @property
-    def _heavy(self) -> list[str]:
-        return [code.removesuffix(TAILS) for code in self.codes if code.endswith(TAILS)]
+    def _walk(self, path: plain.KMeansPath, counts: Sequence[int]) -> None:
+        path.walk(counts, self.seed)
+        self.counts, self.rules = [*self.counts, *counts], path.rules
 
-    def run(self, asked: list[int] | None, refine: bool) -> tuple[list[int], list[Note]]:
-        """Fill the board. Returns the counts that were tried."""
-        wanted = min(math.ceil(math.sqrt(self.data.n_obs)), DEFAULT_MOST_CLUSTERS)
-        counts = asked or list(range(1, min(wanted, self.most_possible) + 1))
-        ceiling = counts[-1] if asked else min(self.most_possible, MOST_CLUSTERS)
-        self._walk(counts)
-        while True:
-            if counts[-1] == ceiling or not self._still_improving(counts[-1]):
-                notes = [] if self.is_textbook else self._look_closer(counts, refine)
-                if counts[-1] == ceiling or self._curve()[0] < counts[-1]:
-                    break
-            more = range(counts[-1] + 1, min(2 * counts[-1], ceiling) + 1)
-            counts += more
-            self._walk(more)
-        if self.is_textbook and self._curve()[0]:
-            self._polish([(self._curve()[0], "standardized")])
-        self.views.clear()
-        return counts, [*self._range_notes(max(counts[-1], 0 if asked else wanted)), *notes]
+    def _plan(self, counts: Sequence[int], leader: Candidate | None) -> Plan:
+        table, d, n_plain = self.table, self.data.n_columns, leader.n_clusters if leader else counts[0]
+        codes = [code for code in self.codes if d <= MOST_FULL_COLUMNS or not table.mixtures[code].component.is_full]
+        size = max(2_000, 50 * n_plain)
+        walk = refinement.Walk(counts, n_plain, min(size, table.n_obs) * d * min(d, MOST_FULL_COLUMNS))
+        starts = partial(refinement.starts_from, self.rules, table.columns.rounding)
+        mixtures, scales = with_helpers(codes, table.mixtures), table.columns.scales
+        plan = Plan(mixtures, codes, set(counts), walk, starts, scales, size, [table.criterion], self.seed)
+        return replace(plan, fits_every_cell=len(codes) <= 2, first_code=leader.code if leader else "")
 
-    def _walk(self, counts: Sequence[int]) -> None:
-        fillable = [count for count in counts if count <= self.n_distinct]
-        for source, tiles in self.views.items():
-            for stop in walk(tiles, fillable, self._appraise, self.seed, self.workers).values():
-                outcomes, inertia = stop.appraisal
-                self.board.add_all(NearestSite(tiles.metric, stop.sites), source, outcomes, (inertia, stop.inertia))
+    def _is_k_means_enough(self, leader: Candidate | None, plan: Plan, workers: Workers) -> bool:
+        """BIC chose k-means' own model, refinement gains nothing on a sample, and the other rows are like it."""
+        if leader is None or leader.code != "EII" or "EII" not in self.codes:
+            return False
+        sample = driver.first_sample(self.data, plan.sample_size, self.seed)
+        is_enough = refinement.gains_nothing(leader, self.table, plan, sample, workers)
+        return is_enough and not len(self._rare_rows(leader, sample, workers))
 
-    def _appraise(self, moments: Moments) -> tuple[dict[str, float | str], float]:
-        unscored = {code + TAILS: "not scored" for code in self._heavy}
-        return {**log_likelihoods(self._light, moments, self.data.columns.rounding), **unscored}, moments.inertia
+    def _rare_rows(self, leader: Candidate, sample: Sample, workers: Workers) -> Sample:
+        gaussians = self.table.gaussians(leader.code, moments_under(leader.rule, sample))
+        return rare_rows(self.data, sample, gaussians, workers)
 
-    def _curve(self) -> list[int]:
-        """The counts from best to worst."""
-        if self.is_textbook:
-            scores = {
-                len(e): e.inertias[1] + len(e) * self.board.price for _, e in self.board.cells() if e.inertias[1] >= 0
-            }
-            return sorted(scores, key=scores.__getitem__) or [0]
-        return [len(standing.entry) for standing in self.board.leaders()] or [0]
+    def _add_plain(self, path: plain.KMeansPath, unchecked: Candidate | None, workers: Workers) -> None:
+        """With their scores on all rows. Rows that an `unchecked` leader cannot explain get a path of their own."""
+        data, table, also, found = self.data, self.table, {}, []
+        if not data.is_sampled and list(table.codes) == path.candidates.codes:
+            self.table = path.candidates
+            return
+        if unchecked is not None and len(rare := self._rare_rows(unchecked, data.sample, workers)):
+            self.data = replace(data, rare=rare)
+            enriched = plain.KMeansPath(table, data.sample.joined(rare), self.metrics, workers)
+            enriched.walk(self.counts, self.seed)
+            also = {key: enriched.rules[key] for key in enriched.most_promising(data.n_obs)[:2]}
+        table.add(Candidate(rule, key[1], code, SCREENED) for key, rule in path.rules.items() for code in table.codes)
+        for (_, source), run in path.run_on(data, also, converge=not self.solutions).items():
+            found += table.scored(run.rule, source, run.moments, run.is_done) if run.moments else []
+        table.add(plain.with_tails(table, found, data, workers))
 
-    def _still_improving(self, top: int) -> bool:
-        """The criterion need not fall steadily towards a large count, so the range's upper half is heard too."""
-        upper_half = [count for count in self._curve() if count > top / 2]
-        return self._curve()[0] >= 0.9 * top or (top >= 10 and bool(upper_half) and upper_half[0] >= 0.95 * top)
+    def _settle_leader(self, workers: Workers) -> bool:
+        """Converge the leader, or else exclude it if chance may have cut it. False if neither is needed.
 
-    def _look_closer(self, counts: list[int], refine: bool) -> list[Note]:
-        data, board = self.data, self.board
-        with progress.stage("Examining the best counts"):
-            self._polish_leaders()
-            sampled = self._sampled_rows()
-            contest = Contest(
-                board, data.values[sampled], self._full_pass, data.n_obs, data.columns.rounding, self.workers
-            )
-            add_named_tails(contest, self._heavy)
-            has_tails, unsettled = add_tails(contest, self._light) if self.chooses_tails else (False, {})
-            refines = refine and self.codes != ["EII"]
-            found, heavy = self._explore(contest, counts, has_tails, unsettled) if refines else ([], [])
-            settle_tails(contest, self._light, unsettled, found)
-            notes = self._adopt(contest, sampled, counts, found, heavy) if refines else []
-            return [*notes, *doubts_of(contest, data.columns)]
-
-    def _explore(
-        self, contest: Contest, counts: list[int], has_tails: bool, unsettled: Unsettled
-    ) -> tuple[list[Candidate], list[str]]:
-        """The refined partitions of the sample, and the families that were tried with tails."""
-        light, heavy = self._light, self._heavy
-        found = explore(contest, light, counts, tails=False)
-        if has_tails or (self.chooses_tails and suggests_tails(contest, light, found)):
-            heavy = light
-        starts = found[:1] + sorted(unsettled.values(), key=lambda candidate: candidate.cost)[:1]
-        return found + explore(contest, heavy, counts, tails=True, also=starts), heavy
-
-    def _adopt(
-        self, contest: Contest, sampled: Places, counts: list[int], found: list[Candidate], heavy: list[str]
-    ) -> list[Note]:
-        light = self._light
-        rare = []
-        if len(contest.sample) < len(self.data.values) and self.board.leaders():
-            unusual = self._unusual_rows(contest, sampled)
-            rare += explore_rare(contest, unusual, found, light, counts, tails=False)
-            heavy = light if self.chooses_tails else heavy  # Outliers that the sample missed can call for tails.
-            rare += explore_rare(contest, unusual, found, heavy, counts, tails=True)
-        return adopt(contest, found, rare, light, heavy, counts)
-
-    def _polish_leaders(self) -> None:
-        """The path stops short of convergence. Finish the partitions for which that could matter."""
-        done: set[tuple[int, str]] = set()
-        margin = DECISIVE + 2e-4 * self.data.n_obs * self.data.n_columns
-        while leaders := self.board.leaders()[:3]:
-            close = {(len(entry), entry.source) for cost, entry in leaders if cost < leaders[0].cost + margin}
-            if not (due := sorted(key for key in close - done if key[1] in self.views)):
-                return
-            self._polish(due)
-            done.update(due)
-
-    def _polish(self, keys: Sequence[tuple[int, str]]) -> None:
-        for count, source in keys:
-            tiles, (rule, _) = self.views[source], self.board.partitions[count, source]
-            assert isinstance(rule, NearestSite)
-            partition = polished(tiles, rule.sites, self.workers.stop)
-            if len(partition) == count:
-                moments = partition.moments.scaled(1 / tiles.metric)
-                outcomes, inertia = self._appraise(moments)
-                rule = NearestSite(tiles.metric, partition.sites)
-                self.board.add_all(rule, source, outcomes, (inertia, partition.moments.inertia), moments)
-
-    def _sampled_rows(self) -> Places:
-        n_rows, n_clusters = len(self.data.uniform), max(self._curve()[0], 1)
-        size = max(min(10_000, 1_000_000 // (n_clusters * self.data.n_columns)), 4_000, 60 * n_clusters)
-        if n_rows <= 1.5 * size:
-            return slice(n_rows)
-        return np.sort(random_stream(self.seed).choice(n_rows, size, replace=False))
-
-    def _unusual_rows(self, contest: Contest, sampled: Places) -> Unusual:
-        rule, values = finer_rules(contest)[-1], self.data.values
-        assert isinstance(rule, NearestSite)
-        regions, keys = Regions.around(rule, contest.sample), random_stream(self.seed, 1).random(len(values))
-        keys[sampled] = np.inf
-        return self.workers.summarise(
-            lambda rows: regions.unusual(values[rows], keys[rows]), Unusual.merged, len(values)
-        )
-
-    def _full_pass(self, trials: Sequence[Trial]) -> list[Summary]:
-        values = self.data.values
-
-        def summary_of(trial: Trial, rows: slice) -> Summary:
-            return summarise(trial, values[rows])
-
-        return [self.workers.summarise(partial(summary_of, trial), Summary.merged, len(values)) for trial in trials]
-
-    def _range_notes(self, wanted: int) -> Iterator[Note]:
-        if self.n_distinct <= min(wanted, self.data.n_obs - 1):
-            message = (
-                f"The data have only {counted(self.n_distinct, 'distinct row')}, so there can be no more clusters "
-                "than that, and the answer rests on how finely the values were recorded."
-            )
-            yield Note("few_distinct_rows", message, doubt=True)
-        if self.chooses_tails and self.data.n_columns > MOST_FULL_COLUMNS:
-            yield Note("families_dropped", f"EEE and VVV are not tried beyond {MOST_FULL_COLUMNS} columns.")
+        Two Gaussians fit an even stretch of rows exactly as well as one does, so a narrow win needs a gap to show.
+        """
+        ((score, leader), *rivals), sample = self.table.leaders(), self.data.sample
+        if not leader.is_converged:
+            self.table.add([replace(leader, is_converged=True), self.finished(leader, workers)])
+            return True
+        cutoff = min([score, *(earlier for earlier, _ in self.chance_cuts)]) + DECISIVE
+        is_narrow = any(rival.n_clusters < leader.n_clusters and behind < cutoff for behind, rival in rivals)
+        if not is_narrow or has_clear_gap(KMeansModel(self.data, leader).gaussians, sample, leader.rule(sample.values)):
+            return False
+        self.chance_cuts.append((score, leader))
+        self.solutions.pop(leader.n_clusters, None)
+        alike = [each for _, each in self.table.cells() if each.n_clusters == leader.n_clusters]
+        self.table.add(replace(each, outcome=CHANCE_CUT) for each in alike if each is leader or each.source == REFINED)
+        return True

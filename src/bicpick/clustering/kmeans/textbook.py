@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bicpick.clustering.data import Columns
-from bicpick.clustering.kmeans.moments import Floats
+from bicpick.clustering.columns import Columns
+from bicpick.clustering.sample import Floats
 from bicpick.core.criteria import Criterion
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit

@@ -1,11 +1,13 @@
 """Rows regrouped into tiles of near neighbours, so that one bound can rule a centre out for a whole tile."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.kmeans.moments import Floats, Moments, aligned, moments_of_groups, read_only
+from bicpick.clustering.kmeans.moments import Moments, aligned, moments_of_groups
+from bicpick.clustering.sample import Floats, Sample
 from bicpick.runtime.jit import kernel
 
 TILE = 128
@@ -14,24 +16,33 @@ _PROBES = 48
 
 @dataclass(frozen=True, eq=False)
 class Tiles:
-    """`cells[t, :, i]` is `values[order[t * TILE + i]] * metric`. The last tile is padded with its last row."""
+    """`cells[t, :, i]` is `sample.values[order[t * TILE + i]] * metric`. The last tile is padded with its last row."""
 
-    values: Floats
+    sample: Sample
     metric: Floats
     order: NDArray[np.int64]
     cells: Floats
-    whole: Moments  # Of the cells, as one cluster.
+    frequencies: Floats  # In tile order.
+
+    def moments(self, places: NDArray[np.int64], starts: NDArray[np.int64]) -> Moments:
+        """In the metric's units, of the rows at `places[starts[j]:starts[j + 1]]` in tile order, for each j."""
+        is_repeated = self.sample.n_obs > len(self.sample)
+        return moments_of_groups(self.cells, places, starts, self.frequencies if is_repeated else None)
+
+    @cached_property
+    def whole(self) -> Moments:
+        return self.moments(np.arange(len(self.order)), np.array([0, len(self.order)]))
 
 
-def tiled(values: Floats, metric: Floats) -> Tiles:
+def tiled(sample: Sample, metric: Floats) -> Tiles:
     """`metric` scales each column, and so defines the distance."""
-    values, n_rows = read_only(values), len(values)
+    values, n_rows = sample.values, len(sample)
     order = np.arange(n_rows)
     spans = np.empty((n_rows // 8 + 64, 2), dtype=np.int64)
     _sort_spatially(values, metric * metric, order, np.empty_like(order), spans, np.empty((4, values.shape[1])))
     cells = aligned((-(-n_rows // TILE), values.shape[1], TILE))
     _fill_cells(values, order, metric, cells)
-    return Tiles(values, metric, order, cells, moments_of_groups(cells, np.arange(n_rows), np.array([0, n_rows])))
+    return Tiles(sample, metric, order, cells, sample.frequencies[order])
 
 
 @kernel

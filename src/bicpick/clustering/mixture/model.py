@@ -1,6 +1,5 @@
 """A fitted mixture: its parameters, what it says of each row, and new rows drawn from it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bicpick.clustering.components.packing import degrees_of_freedom, unpacked, with_layout
 from bicpick.clustering.data import SKIPPED, ClusterData
-from bicpick.clustering.mixture.components import Floats, unpacked
-from bicpick.clustering.mixture.densities import weighted_log_densities
-from bicpick.clustering.mixture.e_step import NO_NOISE
+from bicpick.clustering.em.mixture import Mixture
 from bicpick.clustering.mixture.noise import Box
+from bicpick.clustering.sample import Floats, Sample
 from bicpick.core.checks import whole_number
 from bicpick.core.notes import counted
 from bicpick.runtime.workers import block_slices, random_stream
@@ -21,36 +20,41 @@ NOISE = -2
 
 
 class MixtureModel:
-    """A Gaussian mixture in the data's own units, its clusters numbered from 0 along the first column.
+    """A mixture in the data's own units, its clusters numbered from 0 along the first column.
 
     Whatever is given per row follows the input: a row with a missing value has the label -1 and NaN
     elsewhere. With a noise component, its label is -2 and its membership is the last column.
     """
 
-    def __init__(self, family: str, components: Floats, data: ClusterData, noise_box: Box | None) -> None:
-        self.family = family
-        self._components = components[np.argsort(unpacked(components)[1][:, 0], kind="stable")]
+    def __init__(self, mixture: Mixture, parameters: Floats, data: ClusterData, noise_box: Box | None) -> None:
+        self.family = mixture.component.code
+        self.parameters = parameters[np.argsort(unpacked(parameters)[1][:, 0], kind="stable")]
         self._data, self._box = data, noise_box
-        self._mixture = _RowByRow(self._components, noise_box)
+        self._mixture = _RowByRow(mixture, self.parameters, noise_box)
 
     @property
     def n_clusters(self) -> int:
-        return len(self._components)
+        return len(self.parameters)
 
     @property
     def weights(self) -> Floats:
         """Shape (clusters,). With `noise_weight` they add up to 1."""
-        return unpacked(self._components)[0].copy()
+        return unpacked(self.parameters)[0].copy()
 
     @property
     def means(self) -> Floats:
         """Shape (clusters, columns)."""
-        return unpacked(self._components)[1] + self._data.columns.offsets
+        return unpacked(self.parameters)[1] + self._data.columns.offsets
 
     @property
     def covariances(self) -> Floats:
-        """Shape (clusters, columns, columns), whatever the family."""
-        return unpacked(self._components)[2].copy()
+        """Shape (clusters, columns, columns), whatever the family. With heavy tails, the scale matrices."""
+        return unpacked(with_layout(self.parameters, True))[2].copy()
+
+    @property
+    def tail_df(self) -> float | None:
+        """The degrees of freedom of Student t components, or None for Gaussians."""
+        return degrees_of_freedom(self.parameters)
 
     @property
     def noise_weight(self) -> float:
@@ -98,12 +102,9 @@ class MixtureModel:
     def sample(self, n_rows: int, seed: int = 0) -> tuple[Floats, NDArray[np.int64]]:
         """Random rows from the mixture, and the cluster that each came from."""
         random = random_stream(whole_number(seed, "seed"))
-        weights, means, covariances = unpacked(self._components)
         sources = [*range(self.n_clusters), NOISE]
-        labels = random.choice(sources, whole_number(n_rows, "n_rows"), p=[*weights, self.noise_weight])
-        rows = random.standard_normal((len(labels), means.shape[1]))
-        for cluster, (mean, root) in enumerate(zip(means, np.linalg.cholesky(covariances), strict=True)):
-            rows[labels == cluster] = mean + rows[labels == cluster] @ root.T
+        labels = random.choice(sources, whole_number(n_rows, "n_rows"), p=[*self.weights, self.noise_weight])
+        rows = self._mixture.mixture.component.sample(self.parameters, labels, random)
         if self._box is not None:
             rows[labels == NOISE] = self._box.sample(int(np.sum(labels == NOISE)), random)
         return rows + self._data.columns.offsets, labels
@@ -114,30 +115,33 @@ class MixtureModel:
 
     def __repr__(self) -> str:
         noise = "" if self._box is None else " and noise"
-        return f"<{self.family} mixture of {counted(self.n_clusters, 'Gaussian')}{noise}>"
+        kind = "Gaussian" if self.tail_df is None else "Student t"
+        return f"<{self.family} mixture of {counted(self.n_clusters, kind)}{noise}>"
 
 
 @dataclass(frozen=True, eq=False)
 class _RowByRow:
     """What a mixture says of centred rows. It holds no data, so that it can travel to Dask's workers."""
 
-    components: Floats
+    mixture: Mixture
+    parameters: Floats
     box: Box | None
 
     def labels(self, rows: Floats) -> NDArray[np.int64]:
         labels = np.empty(len(rows), dtype=np.int64)
-        for block, scores in self._scores(rows):
+        for block, scores in self.mixture.log_joint(self.parameters, rows):
             labels[block] = np.where(np.isnan(scores[0]), SKIPPED, scores.argmax(axis=0))
-        labels[labels == len(self.components)] = NOISE
+        labels[labels == len(self.parameters)] = NOISE
         return labels
 
-    def label_counts(self, rows: Floats) -> NDArray[np.int64]:
+    def label_counts(self, block: Sample) -> NDArray[np.int64]:
         """From the noise's label upwards."""
-        return np.bincount(self.labels(rows) - NOISE, minlength=len(self.components) - NOISE)
+        counts = np.bincount(self.labels(block.values) - NOISE, block.frequencies, len(self.parameters) - NOISE)
+        return counts.astype(np.int64)
 
     def memberships(self, rows: Floats) -> Floats:
-        found = np.empty((len(rows), len(self.components) + (self.box is not None)))
-        for block, scores in self._scores(rows):
+        found = np.empty((len(rows), len(self.parameters) + (self.box is not None)))
+        for block, scores in self.mixture.log_joint(self.parameters, rows):
             shares = np.exp(scores[: found.shape[1]] - scores.max(axis=0))
             found[block] = (shares / shares.sum(axis=0)).T
         return found
@@ -150,12 +154,9 @@ class _RowByRow:
 
     def log_density(self, rows: Floats) -> Floats:
         found = np.empty(len(rows))
-        for block, scores in self._scores(rows):
+        for block, scores in self.mixture.log_joint(self.parameters, rows):
             if self.box is not None:
                 scores[-1, ~self.box.holds(rows[block])] = -np.inf
             with np.errstate(invalid="ignore"):
                 found[block] = np.logaddexp.reduce(scores, axis=0)
         return found
-
-    def _scores(self, rows: Floats) -> Iterator[tuple[slice, Floats]]:
-        return weighted_log_densities(rows, self.components, NO_NOISE if self.box is None else -self.box.log_volume)

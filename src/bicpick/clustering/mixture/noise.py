@@ -1,14 +1,14 @@
 """The box over which the noise component is uniform."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.clustering.data import ClusterData
-from bicpick.clustering.mixture.components import Floats
+from bicpick.clustering.sample import Floats, Sample
 from bicpick.runtime.workers import block_slices
 
 
@@ -40,13 +40,13 @@ def enclosing_box(data: ClusterData, covariance: Floats) -> Box:
     if data.n_obs > 3 * len(scales):  # Fewer rows are flat in some direction by chance.
         frames.append(np.linalg.eigh(covariance / scales / scales[:, None])[1])
     axes = np.array(frames) / scales[:, None]
-    farther: Callable[[Floats, Floats], Floats] = np.maximum
+    farther: Any = np.maximum
     reaches = data.total(partial(_reaches, axes), farther)
     boxes = [Box(own, scales, -below, above) for own, below, above in zip(axes, *reaches, strict=True)]
     return min(boxes, key=lambda box: box.log_volume)
 
 
-def _reaches(axes: Floats, rows: Floats) -> Floats:
+def _reaches(axes: Floats, sample: Sample) -> Floats:
     """How far the rows go against and along each axis of each frame."""
-    blocks = (rows[block] @ axes for block in block_slices(len(rows)))
+    blocks = (sample.values[block] @ axes for block in block_slices(len(sample)))
     return np.max([(-places.min(axis=1), places.max(axis=1)) for places in blocks], axis=0)

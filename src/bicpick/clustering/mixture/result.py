@@ -1,22 +1,28 @@
 """The result of `select_mixture`."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bicpick.clustering.counts import described_counts
-from bicpick.clustering.families import FAMILIES
+from bicpick.clustering.data import ClusterData
+from bicpick.clustering.em.mixture import Mixture, Solution
+from bicpick.clustering.families import CODES, candidate_name, simplest_equal
+from bicpick.clustering.mixture.model import MixtureModel
 from bicpick.clustering.mixture.noise import Box
-from bicpick.clustering.result import ClusterComparison
+from bicpick.clustering.result import ClusterComparison, cluster_fit
+from bicpick.clustering.search.driver import Outcome, converged
+from bicpick.clustering.search.finishing import SCREENED
+from bicpick.clustering.search.plan import ICL, Cell, fine_tolerance
 from bicpick.core.criteria import BIC, Criterion, criterion_named
 from bicpick.core.display import Column, Table, fixed
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed, quoted
-
-if TYPE_CHECKING:
-    import pandas as pd
+from bicpick.runtime.workers import Workers
 
 COLLAPSED = "degenerate: a component collapsed from every start"
 _SMALL_CLUSTER = 10
@@ -25,39 +31,83 @@ _CUT_SHARE = 0.7  # Of that standard deviation: a narrower cluster owes somethin
 _SAME_CENTRE = 0.3  # In standard deviations of the wider component.
 
 
-def _icl(fit: Fit) -> float:
-    return fit.details["icl"]
+@dataclass(frozen=True, eq=False)
+class MixtureFits:
+    """It holds no threads, so a result can keep it for `finished`."""
 
+    data: ClusterData
+    mixtures: Mapping[str, Mixture]
+    box: Box | None
+    outcome: Outcome
+    jobs: int | None
 
-ICL = Criterion("icl", "ICL", _icl, "weight")
+    def all(self, counts: Sequence[int], codes: Sequence[str]) -> Iterator[Fit]:
+        """A fit for every count and family. Families that are one model at some count share the best of their fits."""
+        observations = self.data.observations("density")
+        for count in counts:
+            held, equals = self.outcome.solutions.get(count, {}), dict[str, list[str]]()
+            for code in codes:
+                equals.setdefault(simplest_equal(code, count, self.data.n_columns), []).append(code)
+            for group in equals.values():
+                sound = [held[code] for code in group if code in held]
+                best = max(sound, key=lambda solution: solution.log_likelihood, default=None)
+                for code in group:
+                    same_as = None if code == group[0] else candidate_name(group[0], count)
+                    yield replace(self._fit((count, code), best), same_as=same_as, observations=observations)
+
+    def finished(self, fit: Fit) -> Fit:
+        """The fit run on to convergence, or as it is, with a doubt, if EM leads from it to a collapse."""
+        cell = fit.details["n_clusters"], fit.details["family"]
+        with Workers(self.jobs) as workers:
+            solution = converged(self.mixtures[cell[1]], fit.model.parameters, self.data, workers)
+        if solution is not None:
+            return replace(self._fit(cell, solution), same_as=fit.same_as, observations=fit.observations)
+        message = (
+            f"'{fit.name}' is not converged: EM leads from it to a component that collapses onto tied values or a "
+            "few rows. Ask for this count and family alone, to search for a sound fit."
+        )
+        return replace(fit, notes=(Note("not_converged", message, doubt=True),))
+
+    def _fit(self, cell: Cell, solution: Solution | None) -> Fit:
+        (count, code), n_obs = cell, self.data.n_obs
+        mixture, status = self.mixtures[code], SCREENED if cell in self.outcome.screened else COLLAPSED
+        if solution is None:
+            needed = mixture.component.rows_needed(count)
+            status = f"too few rows: needs at least {needed:,}" if n_obs < needed else status
+            fit = cluster_fit(mixture, count, n_obs, status, False)
+            return replace(fit, details={**fit.details, "icl": math.nan})
+        fit = cluster_fit(
+            mixture, count, n_obs, solution.log_likelihood, solution.gain <= fine_tolerance(mixture, n_obs)
+        )
+        model = MixtureModel(mixture, solution.parameters, self.data, self.box)
+        return replace(fit, details={**fit.details, "icl": fit.bic - 2 * solution.log_certainty}, model=model)
 
 
 class MixtureComparison(ClusterComparison):
-    """One fit for every count and family. Each `fit.model` is a `MixtureModel`."""
+    """The result of `select_mixture`: one fit for every count and family. Each `fit.model` is a `MixtureModel`."""
 
     task = "mixture"
 
-    def __init__(self, fits: Iterable[Fit], *, noise_box: Box | None, **common: Any) -> None:
-        super().__init__(fits, **common)
-        self._noise_box = noise_box
+    def __init__(self, fits: Iterable[Fit], fitter: MixtureFits, by: Criterion, notes: list[Note], seed: int) -> None:
+        super().__init__(fits, fitter.data, by, notes, seed, len(fitter.data.sample))
+        self._fitter, self._noise_box = fitter, fitter.box
+
+    def _finish(self, fit: Fit, any_family: bool) -> Fit:
+        return fit if fit.details["converged"] else self._fitter.finished(fit)
 
     @property
     def families(self) -> list[str]:
+        """The codes of the families that were tried."""
         tried = {fit.details["family"] for fit in self}
-        return [code for code in FAMILIES if code in tried]
+        return [code for code in CODES if code in tried]
 
-    def grid(self, criterion: str | None = None) -> "pd.DataFrame":
+    def grid(self, criterion: str | None = None) -> pd.DataFrame:
         """Scores by count (rows) and family (columns), NaN where there is none. Lower is better."""
-        import pandas as pd
-
         score = (self.ranked_by if criterion is None else criterion_named(criterion, ICL)).score
         cells = {(fit.details["n_clusters"], fit.details["family"]): score(fit) for fit in self if fit.ok}
-        values = np.array([[cells.get((count, code), np.nan) for code in self.families] for count in self.counts])
-        return pd.DataFrame(
-            np.where(np.isfinite(values), values, np.nan),
-            pd.Index(self.counts, name="n_clusters"),
-            pd.Index(self.families, name="family"),
-        )
+        values = [[cells.get((count, code), np.nan) for code in self.families] for count in self.counts]
+        names = pd.Index(self.counts, name="n_clusters"), pd.Index(self.families, name="family")
+        return pd.DataFrame(values, *names).replace(np.inf, np.nan)
 
     def _ranking_notes(self) -> Iterator[Note]:
         yield from super()._ranking_notes()
@@ -71,9 +121,8 @@ class MixtureComparison(ClusterComparison):
     def _coarse_notes(self) -> Iterator[Note]:
         columns, model = self.data.columns, self.best.model
         spreads = np.sqrt(np.einsum("cii->ci", model.covariances)).min(axis=0)
-        is_cut = (spreads < np.minimum(columns.steps, _CUT_SHARE * columns.scales)) & (
-            columns.scales < _FEW_STEPS * columns.steps
-        )
+        is_coarse = columns.scales < _FEW_STEPS * columns.steps
+        is_cut = is_coarse & (spreads < np.minimum(columns.steps, _CUT_SHARE * columns.scales))
         if names := [name for name, cut in zip(columns.names, is_cut, strict=True) if cut]:
             yield Note(
                 "coarse_clusters",
@@ -117,7 +166,7 @@ class MixtureComparison(ClusterComparison):
             yield Note(
                 "degenerate_fits",
                 f"In {n_collapsed:,} of {counted(len(self), 'candidate')} a component collapsed onto tied values, "
-                "a line or a few rows from every start; they take no part.",
+                "a line or a few rows from every start; they are excluded.",
             )
 
     def _concentric_notes(self) -> Iterator[Note]:
@@ -130,7 +179,7 @@ class MixtureComparison(ClusterComparison):
                 "shared_centres",
                 f"Clusters {listed(pairs, most=3, last='as well as')} have about the same centre. Such a pair is "
                 "often one peaked or heavy-tailed group, so there may be fewer groups than Gaussians; "
-                "k-means allows for heavy tails.",
+                "the families with -t, such as VVV-t, allow for heavy tails.",
                 doubt=True,
             )
 
@@ -152,13 +201,14 @@ class MixtureComparison(ClusterComparison):
             if self._noise_box
             else ""
         )
+        tails = " The suffix -t marks Student t components." * any("-" in code for code in self.families)
         return (
-            f"Gaussian mixtures of {described_counts(self.counts)} components were fitted in the covariance "
+            f"Mixtures of {described_counts(self.counts)} Gaussian components were fitted in the covariance "
             f"{'family' if len(self.families) == 1 else 'families'} {listed(self.families, most=14)} "
-            f"(Celeux and Govaert 1995) by maximum likelihood with the EM algorithm.{noise} Runs started from "
-            "model-based hierarchical agglomeration, from k-means and from the fits of neighbouring counts and "
+            f"(Celeux and Govaert 1995) by maximum likelihood with the EM algorithm.{tails}{noise} Runs started from "
+            "slices and random partitions of the rows, from splits and merges of neighbouring counts, and from "
             f"related families (seed {self.seed}). A run was discarded if a component collapsed onto a few rows, "
-            "or had less variance in any direction than a quarter of the squared recording step. The best "
+            "or had less variance in a column than a quarter of the squared recording step. The best "
             f"remaining fit of each count and family was ranked by {self.ranked_by.label}, lower being better. "
             f"{self._sampling()}"
         ).strip()
@@ -167,9 +217,5 @@ class MixtureComparison(ClusterComparison):
         if self._noise_box is None:
             return super()._parameters()
         model = self.best.model
-        noise = {
-            "weight": model.noise_weight,
-            "size": model.noise_size,
-            "log_volume": self._noise_box.log_volume,
-        }
+        noise = {"weight": model.noise_weight, "size": model.noise_size, "log_volume": self._noise_box.log_volume}
         return {**super()._parameters(), "noise": noise}

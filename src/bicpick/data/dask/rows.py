@@ -92,9 +92,9 @@ class DaskRows(Rows):
     def with_lengths(self, lengths: Sequence[int]) -> "DaskRows":
         return replace(self, lengths=tuple(lengths))
 
-    def first_rows(self, most: int = 10_000) -> pd.DataFrame:
+    def first_rows(self, most: int | None = 10_000) -> pd.DataFrame:
         """The start of the first partition that has any rows."""
-        for task in self._tasks(lambda frame, _: frame.head(most).copy()):
+        for task in self._tasks(lambda frame, _: frame.iloc[:most].copy()):
             if len(rows := self._computed(task)):
                 break
         return rows

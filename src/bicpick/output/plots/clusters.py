@@ -1,19 +1,56 @@
 """Panels that the figures of k-means and of mixtures share."""
 
 from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.patheffects import withStroke
+from matplotlib.text import Annotation, Text
+from matplotlib.transforms import Bbox
 from numpy.typing import NDArray
 
-from bicpick.clustering.result import ClusterComparison, ClusterModel
+from bicpick.clustering.result import ClusterComparison
 from bicpick.output.plots.style import INK, MUTED, PALETTE, literal
 from bicpick.runtime.workers import random_stream
 
 MOST_POINTS = 20_000
 _MOST_NUMBERED = 20
+_STEP = 13  # Points.
+_SHIFTS = sorted(product(range(-5, 6), repeat=2), key=lambda shift: (shift[0] ** 2 + shift[1] ** 2, -shift[1]))
+
+
+class Labels(Artist):
+    """Each in turn takes the nearest free place when the figure is drawn, which is when their sizes are known."""
+
+    zorder = 4
+
+    def __init__(self, axes: Axes) -> None:
+        super().__init__()
+        self._axes, self._labels = axes, list[tuple[Annotation, tuple[float, float]]]()
+        axes.add_artist(self).set_in_layout(False)
+
+    def add(self, text: str, point: Any, offset: tuple[float, float] = (0, 0), **style: Any) -> None:
+        line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.6, "shrinkA": 0, "shrinkB": 0}
+        label = self._axes.annotate(text, point, offset, textcoords="offset points", arrowprops=line, zorder=5, **style)
+        label.set_in_layout(False)
+        self._labels.append((label, offset))
+
+    def draw(self, renderer: Any) -> None:
+        taken: list[Bbox] = []
+        for label, (x, y) in self._labels:
+            for right, up in _SHIFTS:
+                label.xyann = x + _STEP * right, y + _STEP * up
+                label.update_positions(renderer)
+                box = Text.get_window_extent(label, renderer).padded(1)
+                is_inside = not (right or up) or all(self._axes.bbox.contains(*corner) for corner in box.corners())
+                if is_inside and not any(map(box.overlaps, taken)):
+                    break
+            label.arrow_patch.set_visible(bool(right or up))  # type: ignore[union-attr]
+            taken.append(box)
 
 
 @dataclass(frozen=True)
@@ -33,11 +70,21 @@ def shown_rows(result: ClusterComparison) -> tuple[NDArray[np.float64], NDArray[
 
     A scatter plot of a sample also shows the rows picked for being unusual. They would distort a histogram.
     """
-    data, n_rows = result.data, len(result.data.uniform)
-    rows = random_stream(0).choice(n_rows, min(n_rows, MOST_POINTS), replace=False)
-    if data.n_columns > 1:
-        rows = np.append(np.arange(n_rows, len(data.values)), rows)[:MOST_POINTS]
-    points = data.values[rows] + data.columns.offsets
+    data, random = result.data, random_stream(0)
+    shares = data.sample.frequencies / data.sample.n_obs
+    if data.sample.n_obs <= MOST_POINTS:
+        values = np.repeat(data.sample.values, data.sample.frequencies.astype(int), axis=0)
+    else:
+        values = random.choice(
+            data.sample.values,
+            MOST_POINTS,
+            replace=shares.max() * MOST_POINTS > 1 or len(shares) < MOST_POINTS,
+            p=shares,
+        )
+    values = random.permutation(values)  # So that no cluster is drawn over all the others.
+    if data.n_columns > 1 and data.rare is not None and len(values) < data.n_obs:
+        values[: len(data.rare)] = data.rare.values
+    points = values + data.columns.offsets
     return points, result.best.model.predict(points)
 
 
@@ -76,7 +123,7 @@ def cluster_colours(places: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def draw_clustered_rows(axes: Axes, result: ClusterComparison) -> Plane | None:
     """A scatter plot coloured by cluster, whose plane is returned; or a histogram for one column."""
-    model: ClusterModel = result.best.model
+    model = result.best.model
     points, labels = shown_rows(result)
     sampled = f" ({len(points):,} of {result.n_obs:,} rows)" if len(points) < result.n_obs else ""
     axes.set_title(f"The clustered data{sampled}")
@@ -95,11 +142,17 @@ def draw_clustered_rows(axes: Axes, result: ClusterComparison) -> Plane | None:
     axes.scatter(places[:, 0], places[:, 1], size, fill, alpha=0.75, linewidths=0, rasterized=len(points) > 3_000)
     if len(centres) <= _MOST_NUMBERED:
         halo = [withStroke(linewidth=3, foreground="white")]
-        for number, (x, y) in enumerate(centres):
-            axes.text(x, y, str(number), ha="center", va="center", fontweight="bold", path_effects=halo, zorder=5)
+        numbers = Labels(axes)
+        for number, centre in enumerate(centres):
+            numbers.add(str(number), centre, ha="center", va="center", fontweight="bold", path_effects=halo)
     else:
         axes.scatter(centres[:, 0], centres[:, 1], 8, INK, linewidths=0)
     axes.set(xlabel=plane.labels[0], ylabel=plane.labels[1])
+    bulk = np.vstack([np.quantile(places, [0.001, 0.999], axis=0), centres])
+    low, high = bulk.min(axis=0) - np.ptp(bulk, axis=0) / 8, bulk.max(axis=0) + np.ptp(bulk, axis=0) / 8
+    if np.any(np.ptp(places, axis=0) > 2 * (high - low)):  # A few far rows would squeeze the rest into a corner.
+        axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+        axes.set_title(f"The clustered data{sampled}, less far rows")
     return plane
 
 

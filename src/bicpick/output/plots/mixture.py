@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from bicpick.clustering.families import FAMILIES
+from bicpick.clustering.families import FAMILIES, TAILS
 from bicpick.clustering.mixture.result import MixtureComparison
 from bicpick.core.comparison import DECISIVE
-from bicpick.output.plots.clusters import cluster_colours, draw_clustered_rows, histogram_edges, shown_rows
+from bicpick.output.plots.clusters import Labels, cluster_colours, draw_clustered_rows, histogram_edges, shown_rows
 from bicpick.output.plots.style import FAINT, INK, MUTED, PALETTE, literal
 
 _COVERAGE = 0.9
@@ -37,15 +37,16 @@ def draw_clusters(figure: Figure, result: MixtureComparison) -> None:
 
 def _begin(figure: Figure, result: MixtureComparison, width: float, height: float) -> None:
     figure.set_size_inches(width, height)
-    figure.suptitle(literal(result.answer(), 140), x=0.01, ha="left", fontweight="bold", wrap=True)
+    figure.suptitle(literal(result.answer(), 220), x=0.01, ha="left", fontweight="bold", wrap=True)
 
 
 def _look(code: str) -> dict[str, str]:
     """Families that differ only in volume share a colour; those of equal volume are dashed and hollow."""
-    colour = PALETTE[list(dict.fromkeys(other[1:] for other in FAMILIES)).index(code[1:]) % 7]
+    colour = PALETTE[list(dict.fromkeys(other[1:] for other in FAMILIES)).index(code.removesuffix(TAILS)[1:]) % 7]
+    marker = "^" if code.endswith(TAILS) else "o"
     if code[0] == "E":
-        return {"color": colour, "linestyle": "--", "markerfacecolor": "white"}
-    return {"color": colour, "linestyle": "-"}
+        return {"color": colour, "linestyle": "--", "marker": marker, "markerfacecolor": "white"}
+    return {"color": colour, "linestyle": "-", "marker": marker}
 
 
 def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison) -> None:
@@ -55,7 +56,7 @@ def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison) -> None:
     near = [row.fit.details["n_clusters"] for row in result.rows if row.ok and row.delta <= reach]
     handles: list[Line2D] = []
     for code in scores.dropna(axis=1, how="all"):
-        style = {**_look(code), "marker": "o", "linewidth": 1.1, "label": code}
+        style = {**_look(code), "linewidth": 1.1, "label": code}
         size = 3.5 if len(scores) <= _MOST_MARKED else 1.5
         handles += whole.plot(scores.index, scores[code], markersize=size, **style)
         close.plot(scores.index, scores[code] - best, markersize=5, **style)
@@ -68,7 +69,7 @@ def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison) -> None:
     whole.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 9))
     whole.get_figure().legend(handles=handles, loc="outside lower center", ncols=14, columnspacing=1)  # type: ignore[union-attr]
 
-    is_evidence = result.ranked_by.weights == "probability"
+    is_evidence = result.ranked_by.weights == "probability" and result.is_settled
     if is_evidence:
         close.axhspan(0, DECISIVE, color=FAINT, alpha=0.6, linewidth=0)
     close.set(
@@ -77,10 +78,11 @@ def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison) -> None:
         xlim=(max(min(near) - 1, result.counts[0]) - 0.3, min(max(near) + 1, result.counts[-1]) + 0.6),
         ylim=(-0.07 * reach, reach),
     )
+    families = Labels(close)
     for row in result.best_per_count()[:6]:
         if row.delta <= reach:
             place = (row.fit.details["n_clusters"], row.delta)
-            close.annotate(row.fit.details["family"], place, (9, -7), textcoords="offset points", size=8)
+            families.add(row.fit.details["family"], place, (9, -7), size=8)
 
 
 def _draw_fit(axes: Axes, result: MixtureComparison) -> None:
@@ -90,7 +92,9 @@ def _draw_fit(axes: Axes, result: MixtureComparison) -> None:
     plane, model = draw_clustered_rows(axes, result), result.best.model
     assert plane is not None
     centres, angles = plane.project(model.means), np.linspace(0, 2 * np.pi, 120)
-    circle = np.sqrt(-2 * np.log(1 - _COVERAGE)) * np.array([np.cos(angles), np.sin(angles)])
+    df = model.tail_df
+    radius = np.sqrt(-2 * np.log(1 - _COVERAGE) if df is None else df * ((1 - _COVERAGE) ** (-2 / df) - 1))
+    circle = radius * np.array([np.cos(angles), np.sin(angles)])
     for centre, covariance, colour in zip(centres, model.covariances, cluster_colours(centres), strict=True):
         root = np.linalg.cholesky(plane.axes.T @ covariance @ plane.axes)
         axes.plot(*(centre[:, None] + root @ circle), color=colour, linewidth=1.4)
@@ -109,9 +113,8 @@ def _draw_density(axes: Axes, result: MixtureComparison) -> None:
     margin = 0.05 * np.ptp(edges)
     places = np.union1d(np.linspace(edges[0] - margin, edges[-1] + margin, 400), across)
     axes.plot(places, model.density(places), color=INK, linewidth=2, label="mixture")
-    for number, colour in enumerate(cluster_colours(model.means)):
-        heights = np.exp(-(((places - means[number]) / spreads[number]) ** 2) / 2) / np.sqrt(2 * np.pi)
-        heights *= model.weights[number] / spreads[number]
+    parts = model.predict_proba(places).T * model.density(places)
+    for number, (colour, heights) in enumerate(zip(cluster_colours(model.means), parts, strict=False)):
         axes.fill_between(places, heights, color=colour, alpha=0.35, label=f"cluster {number}" if number < 10 else "")
     axes.set(title="The fitted density", xlabel=literal(result.data.columns.names[0]), ylabel="density")
     axes.set_xlim(edges[0] - margin, edges[-1] + margin)

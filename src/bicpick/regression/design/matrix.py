@@ -86,16 +86,6 @@ class Design:
         return out
 
 
-def side_column(role: str, given: Any, frame: pd.DataFrame) -> pd.Series:
-    if isinstance(given, str):
-        return frame[given].reset_index(drop=True)
-    if np.shape(given) != (len(frame),):
-        raise BicpickError(f"{role} must name a column, or give one number for each of the {len(frame):,} rows.")
-    if isinstance(given, pd.Series) and not given.index.equals(frame.index) and given.index.isin(frame.index).all():
-        raise BicpickError(f"{role} has the data's index in another order; reindex it, or pass plain values.")
-    return pd.Series(np.asarray(given), name=role).infer_objects()
-
-
 def is_count(values: Floats) -> Masks:
     return (values >= 0) & (values == np.rint(values))
 

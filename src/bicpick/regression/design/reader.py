@@ -12,12 +12,13 @@ import pandas as pd
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, counted, listed, quoted
 from bicpick.data.frames import dropped_rows_note, float_values, is_number_column, refuse_stray_words, rows_named
+from bicpick.data.frequencies import given_per_row
 from bicpick.data.identifiers import is_identifier
 from bicpick.data.rows import Rows
 from bicpick.regression.design import encoding as encode
 from bicpick.regression.design.encoding import Encoding, Variable, as_numbers, evaluate
 from bicpick.regression.design.formula import Expression, Formula, column, parse, with_margins
-from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, check_side, side_column
+from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, check_side
 from bicpick.regression.model_space import Floats, Masks
 
 if TYPE_CHECKING:
@@ -118,7 +119,7 @@ class DesignReader:
         return replace(self, formula=replace(self.formula, terms=terms), excluded=self.excluded | reasons)
 
     def usable(self, frame: pd.DataFrame) -> UsableRows:
-        sides = {role: side_column(role, given, frame) for role, given in self.sides.items()}
+        sides = {role: given_per_row(role, given, frame) for role, given in self.sides.items()}
         frame = frame.drop(columns=frame.columns.difference(self.columns)).reset_index(drop=True)
         gaps = {name: frame[name].isna().to_numpy() for name in self.columns}
         gaps |= {str(side.name): side.isna().to_numpy() | gaps.get(str(side.name), False) for side in sides.values()}

@@ -12,9 +12,10 @@ from scipy.sparse import csr_array
 from scipy.special import ndtr, stdtr
 
 from bicpick.core.errors import BicpickError
+from bicpick.data.frequencies import given_per_row
 from bicpick.data.rows import rows_of
 from bicpick.regression.design.encoding import as_numbers
-from bicpick.regression.design.matrix import DesignSpec, side_column
+from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.model_space import Floats
 from bicpick.regression.search.averages import Ensemble
 from bicpick.runtime.workers import block_slices
@@ -117,7 +118,7 @@ def _means(
     spec: DesignSpec, terms: Sequence[int], names: list[str], ensemble: Ensemble, offset: Any, frame: pd.DataFrame
 ) -> Floats:
     encoding = spec.encoding
-    given = pd.Series(np.zeros(len(frame))) if offset is None else side_column("offset", offset, frame)
+    given = pd.Series(np.zeros(len(frame))) if offset is None else given_per_row("offset", offset, frame)
     frame = frame[names].reset_index(drop=True)
     frame = frame[frame.notna().to_numpy(dtype=bool).all(axis=1) & given.notna().to_numpy()]
     means = np.full(len(given), np.nan)

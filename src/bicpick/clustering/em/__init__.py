@@ -1,0 +1,1 @@
+"""Fitting one mixture from given starts, by EM or by classification EM."""

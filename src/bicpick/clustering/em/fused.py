@@ -1,0 +1,135 @@
+"""The fast path: mixtures of Gaussians or Student t's, with each pass fused and the whole loop compiled."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bicpick.clustering.components import collapse, gaussian, m_step
+from bicpick.clustering.components.collapse import has_collapsed
+from bicpick.clustering.components.gaussian import FIRST_INNER_STEPS, Constraints, Gaussian, maximise
+from bicpick.clustering.components.m_step import OWN_AXES, constrained
+from bicpick.clustering.components.packing import packed, with_layout
+from bicpick.clustering.em import e_step, iteration
+from bicpick.clustering.em.e_step import classify, hard_pass, soft_pass
+from bicpick.clustering.em.iteration import CYCLES, GAIN, LOG_LIKELIHOOD, PHASE, Stopping, advance, begun, has_ended
+from bicpick.clustering.em.mixture import Mixture, Solution, Summary
+from bicpick.clustering.sample import MOST_FULL_COLUMNS, Floats, Labels, Sample
+from bicpick.numerics import matrices
+from bicpick.runtime.jit import kernel
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FusedMixture(Mixture):
+    """`scales` are the columns' standard deviations."""
+
+    component: Gaussian
+    scales: Floats
+
+    def classify(self, parameters: Floats, values: Floats) -> tuple[Labels, Floats]:
+        return most_probable(parameters, values, self.component.rounding)
+
+    def summarise(self, parameters: Floats, sample: Sample, *, in_full: bool = False) -> Summary:
+        """`in_full` sums cross-products even if the family has no use for them."""
+        d = len(self.scales)
+        n_lines = d + 2 if in_full and d <= MOST_FULL_COLUMNS else parameters.shape[1] + 1
+        sums = np.zeros((len(parameters), n_lines, d + 1))
+        # Arrays reach Dask's workers writable or not, and each variation would compile again.
+        common = sample.values, sample.frequencies, np.array(parameters), np.array(self.component.rounding)
+        if self.is_hard:
+            return Summary(sums, hard_pass(*common, self._given_labels(sample), sums), 0.0)
+        return Summary(sums, *soft_pass(*common, self.log_noise_density, sums, np.zeros(1, np.int64)))
+
+    def moments(self, parameters: Floats, sample: Sample) -> Floats:
+        return self.moments_from(self.summarise(parameters, sample, in_full=True), parameters, sample.n_obs)
+
+    def moments_from(self, summary: Summary, parameters: Floats, n_obs: int) -> Floats:
+        found = m_step.moments(np.array(summary.statistics), parameters, self.component.rounding, False)
+        found[:, -1, -1] /= n_obs
+        return found
+
+    def as_gaussians(self, parameters: Floats, sample: Sample) -> Floats:
+        return parameters
+
+    def units(self, parameters: Floats) -> Floats:
+        return self._units
+
+    def best_run(
+        self, starts: Sequence[Floats], sample: Sample, stopping: Stopping, cutoff: float, stop: NDArray[np.int64]
+    ) -> Solution | None:
+        part, given = self.component, self._given_labels(sample) if self.is_hard else None
+        stacked = part.in_own_layout(np.array([with_layout(start, part.is_full) for start in starts]))
+        rows = sample.values, sample.frequencies, sample.n_obs, self.log_noise_density
+        first_steps = part.inner_steps and FIRST_INNER_STEPS
+        rules = part.constraints, self._units, stopping
+        found = Solution(*_best_run(rows, rules, stacked, cutoff, stop, first_steps, part.inner_steps, given))
+        return None if math.isnan(found.log_likelihood) else found
+
+    @cached_property
+    def _units(self) -> Floats:
+        if self.is_hard:
+            return np.empty(0)
+        inverse = 1 / self.scales
+        products = np.outer(inverse, inverse) if self.component.is_full else np.square(inverse)[None]
+        units = packed(np.ones(1), inverse[None], products[None])
+        units[0, 0, -1] = 1
+        return units.ravel()
+
+    def _given_labels(self, sample: Sample) -> Labels:
+        return np.empty(0, np.int32) if self.partition is None else self.partition(sample.values)
+
+
+def most_probable(gaussians: Floats, values: Floats, rounding: Floats) -> tuple[Labels, Floats]:
+    """Each row's most probable cluster, and its squared Mahalanobis distance from it."""
+    labels, distances = np.zeros(len(values), np.int32), np.full(len(values), np.nan)
+    rows = np.require(values, np.float64, ["C", "W"])
+    classify(rows, np.array(gaussians), np.array(rounding), False, labels, distances, np.empty(len(gaussians)))
+    return labels, distances
+
+
+@kernel(calls=(collapse, e_step, gaussian, iteration, m_step, matrices))
+def _best_run(
+    rows: tuple[Floats, Floats, int, float],
+    rules: tuple[Constraints, Floats, Stopping],
+    starts: Floats,
+    cutoff: float,
+    stop: NDArray[np.int64],
+    first_steps: int | None,
+    inner_steps: int | None,
+    given: Labels | None,
+) -> tuple[Floats, float, float, float]:
+    """`Mixture.best_run` with `EmRun`, compiled. The log-likelihood is NaN if no run got past the cutoff.
+
+    `inner_steps` is None for hard assignments and `given` for soft ones, so each compiles only its own E-step.
+    """
+    (values, frequencies, n_obs, log_noise), (constraints, units, stopping) = rows, rules
+    shape, (frame, shared, least_rows, floor, rounding) = starts[0].shape, constraints
+    best = (starts[0], math.nan, math.nan, math.nan)
+    for number in range(len(starts)):
+        first = constrained(frame, shared, starts[number], starts[number], first_steps)
+        run = begun(first.reshape(first.size))
+        mixtures, state = run
+        event = 0
+        while not stop[0] and (event == 0 or (event > 0 and not has_ended(state, stopping, cutoff))):
+            due, sums = mixtures[int(state[PHASE])].reshape(shape), np.zeros((shape[0], shape[1] + 1, shape[2]))
+            log_likelihood = log_certainty = 0.0
+            if given is not None:
+                log_likelihood = hard_pass(values, frequencies, due, rounding, given, sums)
+            if inner_steps is not None:
+                log_likelihood, log_certainty = soft_pass(values, frequencies, due, rounding, log_noise, sums, stop)
+            following = maximise(sums, due, constraints, inner_steps)
+            for c in range(len(following)):
+                following[c, -1, -1] /= n_obs
+            if given is not None and has_collapsed(following, n_obs, least_rows, floor, frame == OWN_AXES):
+                break
+            event = advance(run, following.reshape(following.size), log_likelihood, log_certainty, units)
+            if inner_steps is not None and event > 0 and state[CYCLES]:
+                event = -1 if has_collapsed(due, n_obs, least_rows, floor, frame == OWN_AXES) else 1
+        if event >= 0 and state[LOG_LIKELIHOOD] > cutoff:
+            accepted = mixtures[iteration.ACCEPTED].reshape(shape).copy()
+            best = (accepted, state[LOG_LIKELIHOOD], state[iteration.LOG_CERTAINTY], state[GAIN])
+            cutoff = state[LOG_LIKELIHOOD] + stopping.tolerance
+    return best

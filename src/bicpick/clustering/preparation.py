@@ -1,0 +1,321 @@
+"""From a user's table to the numbers that are clustered, saying what was left out."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from operator import add
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bicpick.clustering.columns import Columns
+from bicpick.clustering.data import SKIPPED, ClusterData
+from bicpick.clustering.kmeans.moments import Moments, moments_of
+from bicpick.clustering.sample import Floats, Sample
+from bicpick.core.checks import unknown
+from bicpick.core.errors import BicpickError
+from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.data.frames import (
+    dropped_rows_note,
+    float_values,
+    incomplete_rows_note,
+    is_number_column,
+    refuse_stray_words,
+    require_columns,
+)
+from bicpick.data.frequencies import checked_frequencies, given_per_row
+from bicpick.data.identifiers import is_identifier
+from bicpick.data.rows import Rows, rows_of
+from bicpick.data.sampling import Survey, survey
+from bicpick.data.screening import copied_share, dependent_columns, heaped_share
+from bicpick.data.steps import recording_step
+from bicpick.runtime.workers import random_stream
+
+MOST_COLUMNS = 2_000
+SAMPLE_ROWS, _SAMPLE_CELLS = 50_000, 10_000_000
+_WIDEST_SPREAD = 1e100  # Squares and their sums stay far inside the range of a float.
+_FARTHEST_VALUE = 1e12  # In typical distances from the median. Beside such a value, the rest keep four digits.
+_HEAP_WIDTH = 1 / 8  # Of the interquartile range of a column's other values.
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The arguments of a `select_` function that say how to read the table."""
+
+    columns: Iterable[str] | str | None = None
+    frequencies: Any = None
+    step: float | Mapping[str, float] | None = None
+
+
+def prepare(data: Any, choices: Choices, seed: int = 0, *, exact_scales: bool = False) -> ClusterData:
+    """Keep the named columns, or every one that is a measurement, and the rows complete in them.
+
+    Of a long Dask table, the standard deviations are a sample's unless `exact_scales`.
+    """
+    rows, names = rows_of(data), choices.columns
+    if names is not None:
+        names = list(dict.fromkeys(map(str, [names] if isinstance(names, str) else names)))
+        choices = replace(choices, columns=names)
+    if rows.is_in_memory:
+        return _in_memory(rows.first_rows(None), choices)
+    if not isinstance(choices.frequencies, str | None):
+        raise BicpickError("With a Dask table, frequencies must name one of its columns; add them as one.")
+    counter = [] if choices.frequencies is None else [choices.frequencies]
+    rows.require_columns([*(names or ()), *counter])
+    rows = rows if names is None else rows.only([*names, *counter])
+    size = max(min(SAMPLE_ROWS, _SAMPLE_CELLS // max(len(rows.columns), 1)), 1)
+    found = survey(rows, size, seed)
+    is_whole = len(found.sample) == found.n_rows
+    prepared = _in_memory(found.sample, choices) if is_whole else _screened(found, choices)
+    used = rows.with_lengths(found.lengths).only([*prepared.columns.names, *counter])
+    prepared = replace(prepared, rows=used, n_rows=found.n_rows, frequency_column=choices.frequencies)
+    return prepared if is_whole else _sampled(prepared, used, found, seed, exact_scales)
+
+
+def _screened(found: Survey, choices: Choices) -> ClusterData:
+    """The extremes keep a column that varies in one partition only from passing for a constant."""
+    frame = pd.concat([found.sample, found.extremes], ignore_index=True)
+    is_repeat = frame.select_dtypes("number").duplicated().to_numpy() & (np.arange(len(frame)) >= len(found.sample))
+    try:
+        return _in_memory(frame[~is_repeat] if is_repeat.size else frame, choices, len(found.sample) / found.n_rows)
+    except BicpickError as error:
+        raise BicpickError(f"In a sample of {len(found.sample):,} rows from all partitions: {error}") from None
+
+
+def _sampled(screened: ClusterData, rows: Rows, found: Survey, seed: int, exact_scales: bool) -> ClusterData:
+    """With a uniform sample of the complete rows, and their number, which can take a pass."""
+    missing = {name: found.missing[name] for name in rows.columns}
+    if (
+        screened.n_used < len(found.sample) / 2
+    ):  # Gaps took most of the sample, so draw it again from the complete rows.
+        found = survey(rows, len(found.sample), seed, only_complete=True)
+    drawn = screened.usable(found.sample)
+    sample = _distinct(list(drawn.values.T), drawn.frequencies)[0]
+    data = replace(screened, sample=sample, places=None, n_obs=screened.n_rows, n_used=screened.n_rows)
+    n_used, notes = data.n_rows, [note for note in data.notes if note.code not in ("rows_dropped", "zero_frequencies")]
+    if exact_scales or data.frequency_column or any(missing.values()):
+        n_used, whole = data.total(_census, _merged_census)
+        columns = replace(data.columns, scales=np.sqrt(whole.diagonals[0] / whole.sizes[0]))
+        data = replace(data, columns=columns, n_obs=int(whole.sizes[0]), n_used=n_used)
+    n_incomplete = data.n_rows - n_used
+    if data.frequency_column and n_incomplete:
+        n_incomplete = rows.reduce(_n_incomplete, add, "Counting gaps") if any(missing.values()) else 0
+    notes += [*dropped_rows_note(missing, n_incomplete, data.n_rows), *_zero_notes(data.n_rows - n_used - n_incomplete)]
+    return replace(data, notes=tuple(notes))
+
+
+def _n_incomplete(frame: pd.DataFrame, number: int) -> int:
+    return int(frame.isna().any(axis=1).sum())
+
+
+def _zero_notes(n_zeros: int) -> list[Note]:
+    return [Note("zero_frequencies", f"Left out {counted(n_zeros, 'row')} with a frequency of 0.")] if n_zeros else []
+
+
+def _census(block: Sample) -> tuple[int, Moments]:
+    return len(block), moments_of(block, np.zeros(len(block), dtype=np.int32), 1)
+
+
+def _merged_census(first: tuple[int, Moments], second: tuple[int, Moments]) -> tuple[int, Moments]:
+    return first[0] + second[0], first[1].merged(second[1])
+
+
+def _in_memory(frame: pd.DataFrame, choices: Choices, share: float = 1) -> ClusterData:
+    """`share` is the part of all rows that `frame` holds."""
+    counter = None if choices.frequencies is None else given_per_row("frequencies", choices.frequencies, frame)
+    counts = np.ones(len(frame)) if counter is None else checked_frequencies(counter)
+    if np.nansum(counts) < 2:
+        raise BicpickError(f"The data have {counted(int(np.nansum(counts)), 'row')}; clustering needs at least 2.")
+    offered = frame.drop(columns=choices.frequencies) if isinstance(choices.frequencies, str) else frame
+    usable, left_out = _measurements(offered, choices.columns, counts, share)
+
+    # Leaving a column out can bring rows back, and those can change what is constant or a copy.
+    while True:
+        if not usable:
+            raise BicpickError(
+                f"No numeric column is left to cluster{': ' * bool(left_out)}{_by_reason(left_out)}. "
+                "Give columns of measurements; naming an identifier in the columns option keeps it."
+            )
+        gaps = {**usable, **({} if counter is None else {str(counter.name): counts})}
+        missing = {name: int(np.isnan(column).sum()) for name, column in gaps.items()}
+        complete = _complete_rows(gaps, missing, counts)
+        used = complete & (counts > 0)
+        sample, places = _distinct([column if used.all() else column[used] for column in usable.values()], counts[used])
+        if not (redundant := _redundant(list(usable), sample)):
+            break
+        left_out |= {name: why if share == 1 else f"in a sample, {why}" for name, why in redundant.items()}
+        usable = {name: column for name, column in usable.items() if name not in redundant}
+
+    notes = [Note("columns_dropped", f"Left out {_by_reason(left_out)}.")] if left_out else []
+    notes += [*incomplete_rows_note(missing, complete, frame.index), *_zero_notes(int(np.sum(complete & ~used)))]
+    steps, widths, value_notes = _resolutions(list(usable), sample, choices.step)
+    notes += [*value_notes, *(_copy_notes(sample) if counter is None else ())]
+    columns = Columns(tuple(usable), *_centre(sample), steps, widths, tuple(frame.columns))
+    every_place = np.full(len(frame), SKIPPED)
+    every_place[used] = places
+    data = ClusterData(columns, sample, every_place, tuple(notes), sample.n_obs, len(places), len(frame))
+    return data if counter is None else replace(data, frequencies=counts)
+
+
+def _measurements(
+    frame: pd.DataFrame, named: Any, counts: Floats, share: float
+) -> tuple[dict[str, Floats], dict[str, str]]:
+    """The columns that can be clustered, and why each of the others cannot."""
+    names = list(frame.columns) if named is None else named
+    require_columns(frame, names)
+    if len(names) > MOST_COLUMNS:
+        raise BicpickError(
+            f"The data have {len(names):,} columns and the limit is {MOST_COLUMNS:,}. "
+            "Choose fewer, or reduce them to principal components."
+        )
+    for name in names:
+        refuse_stray_words(frame[name])
+    left_out = {name: "not numeric" for name in names if not is_number_column(frame[name])}
+    if named is not None and left_out:
+        raise BicpickError(
+            f"Only numbers can be clustered, and {quoted(left_out)} is not numeric; choose other columns."
+        )
+    usable, is_tally = {}, bool(np.any(counts > 1))
+    for name in [name for name in names if name not in left_out]:
+        column = float_values(frame[name])
+        gaps = np.isnan(column)
+        present = column[~gaps] if gaps.any() else column
+        if reason := _unfit_reason(name, present):
+            left_out[name] = reason
+        # In a tally each value is listed once, though it occurred often, so only a name can show an identifier.
+        elif named is None and is_identifier(name, present[:1] if is_tally else present, share, only_obvious=is_tally):
+            left_out[name] = "an identifier"
+        else:
+            usable[name] = column
+    return usable, left_out
+
+
+def _unfit_reason(name: str, present: Floats) -> str | None:
+    if not present.size:
+        return "empty"
+    low, high = present.min(), present.max()
+    spread = high / 2 - low / 2
+    if spread <= 2 * np.spacing(max(abs(low), abs(high))):
+        return "constant"
+    some = np.unique(present[:: len(present) // 500 + 1])
+    distances = np.abs(some - some[len(some) // 2])
+    if len(some) > 4 and spread > _FARTHEST_VALUE * np.sort(distances)[len(some) // 2]:
+        far = max(low, high, key=lambda end: abs(end - some[len(some) // 2]))
+        raise BicpickError(
+            f"Column '{name}' has the value {far:g}, so far from the rest that their differences are lost beside it. "
+            "If it is a code for a gap, mark it as missing; if it is a measurement, take logarithms."
+        )
+    if not 1 / _WIDEST_SPREAD < spread < _WIDEST_SPREAD:
+        raise BicpickError(f"Column '{name}' runs from {low:g} to {high:g}, too extreme to square; change its units.")
+    return None
+
+
+def _complete_rows(columns: dict[str, Floats], missing: dict[str, int], counts: Floats) -> NDArray[np.bool_]:
+    complete = np.ones(len(counts), dtype=bool)
+    for name in filter(missing.get, columns):
+        complete &= ~np.isnan(columns[name])
+    if counts[complete].sum() < 2:
+        worst = max(missing, key=missing.__getitem__)
+        raise BicpickError(
+            f"Only {counted(int(complete.sum()), 'row')} of {len(complete):,} can be used: '{worst}' alone is missing "
+            f"in {missing[worst]:,}. Choose columns with fewer gaps."
+        )
+    return complete
+
+
+def _distinct(columns: list[Floats], counts: Floats) -> tuple[Sample, NDArray[np.intp]]:
+    """The distinct rows with their frequencies, in an order that depends on their values alone, and each row's place.
+
+    So neither the order of the rows, nor whether they come repeated or with frequencies, can change an answer.
+    """
+    keys = np.zeros(len(counts))
+    for column, factor in zip(columns, random_stream(0).uniform(1, 2, len(columns)), strict=True):
+        keys += (column - column.min()) * (factor / (np.ptp(column) or 1))
+    order = np.argsort(keys)
+    is_new = np.append(True, np.diff(keys[order]) > 0)
+    tied = np.flatnonzero(~is_new)
+    if any(np.any(column[order[tied]] != column[order[tied - 1]]) for column in columns):
+        order = np.lexsort([*columns, keys])
+        is_new[1:] = np.any([np.diff(column[order]) != 0 for column in columns], axis=0)
+    places = np.empty(len(order), dtype=np.intp)
+    places[order] = np.cumsum(is_new) - 1
+    return Sample(np.column_stack(columns)[order[is_new]], np.bincount(places, counts).astype(np.float64)), places
+
+
+def _centre(sample: Sample) -> tuple[Floats, Floats]:
+    """Subtract each column's mean in place. Returns the means and the standard deviations."""
+    values, shares = sample.values, sample.frequencies / sample.n_obs
+    first = values[0].copy()  # Subtracting a real row first is exact for values with a huge common offset.
+    values -= first
+    means = np.einsum("i,ij->j", shares, values)
+    values -= means
+    return first + means, np.sqrt(np.einsum("i,ij,ij->j", shares, values, values))
+
+
+def _redundant(names: list[str], sample: Sample) -> dict[str, str]:
+    values = sample.values
+    if constant := [names[j] for j in np.flatnonzero(values[0] == values[-1]) if np.ptp(values[:, j]) == 0]:
+        return dict.fromkeys(constant, "constant in the complete rows")
+    return {
+        names[column]: f"{'a copy' if len(sources) == 1 else 'a combination'} of {quoted(names[j] for j in sources)}"
+        for column, sources in dependent_columns(values, sample.frequencies).items()
+    }
+
+
+def _by_reason(left_out: dict[str, str]) -> str:
+    groups = {reason: [name for name in left_out if left_out[name] == reason] for reason in left_out.values()}
+    return "; ".join(f"{quoted(names, most=20)} ({reason})" for reason, names in groups.items())
+
+
+def _resolutions(names: list[str], sample: Sample, step: Any) -> tuple[Floats, Floats, list[Note]]:
+    """Each column's recording step and width (see `Columns`), and the doubts that its values raise."""
+    given, steps, widths, coarse, heaps = _checked_steps(step, names), [], [], [], []
+    for name, column in zip(names, sample.values.T, strict=True):
+        steps.append(given[name] if name in given else recording_step(column, sample.frequencies))
+        widths.append(steps[-1])
+        if sample.n_obs >= 20 and len(np.unique(column[:500])) <= 4 and len(np.unique(column)) <= 4:
+            coarse.append(name)
+        if heap := heaped_share(column, sample.frequencies):
+            heaps.append(f"'{name}' is {heap[0]:z.9g} in {heap[1]:.0%} of the rows")
+            others = np.quantile(column[column != heap[0]], [0.25, 0.75])
+            widths[-1] = max(steps[-1], _HEAP_WIDTH * (others[1] - others[0]) * (not given.get(name)))
+    return np.array(steps), np.array(widths), list(_value_notes(coarse, heaps))
+
+
+def _checked_steps(step: Any, names: list[str]) -> dict[str, float]:
+    given = {} if step is None else dict(step) if hasattr(step, "keys") else dict.fromkeys(names, step)
+    for name, value in given.items():
+        if str(name) not in names:
+            raise unknown("clustered column in step", name, names)
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < _WIDEST_SPREAD:
+            raise BicpickError(
+                f"step must be a number of at least 0, or a dict of them by column, but for '{name}' it is {value!r}."
+            )
+    return {str(name): float(value) for name, value in given.items()}
+
+
+def _value_notes(coarse: list[str], heaps: list[str]) -> Iterator[Note]:
+    if coarse:
+        message = (
+            f"{quoted(coarse)} {'takes' if len(coarse) == 1 else 'take'} at most 4 values. A code for a category "
+            "can decide the clusters; choose the columns without it unless it is a measurement."
+        )
+        yield Note("few_values", message, doubt=True)
+    if heaps:
+        message = (
+            f"{listed(heaps, most=4)}. A heap on one value, such as a limit, a filled gap or a code for missing, can "
+            "make clusters of its own; check that it is a measurement."
+        )
+        yield Note("heaped_values", message, doubt=True)
+
+
+def _copy_notes(sample: Sample) -> list[Note]:
+    if (share := copied_share(sample.values, sample.frequencies)) is None:
+        return []
+    message = (
+        f"About {share:.0%} of the rows are exact copies of others. Each copy counts as a new observation, which "
+        "overstates the evidence and can add clusters. If a join or resampling made them, drop the duplicates."
+    )
+    return [Note("repeated_rows", message, doubt=True)]

@@ -1,0 +1,1 @@
+"""The search over counts and families that k-means and mixtures share. `driver.search` is its entry."""

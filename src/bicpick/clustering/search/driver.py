@@ -1,0 +1,146 @@
+"""The order of the search: explore a sample, repeat that to see whether it recurs, and finish on all the rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from bicpick.clustering.data import ClusterData
+from bicpick.clustering.em.iteration import Stopping
+from bicpick.clustering.em.mixture import EmRun, Mixture, Solution
+from bicpick.clustering.sample import Floats, Sample
+from bicpick.clustering.search.finishing import Finishing, advance_together
+from bicpick.clustering.search.grid import Effort, Grid, Spread
+from bicpick.clustering.search.plan import LARGEST_SAMPLE, Cell, Plan, Solutions, fine_tolerance, rough_tolerance
+from bicpick.clustering.search.rare_rows import rare_rows
+from bicpick.core.comparison import DECISIVE, NEAR_TIE
+from bicpick.runtime.workers import Workers, random_stream
+
+_GROWTH = 8
+_RARE_CELLS = 4
+_CHEAP_WORK = 4e3  # Rows x columns.
+_DEEP_WORK = 5e5  # Rows x columns x starts.
+_MOST_CYCLES = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """`solutions` are on all rows, and `screened` cells were fitted to a sample alone.
+
+    `shortfall` is 0 if the best fit was found twice; otherwise how much worse the closest repeat of the search scored.
+    `rare` are the rows that the fit to the sample could not explain.
+    """
+
+    solutions: Solutions
+    screened: set[Cell]
+    shortfall: float
+    rare: Sample
+
+
+def search(data: ClusterData, plan: Plan, workers: Workers, spread: Spread | None = None) -> Outcome:
+    first, *larger = _samples(data, plan)
+    grid, shortfall = _explored(plan, first, workers, spread)
+    if shortfall:
+        grid.explore(_last_effort(plan, first, is_settled=False))
+    plan = replace(plan, mixtures={code: plan.mixtures[code] for code in plan.codes})
+    rare, enriched = _with_rare_rows(grid, data, plan)
+    rare_cells = list(enriched.scores())[:_RARE_CELLS] if len(rare) else []
+    for key, sample in enumerate(larger, 10):
+        grid = grid.moved_to(sample, plan, key)
+        if sample.n_obs == data.n_obs:
+            grid.offer(enriched, rare_cells)
+        grid.explore(_last_effort(plan, sample, is_settled=not shortfall))
+    if grid.sample.n_obs == data.n_obs:
+        grid.converge()
+        grid.explore(_last_effort(plan, grid.sample, is_settled=True)._replace(quiet_rounds=0))  # For a new leader.
+        if plan.fits_every_cell and (grid.sample.values.size < _CHEAP_WORK or grid.leader() is None):
+            grid.fill_gaps(9)
+        grid.converge()
+        return Outcome(grid.solutions, set(), shortfall, rare)
+    grid.add(count for count, _ in rare_cells)
+    finishing = Finishing(grid, data)
+    finishing.enter(enriched, rare_cells)
+    return Outcome(finishing.solutions(), finishing.screened(), shortfall, rare)
+
+
+def converged(mixture: Mixture, parameters: Floats, data: ClusterData, workers: Workers) -> Solution | None:
+    """EM run on from `parameters` to its end, on all the rows. None if it collapses."""
+    run = EmRun(mixture, parameters, data.n_obs)
+    while not run.is_done(Stopping(fine_tolerance(mixture, data.n_obs), math.inf, _MOST_CYCLES)):
+        advance_together([run], data, workers)
+    return run.solution
+
+
+def _first_effort(plan: Plan, sample: Sample) -> Effort:
+    """The cheaper a pass is and the fewer the families followed, the more starts there is time for."""
+    work = sample.values.size
+    if plan.fits_every_cell:
+        return Effort(2, 2, 6, 1) if work < _CHEAP_WORK else Effort(1, 2, 3, 1)
+    return Effort(6, 1, 6, 1) if work < 4e4 else Effort(3, 1, 3, 1, carelessness=1e-4)
+
+
+def _last_effort(plan: Plan, sample: Sample, *, is_settled: bool) -> Effort:
+    """Only around the leader. Where repeats of the search disagree, many starts there find what more repeats do not."""
+    work = sample.values.size
+    if work > 1e5:
+        return Effort(1, 0, 1, int(is_settled), carelessness=3e-4)
+    if is_settled:
+        return Effort(1, 0, 2, 1)
+    return Effort(1, 0, max(int(min(40, _DEEP_WORK / work) / (4 if plan.fits_every_cell else 1)), 2), 2)
+
+
+def first_sample(data: ClusterData, size: int, seed: int) -> Sample:
+    """All the rows, unless they are more than twice `size`."""
+    return data.sample if len(data.sample) <= 2 * size else data.sample.drawn(size, random_stream(seed, 0))
+
+
+def _samples(data: ClusterData, plan: Plan) -> Iterator[Sample]:
+    """More rows each time, and at last all that are in memory, unless they are too many to search."""
+    yield (first := first_sample(data, plan.sample_size, plan.seed))
+    size, n_rows = plan.sample_size, len(data.sample)
+    while (size := size * _GROWTH) < min(n_rows / 3, 2 * LARGEST_SAMPLE):
+        yield data.sample.drawn(size, random_stream(plan.seed, 0, size))
+    if len(first) < n_rows <= LARGEST_SAMPLE:
+        yield data.sample
+
+
+def _explored(plan: Plan, sample: Sample, workers: Workers, spread: Spread | None) -> tuple[Grid, float]:
+    """The best of several searches with different random moves, and the shortfall (see `Outcome`).
+
+    Two run side by side where few families are followed. Any others walk up to the leader in its family alone.
+    """
+    effort, slack = _first_effort(plan, sample), max(NEAR_TIE, 10 * rough_tolerance(sample.n_obs))
+    grid, bests = Grid(plan, sample, 0, workers, spread), list[float]()
+
+    def pool(grids: list[Grid]) -> None:
+        list((workers.map if len(grids) > 1 else map)(lambda each: each.explore(effort), grids))
+        bests.extend(min(each.scores().values(), default=math.inf) for each in grids)
+        for other in (each for each in grids if each is not grid):
+            cells = [(count, code) for count in other.solutions for code in other.contenders(count)]
+            grid.explore(effort._replace(visits=1, quiet_rounds=0), grid.offer(other, cells))
+
+    def shortfall() -> float:
+        ((count, _), best), *others = grid.scores().items()
+        lead = next((score - best for cell, score in others if cell[0] != count), 2 * DECISIVE)
+        behind = [*sorted(bests), math.inf][1] - best
+        return behind if behind > max(slack, lead / 2) else 0.0
+
+    pool([grid] if plan.fits_every_cell else [grid, Grid(plan, sample, 1, workers)])
+    if (leader := grid.leader()) is None or not shortfall():
+        return grid, 0.0
+    counts = [count for count in sorted(grid.solutions) if count <= leader[0] + max(2, leader[0] // 4)]
+    alone = replace(plan, mixtures={leader[1]: plan.mixtures[leader[1]]})
+    alone = replace(alone, next_counts=lambda done, _: counts[len(done) :][:1])
+    pool([Grid(alone, sample, key, workers) for key in (6, 7)])
+    return grid, shortfall()
+
+
+def _with_rare_rows(grid: Grid, data: ClusterData, plan: Plan) -> tuple[Sample, Grid]:
+    """The rows that the leader cannot explain, and the grid searched again with them added to its sample."""
+    sample, leader = grid.sample, grid.leader()
+    if leader is None:
+        return sample.take(slice(0)), grid
+    gaussians = plan.mixtures[leader[1]].as_gaussians(grid.solutions[leader[0]][leader[1]].parameters, sample)
+    if len(rare := rare_rows(data, sample, gaussians, grid.workers)):
+        grid = grid.moved_to(sample.joined(rare), plan, 3)
+        grid.explore(Effort(1, 2, 2, 1), grid.scores())
+    return rare, grid

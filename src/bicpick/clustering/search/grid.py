@@ -1,0 +1,192 @@
+"""`Grid`: the best fit of each count and family on one sample, each started from its neighbours.
+
+Work goes in rounds of one `Task` per count. A task sees only the previous round, so neither the
+number of workers nor their order can change the answer.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from bicpick.clustering.sample import Sample
+from bicpick.clustering.search.plan import Cell, Plan, Solutions, rough_tolerance
+from bicpick.clustering.search.task import WORTHWHILE, Task, Worker
+from bicpick.runtime import progress
+from bicpick.runtime.workers import Workers
+
+Spread = Callable[[Worker, Iterable[Task]], Iterable[Any]]
+
+_CHEAP_COUNTS = 10  # Fewer clusters take less time, so they get more visits in proportion.
+
+
+class Effort(NamedTuple):
+    """A count gets `breadth` starts of each kind from a neighbour that has improved, at most `visits` times.
+
+    Around the leader it gets `leader_breadth`, until `quiet_rounds` in a row have brought nothing.
+    `carelessness` is the share of the curve's whole fall that a cycle must gain for its run to go on.
+    """
+
+    breadth: int
+    visits: int
+    leader_breadth: int
+    quiet_rounds: int
+    carelessness: float = 0
+
+
+class Grid:
+    """`key` names this grid's random streams. `spread` maps tasks in order; by default on the threads of `workers`."""
+
+    def __init__(self, plan: Plan, sample: Sample, key: int, workers: Workers, spread: Spread | None = None) -> None:
+        self.plan, self.sample, self.key, self.workers, self.spread = plan, sample, key, workers, spread
+        self.solutions: Solutions = {}
+        self._n_rounds = 0
+
+    def scores(self) -> dict[Cell, float]:
+        return self.plan.scores(self.solutions, self.sample.n_obs)
+
+    def leader(self) -> Cell | None:
+        return next(iter(self.scores()), None)
+
+    def explore(self, effort: Effort, news: Iterable[Cell] = ()) -> None:
+        """Add the counts that the plan asks for, and pass every improvement on to the neighbouring counts."""
+        visits: Counter[int] = Counter()
+        news, n_quiet, n_leader_rounds = set(news), 0, 0
+        while True:
+            leader, before = next(iter(self.scores().items()), (None, math.inf))
+            tasks = self._first_tasks(self.plan.next_counts(self.solutions, leader and leader[0]), effort)
+            due = {count for cell in news for count in self._beside(cell[0])}
+            due = {count for count in due if visits[count] < effort.visits * max(1, _CHEAP_COUNTS // count)}
+            tasks += [task for count in due if (task := self._from_neighbours(count, news, effort.breadth))]
+            visits.update(task.n_clusters for task in tasks if task.n_clusters in self.solutions)
+            if not tasks and leader and n_quiet < effort.quiet_rounds and n_leader_rounds < 3 * effort.quiet_rounds:
+                tasks = self._around(leader, effort.leader_breadth)
+                n_quiet, n_leader_rounds = n_quiet + 1, n_leader_rounds + 1
+            if not tasks:
+                return
+            for task in tasks if effort.carelessness else ():
+                task.tolerance += effort.carelessness * self._fall()
+            news = self._round("Searching", tasks)
+            if self.leader() in news and min(self.scores().values()) < before:
+                n_quiet = 0
+
+    def add(self, counts: Iterable[int], breadth: int = 2) -> None:
+        new = [count for count in dict.fromkeys(counts) if count not in self.solutions]
+        self._round("Searching", self._first_tasks(new, Effort(breadth, 0, 0, 0)))
+
+    def offer(self, other: "Grid", cells: Sequence[Cell]) -> set[Cell]:
+        """Try these fits of another grid as starts. Returns the cells that they improved."""
+        tasks = {count: self._task(count) for count, _ in cells}
+        for count, code in cells:
+            start = other.plan.mixtures[code].as_gaussians(other.solutions[count][code].parameters, other.sample)
+            tasks[count].searched, tasks[count].starts = [*tasks[count].searched, code], [*tasks[count].starts, start]
+        return self._round("Searching", tasks.values())
+
+    def moved_to(self, sample: Sample, plan: Plan, key: int) -> "Grid":
+        """These fits run on to the rows of another sample, in the families of another plan."""
+        moved, tasks = Grid(plan, sample, key, self.workers, self.spread), []
+        for count, held in self.solutions.items():
+            moved.solutions[count] = {code: held[code] for code in self.contenders(count) if code in plan.mixtures}
+            task = moved._task(count)
+            codes = task.penalties if plan.fits_every_cell else task.solutions
+            task.refits = dict.fromkeys(codes, rough_tolerance(sample.n_obs))
+            tasks.append(task)
+        moved._round(f"Refitting on {sample.n_obs:,} rows", tasks)
+        return moved
+
+    def converge(self) -> None:
+        """Run each cell on as far as its distance from the lead makes that matter."""
+        done = set()
+        while True:
+            tasks: dict[int, Task] = {}
+            for (count, code), tolerance in self.plan.tolerances(self.solutions, self.sample.n_obs).items():
+                attempt = (count, code, round(math.log10(tolerance)))
+                if self.solutions[count][code].gain > tolerance and attempt not in done:
+                    done.add(attempt)
+                    task = tasks.setdefault(count, self._task(count))
+                    task.refits = {**task.refits, code: tolerance}
+            if not tasks:
+                return
+            self._round("Converging", tasks.values())
+
+    def fill_gaps(self, breadth: int) -> None:
+        """Start again in the cells that have no fit, with runs long enough to show whether they will collapse."""
+        counts = [count for count in self.solutions if count in self.plan.counts]
+        tasks = self._first_tasks(counts, Effort(breadth, 0, 0, 0))
+        for task in tasks:
+            task.penalties = {code: cost for code, cost in task.penalties.items() if code not in task.solutions}
+            task.fewer = {code: task.fewer[code] for code in task.penalties if code in task.fewer}
+            task.tolerance /= 10
+        self._round("Filling gaps", (task for task in tasks if task.penalties))
+
+    def contenders(self, count: int) -> list[str]:
+        return self.plan.contenders(count, self.solutions[count], self.sample.n_obs)
+
+    def _fall(self) -> float:
+        """From the worst count's best score to the leader's, where only each count's best is reported; otherwise 0."""
+        scores = replace(self.plan, counts=self.solutions).scores(self.solutions, self.sample.n_obs)
+        curve = {count: score for (count, _), score in reversed(scores.items())}.values()
+        return 0.0 if self.plan.fits_every_cell or not curve else max(curve) - min(curve)
+
+    def _beside(self, count: int) -> list[int]:
+        """The nearest counts below and above, if one split or merge of each cluster can get from there to here."""
+        below = [other for other in self.solutions if count / 2 <= other < count]
+        above = [other for other in self.solutions if count < other <= 2 * count]
+        return [*sorted(below)[-1:], *sorted(above)[:1]]
+
+    def _task(self, count: int, breadth: int = 2) -> Task:
+        plan, n_obs = self.plan, self.sample.n_obs
+        codes = [code for code, mixture in plan.mixtures.items() if mixture.component.rows_needed(count) <= n_obs]
+        penalties = {code: plan.penalty((count, code), n_obs) for code in codes}
+        key, tolerance = (plan.seed, self.key, self._n_rounds, count), 0.03 + rough_tolerance(n_obs)
+        return Task(count, penalties, self.solutions.get(count, {}), tolerance, plan.reach(count, n_obs), key, breadth)
+
+    def _from_neighbours(self, count: int, sources: set[Cell] | None, breadth: int) -> Task | None:
+        """With starts from the cells beside it that are among `sources`, or from all; None if there are none."""
+        task = self._task(count, breadth)
+        for other in self._beside(count) if count > 1 else ():
+            codes = [code for code in self.contenders(other) if sources is None or (other, code) in sources]
+            parameters = {code: self.solutions[other][code].parameters for code in codes}
+            task.fewer, task.more = (parameters, task.more) if other < count else (task.fewer, parameters)
+        return task if task.fewer or task.more else None
+
+    def _first_tasks(self, counts: Sequence[int], effort: Effort) -> list[Task]:
+        breadth, tasks = effort.breadth, []
+        # Where passes are dear, a count with neighbours does without first guesses, which converge slowly.
+        guessed = [count for count in counts if not effort.carelessness or not self._beside(count)]
+        starts = self.plan.first_starts(self.sample, guessed) if guessed else {}
+        for count in counts:
+            task = self._from_neighbours(count, None, breadth) or self._task(count, breadth)
+            followed = task.penalties.keys() & ({*task.fewer, *task.more} or {self.plan.first_code})
+            tries_all = count == 1 or self.plan.fits_every_cell or not followed
+            task.searched = [code for code in task.penalties if tries_all or code in followed]
+            task.starts = starts.get(count, ())
+            tasks.append(task)
+        return tasks
+
+    def _around(self, leader: Cell, breadth: int) -> list[Task]:
+        """Many splits and merges between the leader's count and those beside it, in the leading families."""
+        counts, codes = [leader[0], *self._beside(leader[0])], list(dict.fromkeys(code for _, code in self.scores()))
+        sources = {(count, code) for count in counts for code in codes[: min(1 + breadth // 3, 3)]}
+        tasks = [task for count in counts if (task := self._from_neighbours(count, sources, breadth))]
+        for task in tasks:
+            task.tolerance = 0.03 + rough_tolerance(self.sample.n_obs) / 10 if breadth > 2 else task.tolerance
+        return tasks
+
+    def _round(self, description: str, tasks: Iterable[Task]) -> set[Cell]:
+        """Perform the tasks, and return the cells that they improved."""
+        self._n_rounds += 1
+        # The costliest first, so that the workers end together.
+        ordered = sorted(tasks, key=lambda task: -task.n_clusters)
+        plan, news = self.plan, set()
+        worker = Worker(self.sample, plan.mixtures, plan.nesting, plan.scales, self.workers.stop)
+        with progress.stage(description, len(ordered)) as advance:
+            for task, found in zip(ordered, (self.spread or self.workers.map)(worker, ordered), strict=True):
+                count, self.solutions[task.n_clusters] = task.n_clusters, found
+                for code, solution in found.items():
+                    held = task.solutions[code].log_likelihood if code in task.solutions else -math.inf
+                    if solution.log_likelihood > held + max(WORTHWHILE, 5 * task.tolerance):
+                        news.add((count, code))
+                advance()
+        return news

@@ -1,0 +1,153 @@
+"""The independent unit of the search: improving the families of one count. Tasks and their results pickle."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bicpick.clustering.em.iteration import Stopping
+from bicpick.clustering.em.mixture import Mixture, Solution
+from bicpick.clustering.sample import Floats, Sample
+from bicpick.clustering.search.moves import births, cuts, merges, splits
+from bicpick.clustering.search.plan import Nesting
+from bicpick.runtime.workers import random_stream
+
+WORTHWHILE = 0.3  # A smaller gain in log-likelihood is the same optimum again.
+_PATIENCE = 6.0
+_N_SHARING = 3  # The families that try the cuts and births of the best.
+_SEARCH_CYCLES, _REFIT_CYCLES = 40, 300
+
+
+@dataclass(eq=False)
+class Task:
+    """Work on one count. `penalties` names the families that can have it, and `solutions` are their best so far.
+
+    `refits` names the solutions to run on, each to a tolerance of its own; they may come from other rows.
+    The `searched` families try the `starts`. `fewer` and `more` hold the parameters of neighbouring counts,
+    best first, which give `breadth` starts of each kind. A family further than `reach` behind the best is not kept.
+    """
+
+    n_clusters: int
+    penalties: Mapping[str, float]
+    solutions: Mapping[str, Solution]
+    tolerance: float
+    reach: float
+    key: tuple[int, ...]
+    breadth: int = 2
+    refits: Mapping[str, float] = field(default_factory=dict)
+    searched: Sequence[str] = ()
+    starts: Sequence[Floats] = ()
+    fewer: Mapping[str, Floats] = field(default_factory=dict)
+    more: Mapping[str, Floats] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Worker:
+    """What all the tasks of a round share. Calling it performs one, and returns the count's solutions afterwards."""
+
+    sample: Sample
+    mixtures: Mapping[str, Mixture]
+    nesting: Nesting
+    scales: Floats
+    stop: NDArray[np.int64]
+
+    def __call__(self, task: Task) -> dict[str, Solution]:
+        work = _Work(self, task)
+        with np.errstate(all="ignore"):  # A move that fails gives a start of NaNs, which EM passes over.
+            work.refit()
+            work.search()
+            work.exchange()
+            work.keep_nesting()
+        return work.best
+
+
+class _Work:
+    def __init__(self, worker: Worker, task: Task) -> None:
+        self.worker, self.task, self.sample, self.mixtures = worker, task, worker.sample, worker.mixtures
+        self.best = {code: solution for code, solution in task.solutions.items() if code not in task.refits}
+        self.improved: set[str] = set()
+
+    def refit(self) -> None:
+        earlier = self.task.solutions
+        for code, tolerance in self.task.refits.items():
+            if code in earlier:
+                self._try(code, [self._gaussians(code, earlier[code].parameters)], tolerance)
+            if code not in self.best:  # It was on its way to a collapse, or had found nothing on fewer rows.
+                others = [other for other in self.worker.nesting.relatives[code] if other in earlier]
+                self._try(code, [self._gaussians(other, earlier[other].parameters) for other in others], tolerance)
+
+    def search(self) -> None:
+        task, random = self.task, random_stream(*self.task.key)
+        shared, own = list(task.starts), {code: [] for code in task.searched}  # type: ignore[var-annotated]
+        for place, (code, parameters) in enumerate(task.fewer.items()):
+            # A constrained covariance says little of where a cluster's own rows spread.
+            moments, n_new = self.mixtures[code].moments(parameters, self.sample), task.n_clusters - len(parameters)
+            if not np.isfinite(moments).all():
+                continue
+            own.setdefault(code, []).extend(splits(moments, self.worker.scales, n_new, task.breadth, random))
+            if place == 0:  # These read the rows, so the best family finds them for all.
+                least_rows = self.mixtures[code].component.rows_needed(task.n_clusters) / task.n_clusters
+                labels, misfits = self.mixtures[code].classify(parameters, self.sample.values)
+                shared += cuts(moments, self.sample, labels, least_rows, n_new, task.breadth, random)
+                shared += births(moments, self.sample, misfits, n_new)
+        for code, parameters in task.more.items():
+            n_fewer = len(parameters) - task.n_clusters
+            own.setdefault(code, []).extend(merges(self._gaussians(code, parameters), n_fewer, task.breadth))
+        for code, starts in own.items():
+            self._try(code, (shared if code in task.searched or code in [*task.fewer][:_N_SHARING] else []) + starts)
+
+    def exchange(self) -> None:
+        """Offer each new optimum to the families next to its own, and where all are kept, the best one to all."""
+        offered, keeps_all = set[tuple[str, str]](), self.task.reach == math.inf
+        while self.improved:
+            ranked = sorted(self.best, key=self._score)
+            n_donors = (1 if offered else len(ranked)) if keeps_all else 2
+            donors = [code for code in ranked[:n_donors] if code in self.improved]
+            offers = {(donor, code) for donor in donors for code in self.worker.nesting.relatives[donor]}
+            if keeps_all and ranked[0] in donors:
+                offers |= {(ranked[0], code) for code in self.task.penalties if code != ranked[0]}
+            if not (offers := offers - offered):
+                return
+            offered |= offers
+            starts = {donor: self._gaussians(donor, self.best[donor].parameters) for donor in donors}
+            for code in self.task.penalties:
+                self._try(code, [start for donor, start in starts.items() if (donor, code) in offers])
+
+    def keep_nesting(self) -> None:
+        """A mixture of a nested family is a member of this one too, so this one can be no worse."""
+        for code in self.task.penalties if self.task.reach == math.inf else ():
+            nested = [other for other in self.best if code in self.worker.nesting.wider[other]]
+            top = max(nested, key=self._log_likelihood, default=code)
+            if self._log_likelihood(code) < self._log_likelihood(top) and (code in self.best or self.improved):
+                start = self._gaussians(top, self.best[top].parameters)
+                self._try(code, [start], self.task.refits.get(code, self.task.tolerance))
+                if code in self.best and self._log_likelihood(code) < self._log_likelihood(top):
+                    self._try(code, [start], math.inf)  # EM leads from there to a collapse, so that fit itself stands.
+                    self.best[code] = replace(self.best[code], gain=min(self.best[code].gain, self.best[top].gain))
+
+    def _try(self, code: str, starts: Sequence[Floats], tolerance: float | None = None) -> None:
+        """Race `starts` against the family's best. With a `tolerance`, they run on until they meet it."""
+        task, held = self.task, self._log_likelihood(code)
+        if not starts or code not in task.penalties or self.worker.stop[0]:
+            return
+        if tolerance is None:
+            in_reach = (task.penalties[code] - min(map(self._score, self.best), default=math.inf) - task.reach) / 2
+            stopping = Stopping(task.tolerance, _PATIENCE, _SEARCH_CYCLES)
+            cutoff = max(held + min(task.tolerance, WORTHWHILE), in_reach)
+        else:
+            stopping, cutoff = Stopping(tolerance, math.inf, _REFIT_CYCLES if tolerance < math.inf else 0), held
+        if found := self.mixtures[code].best_run(starts, self.sample, stopping, cutoff, self.worker.stop):
+            self.best[code] = found
+            if tolerance is None and found.log_likelihood > held + WORTHWHILE:
+                self.improved.add(code)
+
+    def _gaussians(self, code: str, parameters: Floats) -> Floats:
+        return self.mixtures[code].as_gaussians(parameters, self.sample)
+
+    def _log_likelihood(self, code: str) -> float:
+        return self.best[code].log_likelihood if code in self.best else -math.inf
+
+    def _score(self, code: str) -> float:
+        return self.task.penalties.get(code, math.inf) - 2 * self.best[code].log_likelihood

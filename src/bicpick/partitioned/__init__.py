@@ -1,1 +1,0 @@
-"""Searches on Dask tables. Dask schedules and recovers; these modules only say what a pass computes."""
