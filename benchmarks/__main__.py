@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.harness import Options, markdown
 from bicpick import BicpickWarning
 
-TOPICS: list[str] = ["counts", "kmeans", "regression", "distributions", "mixtures", "scale"]
+TOPICS: list[str] = ["counts", "real", "kmeans", "regression", "distributions", "mixtures", "scale"]
 
 
 def main() -> None:
