@@ -173,3 +173,12 @@ def test_a_skewed_group_that_is_cut_up_is_flagged():
     assert "skewed" in naive.codes(select_kmeans(random.lognormal(size=(500, 2))))
     uneven = np.vstack([random.normal(20, size=(500, 2)), random.normal(35, size=(30, 2))])
     assert "skewed" not in naive.codes(select_kmeans(uneven))
+
+
+@pytest.mark.parametrize("shape", [(12, 30), (30, 100)])
+def test_a_student_t_does_not_shrink_onto_one_row_of_a_wide_table(shape):
+    rows = np.random.default_rng(0).normal(size=shape) + 6 * (np.arange(shape[0]) % 3)[:, None]
+    result = select_kmeans(rows)
+    assert result.n_clusters == 3
+    assert np.linalg.eigvalsh(result.best.model.covariances).min() > 0.3
+    assert result.at(1).bic > result.best.bic

@@ -29,6 +29,7 @@ FAMILIES = {
     "E": "equal variance",
     "V": "unequal variances",
 }
+CLOSED_FORMS = ("EII", "VII", "EEI", "VVI", "EEE", "VVV")  # Their estimates take no iteration and no axes.
 CODES = [*FAMILIES, *(code + TAILS for code in FAMILIES)]
 
 

@@ -55,14 +55,16 @@ def _exceeds(covariance: Floats, line: Floats, share: float, excess: Floats) -> 
 def has_collapsed(gaussians: Floats, n_obs: int, least_rows: int, floor: Floats, has_own_axes: bool) -> bool:
     """`floor` is in the layout of the Gaussians, less their last column. A lone Gaussian cannot collapse."""
     n_clusters, d = len(gaussians), floor.shape[1]
-    if n_clusters == 1 and gaussians[0, -1, d] > 1 - 1e-12:
+    # A Student t's likelihood is unbounded on a single row unless its other rows times df exceed the columns.
+    least_size = max(least_rows - 0.5, 1 + d * gaussians[0, 0, d] if gaussians[0, 0, d] else 0.0)
+    if n_clusters == 1 and gaussians[0, -1, d] > 1 - 1e-12 and n_obs >= 1 + d * gaussians[0, 0, d]:
         return False
     excess, few = np.empty((len(floor) - 1, d)), _FEW_ROWS_PER_COLUMN * max(len(floor), min(d, 2) + 1)
     fewest, most, many = math.inf, 0.0, _MANY_ROWS_PER_COLUMN * (d + 1)
     for c in range(n_clusters):
         size = gaussians[c, -1, d] * n_obs
         fewest, most, share = min(fewest, size), max(most, size), _LARGE_SHARE if size > many else 1.0
-        if not (size >= least_rows - 0.5 and _exceeds(gaussians[c], floor, share, excess)):
+        if not (size >= least_size and _exceeds(gaussians[c], floor, share, excess)):
             return True
         for i in range(d):
             if gaussians[c, i if len(excess) > 1 else 0, i] < floor[-1, i]:

@@ -12,7 +12,7 @@ import numpy as np
 from bicpick.clustering.columns import Columns
 from bicpick.clustering.components.gaussian import Gaussian
 from bicpick.clustering.em.fused import FusedMixture, most_probable
-from bicpick.clustering.families import TAILS
+from bicpick.clustering.families import CLOSED_FORMS, TAILS
 from bicpick.clustering.kmeans.lloyd import nearest_sites
 from bicpick.clustering.kmeans.moments import Moments, moments_of
 from bicpick.clustering.kmeans.textbook import STANDARDIZED
@@ -20,7 +20,6 @@ from bicpick.clustering.sample import MOST_FULL_COLUMNS, Floats, Labels, Sample
 from bicpick.clustering.search.plan import Cell, penalty_of
 from bicpick.core.criteria import Criterion
 
-CODES = ("EII", "VII", "EEI", "VVI", "EEE", "VVV")
 REFINED, UNSCORED = "refined", "not scored"
 
 
@@ -91,7 +90,8 @@ class Candidates:
 
     def __init__(self, codes: Sequence[str], columns: Columns, n_obs: int, criterion: Criterion) -> None:
         self.codes, self.columns, self.n_obs, self.criterion = codes, columns, n_obs, criterion
-        self.mixtures = {code + end: partition_mixture(code + end, columns) for end in ("", TAILS) for code in CODES}
+        every_code = (code + end for end in ("", TAILS) for code in CLOSED_FORMS)
+        self.mixtures = {code: partition_mixture(code, columns) for code in every_code}
         self._cells: dict[Cell, dict[str, tuple[float, Candidate]]] = {}
 
     def gaussians(self, code: str, moments: Moments) -> Floats:

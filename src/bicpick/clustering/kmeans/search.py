@@ -8,18 +8,10 @@ from typing import Any
 
 from bicpick.clustering.counts import MOST_CLUSTERS
 from bicpick.clustering.data import ClusterData
-from bicpick.clustering.families import TAILS
+from bicpick.clustering.families import CLOSED_FORMS, TAILS
 from bicpick.clustering.gaps import has_clear_gap
-from bicpick.clustering.kmeans import plain, refinement
-from bicpick.clustering.kmeans.candidates import (
-    CODES,
-    REFINED,
-    Candidate,
-    Candidates,
-    NearestCentre,
-    first_best,
-    moments_under,
-)
+from bicpick.clustering.kmeans import candidates, plain, refinement
+from bicpick.clustering.kmeans.candidates import REFINED, Candidate, Candidates, NearestCentre, first_best
 from bicpick.clustering.kmeans.model import KMeansModel
 from bicpick.clustering.kmeans.path import plain_metric
 from bicpick.clustering.kmeans.textbook import STANDARDIZED, checked_sigma
@@ -47,7 +39,7 @@ class KMeansSearch:
 
     def __init__(self, data: ClusterData, named: list[str] | None, criterion: Criterion, sigma: Any, seed: int) -> None:
         scales, d, is_textbook = data.columns.scales, data.n_columns, criterion is STANDARDIZED
-        scored = named or CODES[: 1 if is_textbook else 2 if d == 1 else 4 if d > MOST_FULL_COLUMNS else 6]
+        scored = named or CLOSED_FORMS[: 1 if is_textbook else 2 if d == 1 else 4 if d > MOST_FULL_COLUMNS else 6]
         self.data, self.seed, self.table = data, seed, Candidates(scored, data.columns, data.n_obs, criterion)
         self.codes = [*scored, *(code + TAILS for code in scored if not (named or is_textbook))]
         self.metrics = {"raw": plain_metric(scales)}
@@ -134,7 +126,7 @@ class KMeansSearch:
         return is_enough and not len(self._rare_rows(leader, sample, workers))
 
     def _rare_rows(self, leader: Candidate, sample: Sample, workers: Workers) -> Sample:
-        gaussians = self.table.gaussians(leader.code, moments_under(leader.rule, sample))
+        gaussians = self.table.gaussians(leader.code, candidates.moments_under(leader.rule, sample))
         return rare_rows(self.data, sample, gaussians, workers)
 
     def _add_plain(self, path: plain.KMeansPath, unchecked: Candidate | None, workers: Workers) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bicpick.clustering.counts import Counts, checked_counts
-from bicpick.clustering.families import checked_codes
-from bicpick.clustering.kmeans.candidates import CODES
+from bicpick.clustering.families import CLOSED_FORMS, checked_codes
 from bicpick.clustering.kmeans.diagnostics import diagnostics
 from bicpick.clustering.kmeans.result import KMeansComparison
 from bicpick.clustering.kmeans.search import KMeansSearch
@@ -77,7 +76,7 @@ def select_kmeans(
     3
     """
     ranked_by, seed = criterion_named(criterion, STANDARDIZED), whole_number(seed, "seed")
-    named, is_textbook = None if families is None else checked_codes(families, CODES), ranked_by is STANDARDIZED
+    named, is_textbook = None if families is None else checked_codes(families, CLOSED_FORMS), ranked_by is STANDARDIZED
     if not is_textbook and sigma is not None:
         raise BicpickError("sigma belongs to the textbook criterion; add criterion='standardized', or leave it out.")
     if is_textbook and named not in (None, ["EII"]):

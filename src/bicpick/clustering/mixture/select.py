@@ -13,7 +13,7 @@ from bicpick.clustering.components.gaussian import Gaussian
 from bicpick.clustering.counts import Counts, checked_counts
 from bicpick.clustering.em.fused import FusedMixture
 from bicpick.clustering.em.mixture import NO_NOISE
-from bicpick.clustering.families import FAMILIES, TAILS, checked_codes
+from bicpick.clustering.families import CLOSED_FORMS, FAMILIES, TAILS, checked_codes, letters
 from bicpick.clustering.mixture.diagnostics import diagnostics
 from bicpick.clustering.mixture.noise import enclosing_box
 from bicpick.clustering.mixture.result import MixtureComparison, MixtureFits
@@ -132,12 +132,12 @@ def _next_counts(counts: Sequence[int], ceiling: int, visited: Collection[int], 
 
 
 def _checked_families(families: Iterable[str] | str | None, n_columns: int) -> tuple[list[str], list[str]]:
-    """The codes that may win, and those together with the codes that may give them starts."""
+    """The codes that may win, and those together with the cheap ones that may give them starts."""
     known = [code for code in FAMILIES if len(code) == 3 or n_columns == 1]
     codes = known if families is None else checked_codes(families, known)
     if n_columns == 1:  # One column has no shape or orientation, so only the first letter is left.
         known, codes = ["E", "V"], checked_codes([code[0] + TAILS * code.endswith(TAILS) for code in codes], known)
-    return codes, list(dict.fromkeys([*known, *codes]))
+    return codes, list(dict.fromkeys([*(code for code in known if letters(code) in CLOSED_FORMS), *codes]))
 
 
 def _check_size(counts: list[int], codes: list[str], n_columns: int) -> None:

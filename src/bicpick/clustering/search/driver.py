@@ -52,8 +52,9 @@ def search(data: ClusterData, plan: Plan, workers: Workers, spread: Spread | Non
     if grid.sample.n_obs == data.n_obs:
         grid.converge()
         grid.explore(_last_effort(plan, grid.sample, is_settled=True)._replace(quiet_rounds=0))  # For a new leader.
-        if plan.fits_every_cell and (grid.sample.values.size < _CHEAP_WORK or grid.leader() is None):
-            grid.fill_gaps(9)
+        if plan.fits_every_cell:  # Converging can show a fit to be collapsing. Many rows afford only the leaders.
+            leading = list(dict.fromkeys(code for _, code in grid.scores()))[:2]
+            grid.fill_gaps(plan.codes if grid.sample.values.size < _CHEAP_WORK or not leading else leading, 9)
         grid.converge()
         return Outcome(grid.solutions, set(), shortfall, rare)
     grid.add(count for count, _ in rare_cells)

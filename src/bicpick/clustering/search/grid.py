@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from bicpick.clustering.sample import Sample
 from bicpick.clustering.search.plan import Cell, Plan, Solutions, rough_tolerance
-from bicpick.clustering.search.task import WORTHWHILE, Task, Worker
+from bicpick.clustering.search.task import REFIT_CYCLES, WORTHWHILE, Task, Worker
 from bicpick.runtime import progress
 from bicpick.runtime.workers import Workers
 
@@ -110,14 +110,15 @@ class Grid:
                 return
             self._round("Converging", tasks.values())
 
-    def fill_gaps(self, breadth: int) -> None:
-        """Start again in the cells that have no fit, with runs long enough to show whether they will collapse."""
+    def fill_gaps(self, codes: Sequence[str], breadth: int) -> None:
+        """Start again where these families have no fit, with runs long enough to show whether they collapse."""
         counts = [count for count in self.solutions if count in self.plan.counts]
         tasks = self._first_tasks(counts, Effort(breadth, 0, 0, 0))
         for task in tasks:
-            task.penalties = {code: cost for code, cost in task.penalties.items() if code not in task.solutions}
+            gaps = task.penalties.keys() - task.solutions
+            task.penalties = {code: task.penalties[code] for code in codes if code in gaps}
             task.fewer = {code: task.fewer[code] for code in task.penalties if code in task.fewer}
-            task.tolerance /= 10
+            task.tolerance, task.most_cycles = 1e-3, REFIT_CYCLES
         self._round("Filling gaps", (task for task in tasks if task.penalties))
 
     def contenders(self, count: int) -> list[str]:

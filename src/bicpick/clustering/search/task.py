@@ -17,7 +17,7 @@ from bicpick.runtime.workers import random_stream
 WORTHWHILE = 0.3  # A smaller gain in log-likelihood is the same optimum again.
 _PATIENCE = 6.0
 _N_SHARING = 3  # The families that try the cuts and births of the best.
-_SEARCH_CYCLES, _REFIT_CYCLES = 40, 300
+REFIT_CYCLES = 300
 
 
 @dataclass(eq=False)
@@ -36,6 +36,7 @@ class Task:
     reach: float
     key: tuple[int, ...]
     breadth: int = 2
+    most_cycles: int = 40
     refits: Mapping[str, float] = field(default_factory=dict)
     searched: Sequence[str] = ()
     starts: Sequence[Floats] = ()
@@ -134,10 +135,10 @@ class _Work:
             return
         if tolerance is None:
             in_reach = (task.penalties[code] - min(map(self._score, self.best), default=math.inf) - task.reach) / 2
-            stopping = Stopping(task.tolerance, _PATIENCE, _SEARCH_CYCLES)
+            stopping = Stopping(task.tolerance, _PATIENCE, task.most_cycles)
             cutoff = max(held + min(task.tolerance, WORTHWHILE), in_reach)
         else:
-            stopping, cutoff = Stopping(tolerance, math.inf, _REFIT_CYCLES if tolerance < math.inf else 0), held
+            stopping, cutoff = Stopping(tolerance, math.inf, REFIT_CYCLES if tolerance < math.inf else 0), held
         if found := self.mixtures[code].best_run(starts, self.sample, stopping, cutoff, self.worker.stop):
             self.best[code] = found
             if tolerance is None and found.log_likelihood > held + WORTHWHILE:
