@@ -182,3 +182,13 @@ def test_a_student_t_does_not_shrink_onto_one_row_of_a_wide_table(shape):
     assert result.n_clusters == 3
     assert np.linalg.eigvalsh(result.best.model.covariances).min() > 0.3
     assert result.at(1).bic > result.best.bic
+
+
+def test_an_id_is_left_out_whether_rows_come_repeated_or_with_frequencies(three):
+    table, times = three.assign(ID=range(1, 61)), np.arange(60) % 3 + 1
+    tallied, repeated = (
+        select_kmeans(table, 3, frequencies=times),
+        select_kmeans(table.loc[table.index.repeat(times)], 3),
+    )
+    assert tallied.best.model.columns == repeated.best.model.columns == ("c1", "c2")
+    assert tallied.best.bic == repeated.best.bic

@@ -184,12 +184,17 @@ def _measurements(
         present = column[~gaps] if gaps.any() else column
         if reason := _unfit_reason(name, present):
             left_out[name] = reason
-        # In a tally each value is listed once, though it occurred often, so only a name can show an identifier.
-        elif named is None and is_identifier(name, present[:1] if is_tally else present, share, only_obvious=is_tally):
+        elif named is None and _is_identifier(name, present, share, is_tally):
             left_out[name] = "an identifier"
         else:
             usable[name] = column
     return usable, left_out
+
+
+def _is_identifier(name: str, present: Floats, share: float, is_tally: bool) -> bool:
+    """Once rows repeat, as a tally's do, only a name shows one. Seven values are too few to pass for row numbers."""
+    is_called_id = all(is_identifier(name, values, only_obvious=True) for values in (present[:7], present))
+    return is_called_id or (not is_tally and is_identifier(name, present, share))
 
 
 def _unfit_reason(name: str, present: Floats) -> str | None:
