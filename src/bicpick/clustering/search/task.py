@@ -78,6 +78,8 @@ class _Work:
             if code not in self.best:  # It was on its way to a collapse, or had found nothing on fewer rows.
                 others = [other for other in self.worker.nesting.relatives[code] if other in earlier]
                 self._try(code, [self._gaussians(other, earlier[other].parameters) for other in others], tolerance)
+        if self.task.refits and self.task.reach < math.inf:  # More rows may favour a family that was not followed.
+            self.improved |= self.best.keys()
 
     def search(self) -> None:
         task, random = self.task, random_stream(*self.task.key)
