@@ -58,15 +58,21 @@ class FusedMixture(Mixture):
         return self._units
 
     def best_run(
-        self, starts: Sequence[Floats], sample: Sample, stopping: Stopping, cutoff: float, stop: NDArray[np.int64]
+        self,
+        starts: Sequence[Floats],
+        sample: Sample,
+        stopping: Stopping,
+        cutoff: float,
+        stop: NDArray[np.int64],
+        ends: Floats | None = None,
     ) -> Solution | None:
         part, given = self.component, self._given_labels(sample) if self.is_hard else None
         stacked = part.in_own_layout(np.array([with_layout(start, part.is_full) for start in starts]))
         rows = sample.values, sample.frequencies, sample.n_obs, self.log_noise_density
         first_steps = part.inner_steps and FIRST_INNER_STEPS
-        rules = part.constraints, self._units, stopping
-        found = Solution(*_best_run(rows, rules, stacked, cutoff, stop, first_steps, part.inner_steps, given))
-        return None if math.isnan(found.log_likelihood) else found
+        rules, ends = (part.constraints, self._units, stopping), np.empty(len(starts)) if ends is None else ends
+        found = Solution(*_best_run(rows, rules, stacked, cutoff, stop, first_steps, part.inner_steps, given, ends))
+        return None if math.isnan(found.log_likelihood) else found.counting(ends, stopping.tolerance)
 
     @cached_property
     def _units(self) -> Floats:
@@ -100,6 +106,7 @@ def _best_run(
     first_steps: int | None,
     inner_steps: int | None,
     given: Labels | None,
+    ends: Floats,
 ) -> tuple[Floats, float, float, float]:
     """`Mixture.best_run` with `EmRun`, compiled. The log-likelihood is NaN if no run got past the cutoff.
 
@@ -128,6 +135,7 @@ def _best_run(
             event = advance(run, following.reshape(following.size), log_likelihood, log_certainty, units)
             if inner_steps is not None and event > 0 and state[CYCLES]:
                 event = -1 if has_collapsed(due, n_obs, least_rows, floor, frame == OWN_AXES) else 1
+        ends[number] = state[LOG_LIKELIHOOD] if event >= 0 else math.nan
         if event >= 0 and state[LOG_LIKELIHOOD] > cutoff:
             accepted = mixtures[iteration.ACCEPTED].reshape(shape).copy()
             best = (accepted, state[LOG_LIKELIHOOD], state[iteration.LOG_CERTAINTY], state[GAIN])

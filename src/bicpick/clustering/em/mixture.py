@@ -18,6 +18,7 @@ from bicpick.clustering.sample import Floats, Labels, Sample
 from bicpick.runtime.workers import block_slices
 
 NO_NOISE = -math.inf
+WORTHWHILE = 0.3  # A smaller gain in log-likelihood is the same optimum again.
 _BLOCK_ROWS = 4_096
 _STEPS_PER_CYCLE = 100  # With its leap, a cycle gains less than this many plain steps.
 
@@ -35,12 +36,30 @@ class Summary(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Parameters that are not degenerate. `gain` is what the last cycle added to their log-likelihood."""
+    """Parameters that are not degenerate. `gain` is what the last cycle added to their log-likelihood.
+
+    Of `n_starts` tried for this count and family, `n_reached` ended at this optimum.
+    """
 
     parameters: Floats
     log_likelihood: float
     log_certainty: float
     gain: float
+    n_starts: int = 0
+    n_reached: int = 0
+
+    def counting(self, ends: Floats, tolerance: float, earlier: "Solution | None" = None) -> "Solution":
+        """With the starts behind `earlier`, on the same rows, and new ones that ended at these log-likelihoods."""
+        level, margin = self.log_likelihood, max(WORTHWHILE, tolerance)
+        n_starts, n_reached = len(ends), sum(abs(end - level) <= margin for end in ends.tolist())
+        if earlier is not None:
+            n_starts += earlier.n_starts
+            n_reached += earlier.n_reached if level - earlier.log_likelihood <= margin else 0
+        return Solution(self.parameters, level, self.log_certainty, self.gain, n_starts, n_reached)
+
+    def continuing(self, earlier: "Solution") -> "Solution":
+        """With the starts of the fit that it was run on from, since that is no new start."""
+        return replace(self, n_starts=earlier.n_starts, n_reached=earlier.n_reached)
 
 
 def proportions(parameters: Floats) -> Floats:
@@ -107,17 +126,27 @@ class Mixture:
         return np.empty(0) if self.is_hard else 1 / (np.abs(parameters).max(axis=0).ravel() + 1e-300)
 
     def best_run(
-        self, starts: Sequence[Floats], sample: Sample, stopping: Stopping, cutoff: float, stop: NDArray[np.int64]
+        self,
+        starts: Sequence[Floats],
+        sample: Sample,
+        stopping: Stopping,
+        cutoff: float,
+        stop: NDArray[np.int64],
+        ends: Floats | None = None,
     ) -> Solution | None:
-        """The best solution above `cutoff` that EM reaches from any of these Gaussian moments."""
-        best = None
-        for start in starts:
+        """The best solution above `cutoff` that EM reaches from any of these Gaussian moments.
+
+        `ends` is filled with the log-likelihood at which each run was left, or NaN if it collapsed.
+        """
+        best, ends = None, np.empty(len(starts)) if ends is None else ends
+        for number, start in enumerate(starts):
             run = EmRun(self, self.component.start(start, sample), sample.n_obs)
             while not (run.is_done(stopping, cutoff) or stop[0]):
                 run.advance(run.request()(sample))
+            ends[number] = math.nan if run.solution is None else run.solution.log_likelihood
             if run.solution is not None and run.solution.log_likelihood > cutoff:
                 best, cutoff = run.solution, run.solution.log_likelihood + stopping.tolerance
-        return best
+        return best and best.counting(ends, stopping.tolerance)
 
     def _memberships(self, parameters: Floats, values: Floats) -> tuple[Floats, Floats]:
         """Shape (clusters + 1, rows), and each row's log-likelihood."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, Protocol, TypeVar
@@ -10,7 +11,7 @@ from bicpick.clustering.components.gaussian import Gaussian
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.fused import FusedMixture
 from bicpick.clustering.em.iteration import Stopping
-from bicpick.clustering.em.mixture import EmRun
+from bicpick.clustering.em.mixture import EmRun, Solution
 from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.search.grid import Grid
 from bicpick.clustering.search.plan import Cell, Solutions
@@ -94,11 +95,13 @@ class Finishing:
     def __init__(self, grid: Grid, data: ClusterData) -> None:
         self._grid, self._plan, self._data = grid, grid.plan, data
         self._runs: list[tuple[Cell, EmRun]] = []
+        self._origins: dict[EmRun, Solution] = {}
         self._scouted: set[Cell] = set()
 
     def enter(self, grid: Grid, cells: Iterable[Cell]) -> None:
         for count, code in cells:
             self._enter((count, code), grid.solutions[count][code].parameters)
+            self._origins[self._runs[-1][1]] = grid.solutions[count][code]
 
     def _enter(self, cell: Cell, parameters: Floats) -> None:
         self._runs.append((cell, EmRun(self._plan.mixtures[cell[1]], parameters, self._data.n_obs)))
@@ -113,7 +116,13 @@ class Finishing:
             if not (due := self._due()) and not self._enter_families():
                 break
             advance_together(due, data, grid.workers)
-        return self._best()
+        best = self._best()
+        for (count, code), run in self._runs:
+            if run.solution and run.solution is best[count][code]:
+                # A family that was brought in on all rows had one start, from the leader.
+                origin = self._origins.get(run) or replace(run.solution, n_starts=1, n_reached=1)
+                best[count][code] = run.solution.continuing(origin)
+        return best
 
     def screened(self) -> set[Cell]:
         """The cells that were fitted to the sample alone."""

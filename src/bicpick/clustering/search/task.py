@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.clustering.em.iteration import Stopping
-from bicpick.clustering.em.mixture import Mixture, Solution
+from bicpick.clustering.em.mixture import WORTHWHILE, Mixture, Solution
 from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.search.moves import births, cuts, merges, splits
 from bicpick.clustering.search.plan import Nesting
 from bicpick.runtime.workers import random_stream
 
-WORTHWHILE = 0.3  # A smaller gain in log-likelihood is the same optimum again.
 _PATIENCE = 6.0
 _N_SHARING = 3  # The families that try the cuts and births of the best.
 REFIT_CYCLES = 300
@@ -75,9 +74,13 @@ class _Work:
         for code, tolerance in self.task.refits.items():
             if code in earlier:
                 self._try(code, [self._gaussians(code, earlier[code].parameters)], tolerance)
+            if code in self.best:
+                self.best[code] = self.best[code].continuing(earlier[code])
             if code not in self.best:  # It was on its way to a collapse, or had found nothing on fewer rows.
                 others = [other for other in self.worker.nesting.relatives[code] if other in earlier]
                 self._try(code, [self._gaussians(other, earlier[other].parameters) for other in others], tolerance)
+                if code in self.best and code in earlier:
+                    self.best[code] = replace(new := self.best[code], n_starts=new.n_starts + earlier[code].n_starts)
         if self.task.refits and self.task.reach < math.inf:  # More rows may favour a family that was not followed.
             self.improved |= self.best.keys()
 
@@ -127,8 +130,12 @@ class _Work:
                 start = self._gaussians(top, self.best[top].parameters)
                 self._try(code, [start], self.task.refits.get(code, self.task.tolerance))
                 if code in self.best and self._log_likelihood(code) < self._log_likelihood(top):
+                    n_starts = self.best[code].n_starts  # It is the same start again.
                     self._try(code, [start], math.inf)  # EM leads from there to a collapse, so that fit itself stands.
-                    self.best[code] = replace(self.best[code], gain=min(self.best[code].gain, self.best[top].gain))
+                    gain, n_reached = min(self.best[code].gain, self.best[top].gain), self.best[code].n_reached
+                    self.best[code] = replace(
+                        self.best[code], gain=gain, n_starts=n_starts, n_reached=min(n_reached, n_starts)
+                    )
 
     def _try(self, code: str, starts: Sequence[Floats], tolerance: float | None = None) -> None:
         """Race `starts` against the family's best. With a `tolerance`, they run on until they meet it."""
@@ -141,8 +148,10 @@ class _Work:
             cutoff = max(held + min(task.tolerance, WORTHWHILE), in_reach)
         else:
             stopping, cutoff = Stopping(tolerance, math.inf, REFIT_CYCLES if tolerance < math.inf else 0), held
-        if found := self.mixtures[code].best_run(starts, self.sample, stopping, cutoff, self.worker.stop):
-            self.best[code] = found
+        ends, earlier = np.empty(len(starts)), self.best.get(code)
+        found = self.mixtures[code].best_run(starts, self.sample, stopping, cutoff, self.worker.stop, ends) or earlier
+        if found:
+            self.best[code] = found.counting(ends, task.tolerance, earlier)
             if tolerance is None and found.log_likelihood > held + WORTHWHILE:
                 self.improved.add(code)
 
