@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from bicpick.clustering.em.iteration import Stopping
+from bicpick.clustering.search.moves import MomentMoves
 from bicpick.clustering.search.plan import Nesting
 from bicpick.clustering.search.task import Task, Worker
 from tests.kmeans.naive import each_once
@@ -30,7 +31,7 @@ def test_a_run_counts_the_starts_that_end_at_its_best(mixture):
 
 
 def test_tasks_add_up_their_starts_and_a_refit_is_none():
-    worker = Worker(SAMPLE, {"V": ENGINES[0]}, Nesting({"V": []}, {"V": set()}), np.ones(1), GO_ON)
+    worker = Worker(SAMPLE, {"V": ENGINES[0]}, Nesting({"V": []}, {"V": set()}), MomentMoves(np.ones(1)), GO_ON)
     task, counts = Task(2, {"V": 0.0}, {}, 1e-3, np.inf, (0,), searched=["V"]), []
     for starts in ([POOR, POOR], [POOR], [GOOD, POOR], [GOOD, BROKEN]):
         task.solutions = worker(replace(task, starts=starts))

@@ -57,7 +57,7 @@ class Columns:
         return self.map(function, rows.only(self.names), self.read)
 
     def map(self, function: PerRow, rows: Rows, read: Callable[[pd.DataFrame], Floats]) -> Any:
-        kind = function(np.zeros((1, len(self.names))))
+        kind = function(np.zeros((1, len(self.offsets))))
         return rows.map(partial(_applied, function, read), kind.dtype, kind.shape[1:])
 
     def read(self, new_rows: Any) -> Floats:
@@ -85,8 +85,10 @@ class Columns:
         if absent := [name for name in self.names if name not in present]:
             raise BicpickError(f"The new rows lack {quoted(absent)}; give every column that was clustered.")
 
-    def vectors(self, new_rows: Any) -> list[Floats]:
-        """The clustered columns of `new_rows`, checked but not yet centred."""
+    def is_skipped(self, values: Floats) -> NDArray[np.bool_]:
+        return np.isnan(values).any(axis=1)
+
+    def frame_of(self, new_rows: Any) -> pd.DataFrame:
         if isinstance(new_rows, list | tuple | np.ndarray) and not getattr(new_rows, "dtype", np.dtype(float)).names:
             frame = as_frame(new_rows)
             if np.ndim(new_rows) == 1 and len(self.names) > 1:
@@ -95,6 +97,11 @@ class Columns:
         else:
             frame = as_frame(new_rows)
         self.require_among(frame.columns)
+        return frame
+
+    def vectors(self, new_rows: Any) -> list[Floats]:
+        """The clustered columns of `new_rows`, checked but not yet centred."""
+        frame = self.frame_of(new_rows)
         for name in self.names:
             if not is_number_column(frame[name]) and frame[name].notna().any():
                 raise BicpickError(f"Column '{name}' of the new rows is not numeric; convert it first.")

@@ -71,7 +71,7 @@ class ClusterData:
     def usable(self, frame: pd.DataFrame) -> Sample:
         """Some more of the input's rows, without those that are skipped."""
         block = Sample(self._reader.values(frame), self._reader.frequencies(frame))
-        return block.take(~np.isnan(block.values).any(axis=1))
+        return block.take(~self.columns.is_skipped(block.values))
 
     def observations(self, measure: str) -> Observations:
         if self.places is None:
@@ -117,7 +117,7 @@ class _Reader:
         for rows in block_slices(len(frame), length):
             block = Sample(self.columns.stacked([vector[rows] for vector in vectors], room), frequencies[rows])
             if np.isnan(block.values.sum()) or not block.frequencies.min() > 0:
-                block = block.take(~np.isnan(block.values).any(axis=1) & (block.frequencies > 0))
+                block = block.take(~self.columns.is_skipped(block.values) & (block.frequencies > 0))
             if len(block):
                 yield block
 

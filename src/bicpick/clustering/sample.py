@@ -1,6 +1,6 @@
 """`Sample`: rows of numbers in memory, each with how often it occurs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ class Sample:
 
     values: Floats
     frequencies: Floats
+    derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # What models make of the rows, once.
 
     def __len__(self) -> int:
         return len(self.values)

@@ -20,7 +20,7 @@ from bicpick.runtime.jit import kernel
 LEAST_NOISE_WEIGHT = 1e-15
 
 _CALLEES = (m_step, matrices)
-_TILE = 256
+TILE = 256
 _LANES = 32  # Tiles are padded to a multiple of this, which leaves no scalar remainder loops.
 _NEGLIGIBLE = -40.0
 _BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
@@ -49,11 +49,11 @@ def _log(x: float) -> float:
 
 
 @kernel(inline=True)
-def _aligned(n_rows: int) -> Floats:
+def aligned(n_rows: int) -> Floats:
     """Zeroed rows of a tile's length that start on a cache line."""
-    room = np.zeros(n_rows * _TILE + 8)
+    room = np.zeros(n_rows * TILE + 8)
     skip = np.int64(room.ctypes.data) // 8 % 8
-    return room[8 - skip : 8 - skip + n_rows * _TILE].reshape((n_rows, _TILE))
+    return room[8 - skip : 8 - skip + n_rows * TILE].reshape((n_rows, TILE))
 
 
 @kernel(calls=_CALLEES)
@@ -76,9 +76,9 @@ def _whiten(mixture: Floats, rounding: Floats, whiteners: Floats, peaks: Floats,
 
 
 @kernel(inline=True)
-def _load(values: Floats, first: int, tile: Floats) -> tuple[int, int]:
+def load(values: Floats, first: int, tile: Floats) -> tuple[int, int]:
     """Copy the rows from `first` on into the tile. Returns their number, and that number with its padding."""
-    block = values[first : first + _TILE]
+    block = values[first : first + TILE]
     for i in range(len(tile)):
         for r in range(len(block)):
             tile[i, r] = block[r, i]
@@ -94,7 +94,7 @@ def _centre(tile: Floats, mixture: Floats, c: int, deviations: Floats, width: in
 
 
 @kernel(reorder_sums=True, inline=True)
-def _add_distances(
+def add_distances(
     tile: Floats, mixture: Floats, whiteners: Floats, c: int, deviations: Floats, squared: Floats, width: int
 ) -> None:
     """Add the squared Mahalanobis distances, four columns at a time. The last row of `deviations` stays zero."""
@@ -159,6 +159,15 @@ def _add_squares(rows: Floats, mixture: Floats, weights: Floats, c: int, sums: F
     sums[c, 1, d] += total
 
 
+@kernel(reorder_sums=True, paste=True)
+def add_moments(tile: Floats, mixture: Floats, c: int, weights: Floats, room: Floats, sums: Floats, width: int) -> None:
+    if sums.shape[1] == 3:
+        _add_squares(tile, mixture, weights, c, sums, width)
+    else:
+        _centre(tile, mixture, c, room, width)
+        _add_products(room, weights, c, sums, width)
+
+
 @kernel(reorder_sums=True, inline=True)
 def _add_statistics(
     tile: Floats, mixture: Floats, c: int, weights: Floats, squared: Floats, room: Floats, sums: Floats, width: int
@@ -171,11 +180,7 @@ def _add_statistics(
         pull = (1 + tail * d) / stretch
         size, logs, squares = size + weights[r], logs + weights[r] * _log(stretch), squares + weights[r] * pull * pull
         weights[r] *= pull
-    if sums.shape[1] == 3:
-        _add_squares(tile, mixture, weights, c, sums, width)
-    else:
-        _centre(tile, mixture, c, room, width)
-        _add_products(room, weights, c, sums, width)
+    add_moments(tile, mixture, c, weights, room, sums, width)
     sums[c, 0, d] = sums[c, 0, d] + size if tail > 0 else sums[c, -2, d]
     sums[c, -1, 0] += logs
     sums[c, -1, 1] += squares
@@ -209,6 +214,12 @@ def _to_memberships(
     return sum_of_peaks + log_totals, -log_totals
 
 
+@kernel(reorder_sums=True)
+def to_memberships(scores: Floats, frequencies: Floats) -> tuple[float, float]:
+    """The same for any mixture, in place, from ln(proportion x density) with shape (clusters, rows)."""
+    return _to_memberships(scores, -math.inf, frequencies, np.empty((2, len(frequencies))), len(frequencies))
+
+
 @kernel(reorder_sums=True, calls=_CALLEES)
 def soft_pass(
     values: Floats,
@@ -229,23 +240,23 @@ def soft_pass(
         noise_weight -= mixture[c, -1, d]
     noise_score = log_noise_density + math.log(max(noise_weight, LEAST_NOISE_WEIGHT))
 
-    room = _aligned(2 * d + 8 + n_clusters * (2 if tail > 0 else 1))
+    room = aligned(2 * d + 8 + n_clusters * (2 if tail > 0 else 1))
     counts, tile, deviations = room[2], room[3 : d + 3], room[d + 3 : 2 * d + 8]
     scores, distances = room[2 * d + 8 : 2 * d + 8 + n_clusters], room[len(room) - n_clusters :]
-    for r in range(_TILE):
+    for r in range(TILE):
         deviations[d, r] = 1.0
     log_likelihood = log_certainty = 0.0
-    for first in range(0, len(values), _TILE):
+    for first in range(0, len(values), TILE):
         if stop[0]:
             return math.nan, math.nan
-        n_rows, width = _load(values, first, tile)
+        n_rows, width = load(values, first, tile)
         for r in range(width):
             counts[r] = frequencies[first + r] if r < n_rows else 0.0
         for c in range(n_clusters):
             peak, extra, squared = levels[0, c], levels[1, c], distances[c]
             for r in range(width):
                 squared[r] = extra
-            _add_distances(tile, mixture, whiteners, c, deviations, squared, width)
+            add_distances(tile, mixture, whiteners, c, deviations, squared, width)
             for r in range(width if tail > 0 else 0):
                 scores[c, r] = peak - (1 / tail + d) / 2 * _log(1 + tail * squared[r])
             for r in range(0 if tail > 0 else width):  # A Gaussian's scores take the place of its distances.
@@ -270,11 +281,11 @@ def classify(
     whiteners, extras = np.zeros((n_clusters, mixture.shape[1] - 1, d + 3)), np.empty(n_clusters)
     if not _whiten(mixture, rounding, whiteners, peaks, extras):
         return False
-    room = _aligned(2 * d + 10)
+    room = aligned(2 * d + 10)
     squared, least, chosen, nearest, given = room[0], room[1], room[2], room[3], room[4]
     tile, deviations = room[5 : d + 5], room[d + 5 :]
-    for first in range(0, len(values), _TILE):
-        n_rows, width = _load(values, first, tile)
+    for first in range(0, len(values), TILE):
+        n_rows, width = load(values, first, tile)
         for r in range(width):
             least[r], chosen[r], nearest[r] = math.inf, 0.0, math.inf
             given[r] = labels[first + r] if is_given and r < n_rows else 0.0
@@ -284,7 +295,7 @@ def classify(
             level, extra = slope / tail if tail > 0 else -2 * peaks[c], extras[c]
             for r in range(width):
                 squared[r] = extra
-            _add_distances(tile, mixture, whiteners, c, deviations, squared, width)
+            add_distances(tile, mixture, whiteners, c, deviations, squared, width)
             for r in range(width):
                 distance, best, holder, held = squared[r], least[r], chosen[r], nearest[r]
                 cost = abs(given[r] - c) if is_given else slope * distance + level
@@ -312,16 +323,16 @@ def hard_pass(
     for row in range(n_rows):
         links[row], heads[labels[row]] = heads[labels[row]], row
         total -= frequencies[row] * own[row] / 2
-    room = _aligned(2 * d + 7)
+    room = aligned(2 * d + 7)
     weights, squared, tile, deviations = room[0], room[1], room[2 : d + 2], room[d + 2 :]
-    for r in range(_TILE):
+    for r in range(TILE):
         deviations[d, r] = 1.0
     log_likelihood = 0.0 if tail > 0 else total
     for c in range(n_clusters):
         row = heads[c]
         while row >= 0:
             width = 0
-            while row >= 0 and width < _TILE:
+            while row >= 0 and width < TILE:
                 weights[width], squared[width] = frequencies[row], own[row]
                 for i in range(d):
                     tile[i, width] = values[np.uint32(row), i]

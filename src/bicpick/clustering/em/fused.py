@@ -51,7 +51,7 @@ class FusedMixture(Mixture):
         found[:, -1, -1] /= n_obs
         return found
 
-    def as_gaussians(self, parameters: Floats, sample: Sample) -> Floats:
+    def as_start(self, parameters: Floats, sample: Sample) -> Floats:
         return parameters
 
     def units(self, parameters: Floats) -> Floats:

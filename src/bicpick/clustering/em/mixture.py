@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,8 +117,8 @@ class Mixture:
         """The clusters' own means and covariances, whatever the component: what merges and splits work on."""
         return moments_of_memberships(sample, self._memberships(parameters, sample.values)[0][:-1])
 
-    def as_gaussians(self, parameters: Floats, sample: Sample) -> Floats:
-        """Gaussians that lie where the clusters do, as a start for another family."""
+    def as_start(self, parameters: Floats, sample: Sample) -> Any:
+        """A start for this family or another. By default, Gaussians that lie where the clusters do."""
         return self.moments(parameters, sample)
 
     def units(self, parameters: Floats) -> Floats:

@@ -20,6 +20,7 @@ from bicpick.clustering.sample import MOST_FULL_COLUMNS, Sample
 from bicpick.clustering.search import driver
 from bicpick.clustering.search.finishing import SCREENED, advance_together, beside
 from bicpick.clustering.search.grid import Grid
+from bicpick.clustering.search.moves import MomentMoves
 from bicpick.clustering.search.plan import Cell, Plan, Solutions, with_helpers
 from bicpick.clustering.search.rare_rows import rare_rows
 from bicpick.core.comparison import DECISIVE
@@ -113,9 +114,9 @@ class KMeansSearch:
         size = max(2_000, 50 * n_plain)
         walk = refinement.Walk(counts, n_plain, min(size, table.n_obs) * d * min(d, MOST_FULL_COLUMNS))
         starts = partial(refinement.starts_from, self.rules, table.columns.rounding)
-        mixtures, scales = with_helpers(codes, table.mixtures), table.columns.scales
-        plan = Plan(mixtures, codes, set(counts), walk, starts, scales, size, [table.criterion], self.seed)
-        return replace(plan, fits_every_cell=len(codes) <= 2, first_code=leader.code if leader else "")
+        mixtures, moves = with_helpers(codes, table.mixtures), MomentMoves(table.columns.scales)
+        plan = Plan(mixtures, codes, set(counts), walk, starts, moves, size, [table.criterion], self.seed)
+        return replace(plan, fits_every_cell=len(codes) <= 2, first_codes=[leader.code] if leader else [])
 
     def _is_k_means_enough(self, leader: Candidate | None, plan: Plan, workers: Workers) -> bool:
         """BIC chose k-means' own model, refinement gains nothing on a sample, and the other rows are like it."""

@@ -19,6 +19,7 @@ from bicpick.clustering.mixture.noise import enclosing_box
 from bicpick.clustering.mixture.result import MixtureComparison, MixtureFits
 from bicpick.clustering.preparation import Choices, prepare
 from bicpick.clustering.search.driver import search
+from bicpick.clustering.search.moves import MomentMoves
 from bicpick.clustering.search.plan import ICL, Plan, with_helpers
 from bicpick.clustering.search.starts import first_starts
 from bicpick.core.checks import whole_number
@@ -108,7 +109,9 @@ def select_mixture(
         mixtures = {code: fused(component=Gaussian(code, floor, np.zeros(d))) for code in offered}
         size, criteria = max(_SAMPLE_ROWS, 10 * counts[-1] * (d + 2)), list(dict.fromkeys([ranked_by, BIC, ICL]))
         starts, walk = partial(first_starts, scales, noise, seed), partial(_next_counts, counts, allowed[-1])
-        plan = Plan(with_helpers(codes, mixtures), codes, allowed, walk, starts, scales, size, criteria, seed)
+        plan = Plan(
+            with_helpers(codes, mixtures), codes, allowed, walk, starts, MomentMoves(scales), size, criteria, seed
+        )
         outcome = search(prepared, plan, workers, None if scheduler is None else partial(map_on_cluster, scheduler))
         notes = list(diagnostics(prepared, plan, outcome, covariance))
 

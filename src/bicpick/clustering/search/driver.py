@@ -140,7 +140,7 @@ def _with_rare_rows(grid: Grid, data: ClusterData, plan: Plan) -> tuple[Sample, 
     sample, leader = grid.sample, grid.leader()
     if leader is None:
         return sample.take(slice(0)), grid
-    gaussians = plan.mixtures[leader[1]].as_gaussians(grid.solutions[leader[0]][leader[1]].parameters, sample)
+    gaussians = plan.mixtures[leader[1]].as_start(grid.solutions[leader[0]][leader[1]].parameters, sample)
     if len(rare := rare_rows(data, sample, gaussians, grid.workers)):
         grid = grid.moved_to(sample.joined(rare), plan, 3)
         grid.explore(Effort(1, 2, 2, 1), grid.scores())

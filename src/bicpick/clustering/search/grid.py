@@ -79,7 +79,7 @@ class Grid:
         """Try these fits of another grid as starts. Returns the cells that they improved."""
         tasks = {count: self._task(count) for count, _ in cells}
         for count, code in cells:
-            start = other.plan.mixtures[code].as_gaussians(other.solutions[count][code].parameters, other.sample)
+            start = other.plan.mixtures[code].as_start(other.solutions[count][code].parameters, other.sample)
             tasks[count].searched, tasks[count].starts = [*tasks[count].searched, code], [*tasks[count].starts, start]
         return self._round("Searching", tasks.values())
 
@@ -159,8 +159,8 @@ class Grid:
         starts = self.plan.first_starts(self.sample, guessed) if guessed else {}
         for count in counts:
             task = self._from_neighbours(count, None, breadth) or self._task(count, breadth)
-            followed = task.penalties.keys() & ({*task.fewer, *task.more} or {self.plan.first_code})
-            tries_all = count == 1 or self.plan.fits_every_cell or not followed
+            followed = task.penalties.keys() & ({*task.fewer, *task.more} or self.plan.first_codes)
+            tries_all = (count == 1 and self.plan.relatives is None) or self.plan.fits_every_cell or not followed
             task.searched = [code for code in task.penalties if tries_all or code in followed]
             task.starts = starts.get(count, ())
             tasks.append(task)
@@ -181,7 +181,7 @@ class Grid:
         # The costliest first, so that the workers end together.
         ordered = sorted(tasks, key=lambda task: -task.n_clusters)
         plan, news = self.plan, set()
-        worker = Worker(self.sample, plan.mixtures, plan.nesting, plan.scales, self.workers.stop)
+        worker = Worker(self.sample, plan.mixtures, plan.nesting, plan.moves, self.workers.stop)
         with progress.stage(description, len(ordered)) as advance:
             for task, found in zip(ordered, (self.spread or self.workers.map)(worker, ordered), strict=True):
                 count, self.solutions[task.n_clusters] = task.n_clusters, found

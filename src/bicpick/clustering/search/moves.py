@@ -1,17 +1,70 @@
-"""Starts for one count, from a fit with fewer clusters or with more. All work on Gaussian moments (see `packing`)."""
+"""Starts for one count, from a fit with fewer clusters or with more. These work on Gaussian moments (see `packing`)."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.clustering.components.packing import unpacked, variances_of
+from bicpick.clustering.em.mixture import Mixture
 from bicpick.clustering.sample import Floats, Labels, Sample
 
 _REACH = 0.85  # How far, in standard deviations, the halves of a split lie from their parent.
 _CUT_ROWS, _N_SLICES = 256, 32
 _MOST_DIRECTIONS = 24  # Of each kind.
 _SHARES = np.arange(1, _N_SLICES) / _N_SLICES
+
+
+class Moves(Protocol):
+    """Each gives up to `most` starts of a kind, in the form that the mixtures' `best_run` takes."""
+
+    def upward(
+        self,
+        mixture: Any,
+        parameters: Floats,
+        sample: Sample,
+        n_new: int,
+        most: int,
+        is_best: bool,
+        random: np.random.Generator,
+    ) -> tuple[list[Any], list[Any]]:
+        """Starts with `n_new` more clusters for this family, and if it `is_best`, dearer ones for all to share."""
+
+    def downward(self, mixture: Any, parameters: Floats, sample: Sample, n_fewer: int, most: int) -> list[Any]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class MomentMoves:
+    """`scales` are the columns' standard deviations."""
+
+    scales: Floats
+
+    def upward(
+        self,
+        mixture: Mixture,
+        parameters: Floats,
+        sample: Sample,
+        n_new: int,
+        most: int,
+        is_best: bool,
+        random: np.random.Generator,
+    ) -> tuple[list[Floats], list[Floats]]:
+        # A constrained covariance says little of where a cluster's own rows spread.
+        moments, count = mixture.moments(parameters, sample), len(parameters) + n_new
+        if not np.isfinite(moments).all():
+            return [], []
+        own = splits(moments, self.scales, n_new, most, random)
+        if not is_best:
+            return own, []
+        labels, misfits = mixture.classify(parameters, sample.values)
+        shared = cuts(moments, sample, labels, mixture.component.rows_needed(count) / count, n_new, most, random)
+        return own, shared + births(moments, sample, misfits, n_new)
+
+    def downward(self, mixture: Mixture, parameters: Floats, sample: Sample, n_fewer: int, most: int) -> list[Floats]:
+        return merges(mixture.as_start(parameters, sample), n_fewer, most)
 
 
 def splits(moments: Floats, scales: Floats, n_new: int, most: int, random: np.random.Generator) -> list[Floats]:
@@ -39,6 +92,49 @@ def splits(moments: Floats, scales: Floats, n_new: int, most: int, random: np.ra
     return starts
 
 
+class Cuts:
+    """Where each cluster's rows show the clearest gap or change of spread, and which clusters show it most.
+
+    A gap can lie along any direction, the shortest principal axis included, so many are tried.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        labels: Labels,
+        sizes: Floats,
+        least_rows: float,
+        random: np.random.Generator,
+        *,
+        is_full: bool,
+    ) -> None:
+        self.rows = _even_draws(sample, labels, len(sizes), random)
+        standard = self.rows - self.rows[:, :1]  # Exactly 0 for tied values.
+        standard -= standard.mean(axis=1, keepdims=True)
+        spreads = np.sqrt(np.einsum("cij,cij->cj", standard, standard) / _CUT_ROWS)[:, None]
+        inverses = np.divide(1, spreads, where=spreads > 0, out=np.zeros_like(spreads))
+        self._directions = _directions(standard * inverses, is_full=is_full) * inverses
+        self._ordered = np.sort(self._directions @ (self.rows - self.rows[:, :1]).mT, axis=2)
+        is_allowed = np.minimum(_SHARES, 1 - _SHARES) >= np.minimum(least_rows / sizes, 0.5)[:, None, None]
+        self._gains = np.where(is_allowed, _cut_gains(self._ordered), -1.0)
+        # By chance alone the gain per row falls as one over the root of the rows.
+        merits = sizes * (self._gains.max(axis=(1, 2)) - 0.7 / np.sqrt(np.minimum(sizes, _CUT_ROWS)))
+        merits = (np.maximum(merits, 0) + sizes * 1e-3) * (sizes >= 2 * least_rows)
+        self._order = np.argsort(-merits * random.uniform(0.4, 1, len(sizes)))
+
+    def choices(self, n_new: int, most: int) -> Iterator[tuple[int, NDArray[np.intp]]]:
+        """The `n_new` clusters with the clearest cuts, then the next; each time with the rank of the cut to take."""
+        n_choices = len(self._order) - n_new + 1
+        for number in range(min(most, n_choices * self._ordered.shape[1])):
+            yield number // n_choices, self._order[number % n_choices :][:n_new]
+
+    def is_above(self, c: int, rank: int, rows: Floats) -> NDArray[np.bool_]:
+        direction = np.argsort(-self._gains[c].max(axis=1))[rank]
+        ordered, along = self._ordered[c, direction], (rows - self.rows[c, 0]) @ self._directions[c, direction]
+        threshold = ordered[(self._gains[c, direction].argmax() + 1) * _CUT_ROWS // _N_SLICES - 1]
+        return along > threshold + 1e-9 if threshold < ordered[-1] else along > threshold - 1e-9
+
+
 def cuts(
     moments: Floats,
     sample: Sample,
@@ -48,31 +144,12 @@ def cuts(
     most: int,
     random: np.random.Generator,
 ) -> list[Floats]:
-    """Cut the `n_new` clusters whose rows show the clearest gap or change of spread, then the next clearest.
-
-    A gap can lie along any direction, the shortest principal axis included, so many are tried.
-    """
-    weights, rows = unpacked(moments)[0], _even_draws(sample, labels, len(moments), random)
-    standard = rows - rows[:, :1]  # Exactly 0 for tied values.
-    standard -= standard.mean(axis=1, keepdims=True)
-    standard /= np.sqrt(np.einsum("cij,cij->cj", standard, standard) / _CUT_ROWS)[:, None] + 1e-300
-    along = _directions(standard, is_full=moments.shape[1] > 2) @ standard.mT
-    ordered = np.sort(along, axis=2)
-    sizes = weights * sample.n_obs
-    is_allowed = np.minimum(_SHARES, 1 - _SHARES) >= np.minimum(least_rows / sizes, 0.5)[:, None, None]
-    gains = np.where(is_allowed, _cut_gains(ordered), -1.0)
-    # By chance alone the gain per row falls as one over the root of the rows.
-    merits = sizes * (gains.max(axis=(1, 2)) - 0.7 / np.sqrt(np.minimum(sizes, _CUT_ROWS)))
-    merits = (np.maximum(merits, 0) + sizes * 1e-3) * (sizes >= 2 * least_rows)
-    order = np.argsort(-merits * random.uniform(0.4, 1, len(moments)))
+    """Cut the `n_new` clusters whose rows show the clearest gap or change of spread, then the next clearest."""
+    found = Cuts(sample, labels, unpacked(moments)[0] * sample.n_obs, least_rows, random, is_full=moments.shape[1] > 2)
 
     def halves(c: int, rank: int) -> Floats:
-        direction = np.argsort(-gains[c].max(axis=1))[rank]
-        cut = gains[c, direction].argmax()
-        threshold, own = ordered[c, direction, (cut + 1) * _CUT_ROWS // _N_SLICES - 1], along[c, direction]
-        is_above = own > threshold if threshold < own.max() else own >= threshold
-        pair = moments[[c, c]]
-        for half, side in zip(pair, (rows[c, is_above], rows[c, ~is_above]), strict=True):
+        pair, is_above = moments[[c, c]], found.is_above(c, rank, rows := found.rows[c])
+        for half, side in zip(pair, (rows[is_above], rows[~is_above]), strict=True):
             half[-1, -1] *= max(len(side), 1) / _CUT_ROWS
             if len(side):
                 half[-1, :-1] = side.mean(axis=0)
@@ -83,11 +160,10 @@ def cuts(
                 half[:-1, :-1] += own_share * (scatter / len(side) - half[:-1, :-1])
         return pair
 
-    starts, n_choices = [], len(moments) - n_new + 1
-    for rank, first in (divmod(number, n_choices) for number in range(min(most, n_choices * along.shape[1]))):
-        parents = order[first : first + n_new]
-        starts.append(np.concatenate([np.delete(moments, parents, axis=0), *(halves(c, rank) for c in parents)]))
-    return starts
+    return [
+        np.concatenate([np.delete(moments, parents, axis=0), *(halves(c, rank) for c in parents)])
+        for rank, parents in found.choices(n_new, most)
+    ]
 
 
 def births(moments: Floats, sample: Sample, misfits: Floats, n_new: int) -> list[Floats]:
@@ -103,7 +179,13 @@ def births(moments: Floats, sample: Sample, misfits: Floats, n_new: int) -> list
 
 def merges(gaussians: Floats, n_fewer: int, most: int) -> list[Floats]:
     """Join the `n_fewer` pairs whose unions lose the least likelihood, then the next."""
-    (pairs, unions), starts = likest_pairs(gaussians), []
+    pairs, unions = likest_pairs(gaussians)
+    choices = disjoint_pairs(pairs, n_fewer, most)
+    return [np.concatenate([np.delete(gaussians, pairs[joined], axis=0), unions[joined]]) for joined in choices]
+
+
+def disjoint_pairs(pairs: NDArray[np.intp], n_pairs: int, most: int) -> Iterator[list[int]]:
+    """The places of `n_pairs` that share no cluster: from the first pair on, then from the second, and so on."""
     for number in range(min(most, len(pairs))):
         joined: list[int] = []
         absorbed: set[int] = set()
@@ -111,10 +193,9 @@ def merges(gaussians: Floats, n_fewer: int, most: int) -> list[Floats]:
             if absorbed.isdisjoint(pairs[place]):
                 joined.append(place)
                 absorbed.update(pairs[place])
-            if len(joined) == n_fewer:
-                starts.append(np.concatenate([np.delete(gaussians, list(absorbed), axis=0), unions[joined]]))
+            if len(joined) == n_pairs:
+                yield joined
                 break
-    return starts
 
 
 def likest_pairs(gaussians: Floats) -> tuple[NDArray[np.intp], Floats]:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bicpick.clustering.em.mixture import Mixture, Solution
 from bicpick.clustering.families import letters
-from bicpick.clustering.sample import Floats, Sample
+from bicpick.clustering.sample import Sample
+from bicpick.clustering.search.moves import Moves
 from bicpick.core.comparison import DECISIVE
 from bicpick.core.criteria import BIC, Criterion
 from bicpick.core.fit import Fit
@@ -40,27 +41,29 @@ class Plan:
     """`codes` and `counts` may win. The other `mixtures` and counts only supply starts.
 
     `next_counts(visited, leader)` names the counts to add, given those fitted and the best of them, until it
-    names none. `first_starts(sample, counts)` gives Gaussian moments for each, and `sample_size` says on how
+    names none. `first_starts(sample, counts)` gives starts for each, and `sample_size` says on how
     many rows. The first of `criteria` leads the search, and the best fits by each are converged. Unless
-    `fits_every_cell`, only the families that contend for a count are fitted there, from `first_code` if none do.
+    `fits_every_cell`, only the families that contend for a count are fitted there, from `first_codes` if none do.
+    Families exchange their fits with their `relatives`, by default those next to them in the order of nesting.
     """
 
     mixtures: Mapping[str, Mixture]
     codes: Sequence[str]
     counts: Container[int]
     next_counts: Callable[[Collection[int], int | None], Sequence[int]]
-    first_starts: Callable[[Sample, Sequence[int]], Mapping[int, Sequence[Floats]]]
-    scales: Floats
+    first_starts: Callable[[Sample, Sequence[int]], Mapping[int, Sequence[Any]]]
+    moves: Moves
     sample_size: int
     criteria: Sequence[Criterion] = (BIC,)
     seed: int = 0
     fits_every_cell: bool = True
-    first_code: str = ""
+    first_codes: Sequence[str] = ()
+    relatives: dict[str, list[str]] | None = None
     _n_params: dict[Cell, int] = field(default_factory=dict)
 
     @cached_property
     def nesting(self) -> Nesting:
-        return _nesting(self.mixtures)
+        return _nesting(self.mixtures) if self.relatives is None else Nesting(self.relatives, {})
 
     def n_params(self, cell: Cell) -> int:
         if cell not in self._n_params:

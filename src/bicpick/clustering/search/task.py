@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from bicpick.clustering.em.iteration import Stopping
 from bicpick.clustering.em.mixture import WORTHWHILE, Mixture, Solution
 from bicpick.clustering.sample import Floats, Sample
-from bicpick.clustering.search.moves import births, cuts, merges, splits
+from bicpick.clustering.search.moves import Moves
 from bicpick.clustering.search.plan import Nesting
 from bicpick.runtime.workers import random_stream
 
@@ -38,7 +39,7 @@ class Task:
     most_cycles: int = 40
     refits: Mapping[str, float] = field(default_factory=dict)
     searched: Sequence[str] = ()
-    starts: Sequence[Floats] = ()
+    starts: Sequence[Any] = ()
     fewer: Mapping[str, Floats] = field(default_factory=dict)
     more: Mapping[str, Floats] = field(default_factory=dict)
 
@@ -50,7 +51,7 @@ class Worker:
     sample: Sample
     mixtures: Mapping[str, Mixture]
     nesting: Nesting
-    scales: Floats
+    moves: Moves
     stop: NDArray[np.int64]
 
     def __call__(self, task: Task) -> dict[str, Solution]:
@@ -73,34 +74,27 @@ class _Work:
         earlier = self.task.solutions
         for code, tolerance in self.task.refits.items():
             if code in earlier:
-                self._try(code, [self._gaussians(code, earlier[code].parameters)], tolerance)
+                self._try(code, [self._as_start(code, earlier[code].parameters)], tolerance)
             if code in self.best:
                 self.best[code] = self.best[code].continuing(earlier[code])
             if code not in self.best:  # It was on its way to a collapse, or had found nothing on fewer rows.
                 others = [other for other in self.worker.nesting.relatives[code] if other in earlier]
-                self._try(code, [self._gaussians(other, earlier[other].parameters) for other in others], tolerance)
+                self._try(code, [self._as_start(other, earlier[other].parameters) for other in others], tolerance)
                 if code in self.best and code in earlier:
                     self.best[code] = replace(new := self.best[code], n_starts=new.n_starts + earlier[code].n_starts)
         if self.task.refits and self.task.reach < math.inf:  # More rows may favour a family that was not followed.
             self.improved |= self.best.keys()
 
     def search(self) -> None:
-        task, random = self.task, random_stream(*self.task.key)
+        task, moves, random = self.task, self.worker.moves, random_stream(*self.task.key)
         shared, own = list(task.starts), {code: [] for code in task.searched}  # type: ignore[var-annotated]
         for place, (code, parameters) in enumerate(task.fewer.items()):
-            # A constrained covariance says little of where a cluster's own rows spread.
-            moments, n_new = self.mixtures[code].moments(parameters, self.sample), task.n_clusters - len(parameters)
-            if not np.isfinite(moments).all():
-                continue
-            own.setdefault(code, []).extend(splits(moments, self.worker.scales, n_new, task.breadth, random))
-            if place == 0:  # These read the rows, so the best family finds them for all.
-                least_rows = self.mixtures[code].component.rows_needed(task.n_clusters) / task.n_clusters
-                labels, misfits = self.mixtures[code].classify(parameters, self.sample.values)
-                shared += cuts(moments, self.sample, labels, least_rows, n_new, task.breadth, random)
-                shared += births(moments, self.sample, misfits, n_new)
+            n_new, mixture = task.n_clusters - len(parameters), self.mixtures[code]
+            own[code], for_all = moves.upward(mixture, parameters, self.sample, n_new, task.breadth, place == 0, random)
+            shared += for_all
         for code, parameters in task.more.items():
-            n_fewer = len(parameters) - task.n_clusters
-            own.setdefault(code, []).extend(merges(self._gaussians(code, parameters), n_fewer, task.breadth))
+            n_fewer, mixture = len(parameters) - task.n_clusters, self.mixtures[code]
+            own.setdefault(code, []).extend(moves.downward(mixture, parameters, self.sample, n_fewer, task.breadth))
         for code, starts in own.items():
             self._try(code, (shared if code in task.searched or code in [*task.fewer][:_N_SHARING] else []) + starts)
 
@@ -117,7 +111,7 @@ class _Work:
             if not (offers := offers - offered):
                 return
             offered |= offers
-            starts = {donor: self._gaussians(donor, self.best[donor].parameters) for donor in donors}
+            starts = {donor: self._as_start(donor, self.best[donor].parameters) for donor in donors}
             for code in self.task.penalties:
                 self._try(code, [start for donor, start in starts.items() if (donor, code) in offers])
 
@@ -127,7 +121,7 @@ class _Work:
             nested = [other for other in self.best if code in self.worker.nesting.wider[other]]
             top = max(nested, key=self._log_likelihood, default=code)
             if self._log_likelihood(code) < self._log_likelihood(top) and (code in self.best or self.improved):
-                start = self._gaussians(top, self.best[top].parameters)
+                start = self._as_start(top, self.best[top].parameters)
                 self._try(code, [start], self.task.refits.get(code, self.task.tolerance))
                 if code in self.best and self._log_likelihood(code) < self._log_likelihood(top):
                     n_starts = self.best[code].n_starts  # It is the same start again.
@@ -137,7 +131,7 @@ class _Work:
                         self.best[code], gain=gain, n_starts=n_starts, n_reached=min(n_reached, n_starts)
                     )
 
-    def _try(self, code: str, starts: Sequence[Floats], tolerance: float | None = None) -> None:
+    def _try(self, code: str, starts: Sequence[Any], tolerance: float | None = None) -> None:
         """Race `starts` against the family's best. With a `tolerance`, they run on until they meet it."""
         task, held = self.task, self._log_likelihood(code)
         if not starts or code not in task.penalties or self.worker.stop[0]:
@@ -155,8 +149,8 @@ class _Work:
             if tolerance is None and found.log_likelihood > held + WORTHWHILE:
                 self.improved.add(code)
 
-    def _gaussians(self, code: str, parameters: Floats) -> Floats:
-        return self.mixtures[code].as_gaussians(parameters, self.sample)
+    def _as_start(self, code: str, parameters: Floats) -> Any:
+        return self.mixtures[code].as_start(parameters, self.sample)
 
     def _log_likelihood(self, code: str) -> float:
         return self.best[code].log_likelihood if code in self.best else -math.inf
