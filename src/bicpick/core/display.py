@@ -11,11 +11,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Column:
-    """A heading and its cells, already rounded. Numbers align right."""
+    """A heading and its cells, already rounded. Numbers align right. The terminal has no room for some."""
 
     heading: str
     cells: Sequence[str]
     numeric: bool = True
+    in_terminal: bool = True
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Table:
 
     def to_text(self) -> str:
         padded = []
-        for column in self.columns:
+        for column in (column for column in self.columns if column.in_terminal):
             cells = [in_reading_order(printable(cell)) for cell in (column.heading, *column.cells)]
             width = max(map(_width, cells))
             gaps = [" " * (width - _width(cell)) for cell in cells]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from bicpick.clustering.counts import described_counts
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.mixture import Mixture, Solution
 from bicpick.clustering.families import CODES, candidate_name, simplest_equal
+from bicpick.clustering.indices import CountFit, fit_indices, indices_records, indices_table
 from bicpick.clustering.mixture.model import MixtureModel
 from bicpick.clustering.mixture.noise import Box
 from bicpick.clustering.result import ClusterComparison, cluster_fit
@@ -61,12 +63,19 @@ class MixtureFits:
         with Workers(self.jobs) as workers:
             solution = converged(self.mixtures[cell[1]], fit.model.parameters, self.data, workers)
         if solution is not None:
+            solution = replace(solution, n_starts=fit.details["n_starts"], n_reached=fit.details["n_reached"])
             return replace(self._fit(cell, solution), same_as=fit.same_as, observations=fit.observations)
         message = (
             f"'{fit.name}' is not converged: EM leads from it to a component that collapses onto tied values or a "
             "few rows. Ask for this count and family alone, to search for a sound fit."
         )
         return replace(fit, notes=(Note("not_converged", message, doubt=True),))
+
+    def indices(self, fits: Iterable[Fit]) -> pd.DataFrame:
+        """The fit indices of these, which have different counts."""
+        each = (CountFit(f.model.n_clusters, f, self.mixtures[f.details["family"]], f.model.parameters) for f in fits)
+        with Workers(self.jobs) as workers:
+            return fit_indices(each, self.data, workers)
 
     def _fit(self, cell: Cell, solution: Solution | None) -> Fit:
         (count, code), n_obs = cell, self.data.n_obs
@@ -75,12 +84,13 @@ class MixtureFits:
             needed = mixture.component.rows_needed(count)
             status = f"too few rows: needs at least {needed:,}" if n_obs < needed else status
             fit = cluster_fit(mixture, count, n_obs, status, False)
-            return replace(fit, details={**fit.details, "icl": math.nan})
+            return replace(fit, details={**fit.details, "icl": math.nan, "n_starts": None, "n_reached": None})
         fit = cluster_fit(
             mixture, count, n_obs, solution.log_likelihood, solution.gain <= fine_tolerance(mixture, n_obs)
         )
         model = MixtureModel(mixture, solution.parameters, self.data, self.box)
-        return replace(fit, details={**fit.details, "icl": fit.bic - 2 * solution.log_certainty}, model=model)
+        starts = {"n_starts": solution.n_starts, "n_reached": solution.n_reached}
+        return replace(fit, details={**fit.details, "icl": fit.bic - 2 * solution.log_certainty, **starts}, model=model)
 
 
 class MixtureComparison(ClusterComparison):
@@ -108,6 +118,30 @@ class MixtureComparison(ClusterComparison):
         values = [[cells.get((count, code), np.nan) for code in self.families] for count in self.counts]
         names = pd.Index(self.counts, name="n_clusters"), pd.Index(self.families, name="family")
         return pd.DataFrame(values, *names).replace(np.inf, np.nan)
+
+    def fit_indices(self, *, converge: bool = False) -> pd.DataFrame:
+        """The table for a paper: a row for each count, in its best family, with the scores of the ranking.
+
+        Parameters
+        ----------
+        converge
+            Whether to run on, as `at` does, the fits that are not `converged`. The search leaves them so on
+            more than 5,000 distinct rows. Their scores then differ from those of the ranking.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by `n_clusters`, with `family`, `log_likelihood`, `n_params`, `aic`, `bic`, `sabic` (sample-size
+            adjusted), `caic`, `icl`, the relative `entropy`, the `smallest_share` of the rows that a cluster gets,
+            `n_reached` of `n_starts` that ended at this likelihood, and `converged`.
+        """
+        if converge and not self._indices["converged"].all():
+            return self._fitter.indices([self.at(count) for count in self._indices.index.tolist()])
+        return self._indices.copy()
+
+    @cached_property
+    def _indices(self) -> pd.DataFrame:
+        return self._fitter.indices(row.fit for row in self.best_per_count())
 
     def _ranking_notes(self) -> Iterator[Note]:
         yield from super()._ranking_notes()
@@ -192,8 +226,10 @@ class MixtureComparison(ClusterComparison):
     def tables(self, most: int = 10) -> list[Table]:
         ranking, *rest = super().tables(most)
         other = BIC if self.ranked_by == ICL else ICL
-        beside = Column(other.label, [fixed(other.score(row.fit)) for row in self.best_per_count()[:most]])
-        return [replace(ranking, columns=[*ranking.columns, beside]), *rest, *self._excluded_tables(most=3)]
+        shown = [row.fit for row in self.best_per_count()[:most]]
+        beside = Column(other.label, [fixed(other.score(fit)) for fit in shown])
+        indices = indices_table(self._indices.loc[sorted(fit.details["n_clusters"] for fit in shown)])
+        return [replace(ranking, columns=[*ranking.columns, beside]), indices, *rest, *self._excluded_tables(most=3)]
 
     def method(self) -> str:
         noise = (
@@ -212,6 +248,9 @@ class MixtureComparison(ClusterComparison):
             f"remaining fit of each count and family was ranked by {self.ranked_by.label}, lower being better. "
             f"{self._sampling()}"
         ).strip()
+
+    def _task_entries(self) -> Mapping[str, Any]:
+        return {**super()._task_entries(), "fit_indices": indices_records(self._indices)}
 
     def _parameters(self) -> Mapping[str, Any]:
         if self._noise_box is None:

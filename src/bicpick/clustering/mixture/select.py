@@ -33,6 +33,7 @@ MOST_COLUMNS = 300
 _MOST_ENTRIES = 2e8  # Covariance entries over the whole grid: 1.6 GB.
 _FIRST_TOP, _LAST_TOP = 9, 100
 _SAMPLE_ROWS = 1_000
+_MOST_CONVERGED_ROWS = 5_000  # Spare components converge slowly: on more rows, that would take longer than the search.
 
 
 def select_mixture(
@@ -112,6 +113,7 @@ def select_mixture(
         plan = Plan(
             with_helpers(codes, mixtures), codes, allowed, walk, starts, MomentMoves(scales), size, criteria, seed
         )
+        plan = replace(plan, converges_each_count=not prepared.is_sampled and len(sample) <= _MOST_CONVERGED_ROWS)
         outcome = search(prepared, plan, workers, None if scheduler is None else partial(map_on_cluster, scheduler))
         notes = list(diagnostics(prepared, plan, outcome, covariance))
 
@@ -119,7 +121,7 @@ def select_mixture(
     fits = fitter.all([count for count in sorted(outcome.solutions) if count in allowed], codes)
     result = MixtureComparison(fits, fitter, ranked_by, notes, seed)
     if prepared.is_sampled:  # Now, while the cluster is there: printing the result must not start a pass.
-        _ = result.best.model.sizes
+        _ = result.best.model.sizes, result.fit_indices()
     return result.warned()
 
 

@@ -45,6 +45,7 @@ class Plan:
     many rows. The first of `criteria` leads the search, and the best fits by each are converged. Unless
     `fits_every_cell`, only the families that contend for a count are fitted there, from `first_codes` if none do.
     Families exchange their fits with their `relatives`, by default those next to them in the order of nesting.
+    With `converges_each_count`, the best family of every count is converged, however far behind it is.
     """
 
     mixtures: Mapping[str, Mixture]
@@ -59,6 +60,7 @@ class Plan:
     fits_every_cell: bool = True
     first_codes: Sequence[str] = ()
     relatives: dict[str, list[str]] | None = None
+    converges_each_count: bool = False
     _n_params: dict[Cell, int] = field(default_factory=dict)
 
     @cached_property
@@ -118,6 +120,9 @@ class Plan:
                     behind = min(behind, rough_tolerance(n_obs))
                 tolerance = max(behind * (score > cutoff), fine_tolerance(self.mixtures[cell[1]], n_obs))
                 wanted[cell] = min(wanted.get(cell, math.inf), tolerance)
+        if self.converges_each_count:
+            for cell in {cell[0]: cell for cell in reversed(self.scores(solutions, n_obs))}.values():
+                wanted[cell] = fine_tolerance(self.mixtures[cell[1]], n_obs)
         return wanted
 
 

@@ -28,6 +28,7 @@ _LATEX_PIECES = re.compile(r"[^\x00-\x7f]+|-(?=-)|.")
 _PDFLATEX_SIGNS = "ßæÆøØœŒłŁ°µ±\u00d7\u2013—\u2018\u2019“”…€£²³"
 _PDFLATEX_ACCENTED = re.compile("[A-Za-z][\u0300-\u0303\u0308\u030a\u030c\u0327]")
 _LETTERS_PER_LINE = 68  # In an article at its usual size.
+_MOST_COLUMNS = 10
 _UNICODE_MACRO = (
     "% XeLaTeX and LuaLaTeX print other scripts, given a font that has them; pdfLaTeX prints their code points.\n"
     r"\providecommand{\bicpickunicode}[2]{\ifdefined\Umathchar#1\else#2\fi}"
@@ -35,8 +36,10 @@ _UNICODE_MACRO = (
 
 
 def as_csv(comparison: Comparison) -> str:
-    """Every model, at full precision."""
-    models = comparison.to_dict()["models"]
+    """Every model, at full precision. The best of each count has its fit indices too, if the result has any."""
+    whole = comparison.to_dict()
+    indices = {(row["n_clusters"], row["family"]): row for row in whole.get("fit_indices", ())}
+    models = [model | indices.get((model.get("n_clusters"), model.get("family")), {}) for model in whole["models"]]
     keys = list(dict.fromkeys(key for model in models for key in model))
     return csv_text([keys, *([_csv_cell(model.get(key)) for key in keys] for model in models)])
 
@@ -80,18 +83,20 @@ def _latex_table(table: Table) -> str:
         return "r" if is_numeric else "l" if max(map(len, cells), default=0) <= 36 else r"p{0.36\linewidth}"
 
     n_letters = sum(min(max(map(len, (column.heading, *column.cells))), 30) + 2 for column in table.columns)
+    is_wide = len(table.columns) > _MOST_COLUMNS  # It then reaches into both margins alike.
     lines = [
         r"\begin{table}[htbp]",
         r"\centering",
         r"\footnotesize\setlength{\tabcolsep}{3pt}" if n_letters > _LETTERS_PER_LINE else "",
         rf"\caption{{{_latex_text(table.title)}}}" if table.title else "",
+        r"\makebox[\linewidth]{%" if is_wide else "",
         rf"\begin{{tabular}}{{{''.join(side(column.cells, column.numeric) for column in table.columns)}}}",
         r"\toprule",
         line([column.heading for column in table.columns]),
         r"\midrule",
         *map(line, table.rows),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}" + "}" * is_wide,
         rf"\par\smallskip{{\footnotesize {_latex_text(table.footer)}\par}}" if table.footer else "",
         r"\end{table}",
     ]
