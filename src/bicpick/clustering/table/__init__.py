@@ -1,0 +1,1 @@
+"""`select_clusters`: mixtures for any table."""
