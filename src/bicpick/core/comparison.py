@@ -218,6 +218,10 @@ class Comparison:
         footer = f"... and {counted(n_hidden, 'more model')}." if n_hidden else ""
         return [Table("", [names, *self._score_columns(shown)], footer), *self._excluded_tables()]
 
+    def report_tables(self, most: int) -> list[Table]:
+        """The tables of the report, which has room for what the terminal cuts."""
+        return self.tables(most)
+
     def _score_columns(self, rows: Sequence[Row], shares: Sequence[float | None] | None = None) -> list[Column]:
         columns = [
             Column("log-lik", [fixed(row.fit.log_likelihood) for row in rows]),
@@ -280,7 +284,7 @@ class Comparison:
         """The result as the terminal shows it."""
         opening = (self.answer(), self.certainty(), self.data_used())
         parts = ["\n".join(textwrap.fill(printable(line), width) for line in opening)]
-        parts += [table.to_text() for table in self.tables()]
+        parts += [table.to_text(width) for table in self.tables()]
         if notes:
             parts.append("\n".join(note_text(note, width) for note in self.notes))
         return "\n\n".join(filter(None, parts))

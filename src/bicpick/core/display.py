@@ -11,12 +11,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Column:
-    """A heading and its cells, already rounded. Numbers align right. The terminal has no room for some."""
+    """A heading and its cells, already rounded. Numbers align right, and the last column may be prose that `wraps`."""
 
     heading: str
     cells: Sequence[str]
     numeric: bool = True
-    in_terminal: bool = True
+    in_terminal: bool = True  # It has no room for some.
+    wraps: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,16 @@ class Table:
     def rows(self) -> list[tuple[str, ...]]:
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
-    def to_text(self) -> str:
-        padded = []
+    def to_text(self, width: int = 100) -> str:
+        padded: list[list[str]] = []
         for column in (column for column in self.columns if column.in_terminal):
             cells = [in_reading_order(printable(cell)) for cell in (column.heading, *column.cells)]
-            width = max(map(_width, cells))
-            gaps = [" " * (width - _width(cell)) for cell in cells]
+            if column.wraps:
+                indent = sum(display_width(before[0]) + 2 for before in padded)
+                padded.append([_wrapped(cell, indent, width) for cell in cells])
+                continue
+            widest = max(map(display_width, cells))
+            gaps = [" " * (widest - display_width(cell)) for cell in cells]
             padded.append([gap + c if column.numeric else c + gap for c, gap in zip(cells, gaps, strict=True)])
         lines = ["  ".join(cells).rstrip() for cells in zip(*padded, strict=True)]
         return "\n".join(filter(None, [printable(self.title), *lines, textwrap.fill(printable(self.footer), 100)]))
@@ -77,7 +82,17 @@ def as_html(text: str) -> str:
     return f"<bdi>{html.escape(printable(text))}</bdi>"
 
 
-def _width(text: str) -> int:
+def _wrapped(text: str, indent: int, width: int) -> str:
+    room = max(width - indent, 20)
+    for n_letters in range(room, 0, -1):  # Some letters are twice as wide.
+        lines = textwrap.wrap(text, n_letters, break_on_hyphens=False)
+        if all(display_width(line) <= room for line in lines):
+            break
+    return ("\n" + " " * indent).join(lines)
+
+
+def display_width(text: str) -> int:
+    """In a terminal's cells."""
     visible = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)
 

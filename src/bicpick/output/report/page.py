@@ -49,7 +49,7 @@ def render(comparison: Comparison, source: str | None = None) -> str:
         warnings=[note for note in comparison.notes if note.doubt],
         remarks=[note for note in comparison.notes if not note.doubt],
         figures=list(_figures(comparison)),
-        tables=comparison.tables(MOST_MODELS),
+        tables=comparison.report_tables(MOST_MODELS),
         methods=" ".join(filter(None, _methods(comparison))),
         version=__version__,
     )
