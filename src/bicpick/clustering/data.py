@@ -29,7 +29,7 @@ class ClusterData:
 
     `places` says where in it each input row is, or `SKIPPED`. Of `n_rows` in the input, `n_used` are usable, and
     they stand for `n_obs` observations. `rows` are those that are not in memory. `rare` were picked out of them
-    for being unlike the sample.
+    for being unlike the sample. `table` is the input with its unused columns, or a uniform sample of a Dask table.
     """
 
     columns: Columns
@@ -43,6 +43,7 @@ class ClusterData:
     rows: Rows | None = field(default=None, repr=False)
     frequency_column: str | None = None
     rare: Sample | None = field(default=None, repr=False)
+    table: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
 
     @property
     def n_columns(self) -> int:

@@ -103,7 +103,7 @@ def _sampled(screened: ClusterData, rows: Rows, found: Survey, seed: int, exact_
     if data.frequency_column and n_incomplete:
         n_incomplete = rows.reduce(_n_incomplete, add, "Counting gaps") if any(missing.values()) else 0
     notes += [*dropped_rows_note(missing, n_incomplete, data.n_rows), *_zero_notes(data.n_rows - n_used - n_incomplete)]
-    return replace(data, notes=tuple(notes))
+    return replace(data, notes=tuple(notes), table=found.sample)
 
 
 def _n_incomplete(frame: pd.DataFrame, number: int) -> int:
@@ -156,6 +156,7 @@ def _in_memory(frame: pd.DataFrame, choices: Choices, share: float = 1) -> Clust
     every_place = np.full(len(frame), SKIPPED)
     every_place[used] = places
     data = ClusterData(columns, sample, every_place, tuple(notes), sample.n_obs, len(places), len(frame))
+    data = replace(data, table=offered.copy(deep=False))  # A column that the user adds later is no part of it.
     return data if counter is None else replace(data, frequencies=counts)
 
 

@@ -1,27 +1,30 @@
 """The result of a search over numbers of clusters and families."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bicpick.clustering.counts import described_counts
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.mixture import Mixture
 from bicpick.clustering.families import TAILS, candidate_name, described
+from bicpick.clustering.profile.breakdown import Breakdown, break_down
+from bicpick.clustering.profile.tables import brief_tables, cluster_frame, full_tables, profile_entry
 from bicpick.core.checks import whole_number
 from bicpick.core.comparison import NEAR_TIE, Comparison
 from bicpick.core.criteria import Criterion
-from bicpick.core.display import Column, Table, fixed, significant
+from bicpick.core.display import Column, Table, fixed
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import OK, Fit
 from bicpick.core.notes import Note, counted, warn_of_doubts
 from bicpick.core.origins import remember
 from bicpick.core.ranking import Row
 
-_MOST_CENTRE_COLUMNS = 6
 _CAVEATS = {
     "continuum": "The clusters are slices of a continuum",
     "falling": "The score is still falling at the end of the range",
@@ -181,22 +184,33 @@ class ClusterComparison(Comparison, ABC):
         footer = f"Tried {described_counts(self.counts)}; each count's best family is shown."
         if n_excluded:
             footer += f" {n_excluded:,} of {counted(len(self), 'candidate')} were not scored."
-        return [Table("", columns, footer), self._centres_table(2 * most)]
+        return [Table("", columns, footer), *brief_tables(self.breakdown, most)]
 
-    def _centres_table(self, most: int) -> Table:
-        model = self.best.model
-        names, means = self.data.columns.names, model.means[:most]
-        columns = [
-            Column("cluster", [str(number) for number in range(len(means))]),
-            Column("rows", [f"{size:,}" for size in model.sizes[:most]]),
-        ]
-        for j, name in enumerate(names[:_MOST_CENTRE_COLUMNS]):
-            # Enough digits to tell the centres apart, however large their common offset.
-            magnitude = np.abs(means[:, j]).max() / self.data.columns.scales[j]
-            digits = 4 + max(0, int(np.log10(magnitude + 1)) - 1)
-            columns.append(Column(name, [significant(mean, digits) for mean in means[:, j]]))
-        is_cut = len(model.means) > most or len(names) > _MOST_CENTRE_COLUMNS
-        return Table("Centres", columns, "... the JSON has every cluster and column." if is_cut else "")
+    def report_tables(self, most: int) -> list[Table]:
+        full = {table.title: table for table in full_tables(self.breakdown)}
+        return [full.get(table.title, table) for table in self.tables(most)]
+
+    def profile(self) -> pd.DataFrame:
+        """The best fit's clusters by every column of the input, most distinguishing first.
+
+        A number has one row, of means. A category has a row of shares for each level, named as in "sex = male".
+        A column with gaps also has their share, as in "sex (missing)". The columns are the clusters, "noise" if
+        there is any, "overall", "used", "separation" (from 0 to 1), and the row's "column" and "level".
+        """
+        return self.breakdown.to_frame()
+
+    def describe(self) -> pd.DataFrame:
+        """A row for each cluster: its "size", its "share", and a "description" of what sets it apart."""
+        return cluster_frame(self.breakdown)
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        """What the profile, its tables and its figure present. It is computed on first use."""
+        return break_down(self.data, self.best.model, self._numeric_categories())
+
+    def _numeric_categories(self) -> Collection[str]:
+        """The columns of numbers that the profile shows level by level, and not as a mean."""
+        return ()
 
     def _parameters(self) -> Mapping[str, Any]:
         model = self.best.model
@@ -210,7 +224,8 @@ class ClusterComparison(Comparison, ABC):
         }
 
     def _task_entries(self) -> Mapping[str, Any]:
-        return {"posterior_n_clusters": self.posterior_n_clusters, "settled": self.is_settled}
+        profile = profile_entry(self.breakdown)
+        return {"posterior_n_clusters": self.posterior_n_clusters, "settled": self.is_settled, "profile": profile}
 
 
 def cluster_fit(mixture: Mixture, n_clusters: int, n_obs: int, outcome: float | str, is_converged: bool) -> Fit:

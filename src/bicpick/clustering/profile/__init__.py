@@ -1,0 +1,1 @@
+"""What the clusters are: `tallies` counts, `breakdown` compares and ranks, `sentences` and `tables` present."""
