@@ -17,6 +17,7 @@ from bicpick.core.writing import FilePath, atomic
 from bicpick.output.plots.style import STYLE
 
 FORMATS = {".png": "png", ".svg": "svg", ".pdf": "pdf"}
+_CLUSTERING_TASKS = ("kmeans", "mixture", "clusters")
 # Without a date, the same result gives the same bytes.
 _METADATA: Mapping[str, Any] = {"png": None, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 # For the scripts that Matplotlib's own font lacks, on Linux, Windows and macOS.
@@ -27,7 +28,10 @@ _SPARE_FONTS = (
 
 
 def figure_kinds(task: str) -> Mapping[str, Callable[[Figure, Any], None]]:
-    return import_module(f"bicpick.output.plots.{task}").FIGURES
+    own = import_module(f"bicpick.output.plots.{task}").FIGURES
+    if task not in _CLUSTERING_TASKS:
+        return own
+    return {**own, "profile": import_module("bicpick.output.plots.profile").draw_profile}
 
 
 def check_request(task: str, path: FilePath, kind: str) -> str:
