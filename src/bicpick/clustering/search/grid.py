@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from bicpick.clustering.sample import Sample
-from bicpick.clustering.search.plan import Cell, Plan, Solutions, rough_tolerance
+from bicpick.clustering.search.plan import Cell, Plan, Solutions, near, rough_tolerance
 from bicpick.clustering.search.task import REFIT_CYCLES, WORTHWHILE, Task, Worker
 from bicpick.runtime import progress
 from bicpick.runtime.workers import Workers
@@ -141,7 +141,9 @@ class Grid:
         codes = [code for code, mixture in plan.mixtures.items() if mixture.component.rows_needed(count) <= n_obs]
         penalties = {code: plan.penalty((count, code), n_obs) for code in codes}
         key, tolerance = (plan.seed, self.key, self._n_rounds, count), 0.03 + rough_tolerance(n_obs)
-        return Task(count, penalties, self.solutions.get(count, {}), tolerance, plan.reach(count, n_obs), key, breadth)
+        task = Task(count, penalties, self.solutions.get(count, {}), tolerance, plan.reach(count, n_obs), key, breadth)
+        task.richer_reach = None if plan.relatives is None else near(n_obs)
+        return task
 
     def _from_neighbours(self, count: int, sources: set[Cell] | None, breadth: int) -> Task | None:
         """With starts from the cells beside it that are among `sources`, or from all; None if there are none."""

@@ -91,7 +91,7 @@ class Plan:
         if self.fits_every_cell:
             return math.inf
         per_cluster = max(self.penalty((count, code), n_obs) for code in self.mixtures) / count
-        return _NEAR * n_obs + 2 * DECISIVE + _COUNTS_AHEAD * per_cluster
+        return near(n_obs) + _COUNTS_AHEAD * per_cluster
 
     def contenders(self, count: int, held: Mapping[str, Solution], n_obs: int) -> list[str]:
         """The families of a count that give starts to its neighbours and meet more rows, best first.
@@ -102,7 +102,7 @@ class Plan:
         ranked = sorted(scores, key=scores.__getitem__)
         if self.fits_every_cell or not ranked:
             return ranked
-        close = [code for code in ranked[:2] if scores[code] <= scores[ranked[0]] + _NEAR * n_obs + 2 * DECISIVE]
+        close = [code for code in ranked[:2] if scores[code] <= scores[ranked[0]] + near(n_obs)]
         rising = min(ranked, key=lambda code: scores[code] + _COUNTS_AHEAD * self.penalty((count, code), n_obs) / count)
         return list(dict.fromkeys([*close, rising]))
 
@@ -130,6 +130,11 @@ class Plan:
 def penalty_of(criterion: Criterion, n_params: int, n_obs: int) -> float:
     """It is finite: where a criterion is undefined a fit never wins, but can still be a start."""
     return min((BIC if criterion == ICL else criterion).score(Fit(0, n_params, n_obs)), 1e3 * n_params)
+
+
+def near(n_obs: int) -> float:
+    """A difference in score that another start could make up."""
+    return _NEAR * n_obs + 2 * DECISIVE
 
 
 def rough_tolerance(n_obs: int) -> float:

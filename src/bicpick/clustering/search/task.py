@@ -27,6 +27,7 @@ class Task:
     `refits` names the solutions to run on, each to a tolerance of its own; they may come from other rows.
     The `searched` families try the `starts`. `fewer` and `more` hold the parameters of neighbouring counts,
     best first, which give `breadth` starts of each kind. A family further than `reach` behind the best is not kept.
+    Where families are too many to try freely, one with more parameters than the best has only `richer_reach`.
     """
 
     n_clusters: int
@@ -37,6 +38,7 @@ class Task:
     key: tuple[int, ...]
     breadth: int = 2
     most_cycles: int = 40
+    richer_reach: float | None = None
     refits: Mapping[str, float] = field(default_factory=dict)
     searched: Sequence[str] = ()
     starts: Sequence[Any] = ()
@@ -103,7 +105,7 @@ class _Work:
         offered, keeps_all = set[tuple[str, str]](), self.task.reach == math.inf
         while self.improved:
             ranked = sorted(self.best, key=self._score)
-            n_donors = (1 if offered else len(ranked)) if keeps_all else 2
+            n_donors = (1 if offered else len(ranked)) if keeps_all else 2 if self.task.richer_reach is None else 1
             donors = [code for code in ranked[:n_donors] if code in self.improved]
             offers = {(donor, code) for donor in donors for code in self.worker.nesting.relatives[donor]}
             if keeps_all and ranked[0] in donors:
@@ -137,7 +139,10 @@ class _Work:
         if not starts or code not in task.penalties or self.worker.stop[0]:
             return
         if tolerance is None:
-            in_reach = (task.penalties[code] - min(map(self._score, self.best), default=math.inf) - task.reach) / 2
+            best, reach = min(self.best, key=self._score, default=code), task.reach
+            if task.richer_reach is not None and task.penalties[code] > task.penalties.get(best, math.inf):
+                reach = task.richer_reach
+            in_reach = (task.penalties[code] - (self._score(best) if self.best else math.inf) - reach) / 2
             stopping = Stopping(task.tolerance, _PATIENCE, task.most_cycles)
             cutoff = max(held + min(task.tolerance, WORTHWHILE), in_reach)
         else:
