@@ -19,7 +19,7 @@ from bicpick.clustering.kmeans.tiles import tiled
 from bicpick.clustering.sample import MOST_FULL_COLUMNS, Sample
 from bicpick.clustering.search import driver
 from bicpick.clustering.search.finishing import SCREENED, advance_together, beside
-from bicpick.clustering.search.grid import Grid
+from bicpick.clustering.search.grid import LONE_COUNT_KEY, Grid
 from bicpick.clustering.search.moves import MomentMoves
 from bicpick.clustering.search.plan import Cell, Plan, Solutions, with_helpers
 from bicpick.clustering.search.rare_rows import rare_rows
@@ -65,7 +65,7 @@ class KMeansSearch:
         allowed = [count for count in asked or range(1, min(2 * top, ceiling) + 1) if count <= len(data.sample)]
         plan = self._plan(allowed, leader) if refine and allowed and self.codes != ["EII"] else None
         if plan is not None and plan.codes and not self._is_k_means_enough(leader, plan, workers):
-            outcome = driver.search(data, plan, workers)
+            outcome = driver.search(self.data, plan, workers)
             self.data, self.shortfall = replace(data, rare=outcome.rare), outcome.shortfall
             for count, held in outcome.solutions.items():
                 codes = [code for code in plan.contenders(count, held, data.n_obs) if code in plan.codes]
@@ -92,9 +92,9 @@ class KMeansSearch:
         if self.solutions and (any_family or code != "EII" or candidate.source == REFINED):
             start = KMeansModel(data, candidate).gaussians
             if any_family and count not in self.solutions:  # It starts from the refined counts nearest it too.
-                grid = Grid(plan := self._plan(self.counts, candidate), data.sample, 5, workers)
+                grid = Grid(plan := self._plan(self.counts, candidate), data.sample, LONE_COUNT_KEY, workers)
                 grid.solutions = {other: self.solutions[other] for other in beside(count, self.solutions)}
-                grid = grid.moved_to(driver.first_sample(data, plan.sample_size, self.seed), plan, 5)
+                grid = grid.moved_to(driver.first_sample(data, plan.sample_size, self.seed), plan, LONE_COUNT_KEY)
                 grid.add([count], breadth=6)
                 for code in [code for code in grid.contenders(count) if code in plan.codes][:1]:
                     start = grid.solutions[count][code].parameters
@@ -123,8 +123,9 @@ class KMeansSearch:
         if leader is None or leader.code != "EII" or "EII" not in self.codes:
             return False
         sample = driver.first_sample(self.data, plan.sample_size, self.seed)
-        is_enough = refinement.gains_nothing(leader, self.table, plan, sample, workers)
-        return is_enough and not len(self._rare_rows(leader, sample, workers))
+        if is_enough := refinement.gains_nothing(leader, self.table, plan, sample, workers):
+            self.data = replace(self.data, rare=self._rare_rows(leader, sample, workers))  # The search takes them over.
+        return is_enough and not self.data.rare
 
     def _rare_rows(self, leader: Candidate, sample: Sample, workers: Workers) -> Sample:
         gaussians = self.table.gaussians(leader.code, candidates.moments_under(leader.rule, sample))

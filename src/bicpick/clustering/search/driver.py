@@ -9,7 +9,7 @@ from bicpick.clustering.em.iteration import Stopping
 from bicpick.clustering.em.mixture import EmRun, Mixture, Solution
 from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.search.finishing import Finishing, advance_together
-from bicpick.clustering.search.grid import Effort, Grid, Spread
+from bicpick.clustering.search.grid import FIRST_KEY, LARGER_KEY, RARE_ROWS_KEY, REPEATS_KEY, TWIN_KEY, Effort, Grid, Spread
 from bicpick.clustering.search.plan import LARGEST_SAMPLE, Cell, Plan, Solutions, fine_tolerance, rough_tolerance
 from bicpick.clustering.search.rare_rows import rare_rows
 from bicpick.core.comparison import DECISIVE, NEAR_TIE
@@ -17,8 +17,8 @@ from bicpick.runtime.workers import Workers, random_stream
 
 _GROWTH = 8
 _RARE_CELLS = 4
-_CHEAP_WORK = 4e3  # Rows x columns.
-_DEEP_WORK = 5e5  # Rows x columns x starts.
+_CHEAP_WORK, _DEAR_FIRST_WORK, _DEAR_LAST_WORK = 4e3, 4e4, 1e5  # Rows x columns.
+_DEEP_WORK, _MOST_STARTS = 5e5, 40  # Rows x columns x starts, and starts.
 _MOST_CYCLES = 1_000
 
 
@@ -44,17 +44,17 @@ def search(data: ClusterData, plan: Plan, workers: Workers, spread: Spread | Non
     plan = replace(plan, mixtures={code: plan.mixtures[code] for code in plan.codes})
     rare, enriched = _with_rare_rows(grid, data, plan)
     rare_cells = list(enriched.scores())[:_RARE_CELLS] if len(rare) else []
-    for key, sample in enumerate(larger, 10):
+    for key, sample in enumerate(larger, LARGER_KEY):
         grid = grid.moved_to(sample, plan, key)
         if sample.n_obs == data.n_obs:
             grid.offer(enriched, rare_cells)
         grid.explore(_last_effort(plan, sample, is_settled=not shortfall))
     if grid.sample.n_obs == data.n_obs:
         grid.converge()
-        grid.explore(_last_effort(plan, grid.sample, is_settled=True)._replace(quiet_rounds=0))  # For a new leader.
+        grid.explore(Effort(breadth=1))  # A new leader may call for more counts.
         if plan.fits_every_cell:  # Converging can show a fit to be collapsing. Many rows afford only the leaders.
             leading = list(dict.fromkeys(code for _, code in grid.scores()))[:2]
-            grid.fill_gaps(plan.codes if grid.sample.values.size < _CHEAP_WORK or not leading else leading, 9)
+            grid.fill_gaps(plan.codes if grid.sample.values.size < _CHEAP_WORK or not leading else leading, breadth=9)
         grid.converge()
         return Outcome(grid.solutions, set(), shortfall, rare)
     grid.add(count for count, _ in rare_cells)
@@ -75,23 +75,24 @@ def _first_effort(plan: Plan, sample: Sample) -> Effort:
     """The cheaper a pass is and the fewer the families followed, the more starts there is time for."""
     work = sample.values.size
     if plan.fits_every_cell:
-        return Effort(2, 2, 6, 1) if work < _CHEAP_WORK else Effort(1, 2, 3, 1)
-    return Effort(6, 1, 6, 1) if work < 4e4 else Effort(3, 1, 3, 1, carelessness=1e-4)
+        breadth = 2 if work < _CHEAP_WORK else 1
+        return Effort(breadth, visits=2, leader_breadth=3 * breadth, quiet_rounds=1)
+    breadth, carelessness = (6, 0.0) if work < _DEAR_FIRST_WORK else (3, 1e-4)
+    return Effort(breadth, visits=1, leader_breadth=breadth, quiet_rounds=1, carelessness=carelessness)
 
 
 def _last_effort(plan: Plan, sample: Sample, *, is_settled: bool) -> Effort:
     """Only around the leader. Where repeats of the search disagree, many starts there find what more repeats do not."""
     work = sample.values.size
-    if work > 1e5:
-        return Effort(1, 0, 1, int(is_settled), carelessness=3e-4)
-    if is_settled:
-        return Effort(1, 0, 2, 1)
-    return Effort(1, 0, max(int(min(40, _DEEP_WORK / work) / (4 if plan.fits_every_cell else 1)), 2), 2)
+    if work > _DEAR_LAST_WORK:
+        return Effort(breadth=1, leader_breadth=1, quiet_rounds=int(is_settled), carelessness=3e-4)
+    n_starts = 0 if is_settled else int(min(_MOST_STARTS, _DEEP_WORK / work) / (4 if plan.fits_every_cell else 1))
+    return Effort(breadth=1, leader_breadth=max(n_starts, 2), quiet_rounds=1 if is_settled else 2)
 
 
 def first_sample(data: ClusterData, size: int, seed: int) -> Sample:
     """All the rows, unless they are more than twice `size`."""
-    return data.sample if len(data.sample) <= 2 * size else data.sample.drawn(size, random_stream(seed, 0))
+    return data.sample if len(data.sample) <= 2 * size else data.sample.drawn(size, random_stream(seed, FIRST_KEY))
 
 
 def _samples(data: ClusterData, plan: Plan) -> Iterator[Sample]:
@@ -99,7 +100,7 @@ def _samples(data: ClusterData, plan: Plan) -> Iterator[Sample]:
     yield (first := first_sample(data, plan.sample_size, plan.seed))
     size, n_rows = plan.sample_size, len(data.sample)
     while (size := size * _GROWTH) < min(n_rows / 3, 2 * LARGEST_SAMPLE):
-        yield data.sample.drawn(size, random_stream(plan.seed, 0, size))
+        yield data.sample.drawn(size, random_stream(plan.seed, FIRST_KEY, size))
     if len(first) < n_rows <= LARGEST_SAMPLE:
         yield data.sample
 
@@ -110,7 +111,7 @@ def _explored(plan: Plan, sample: Sample, workers: Workers, spread: Spread | Non
     Two run side by side where few families are followed. Any others walk up to the leader in its family alone.
     """
     effort, slack = _first_effort(plan, sample), max(NEAR_TIE, 10 * rough_tolerance(sample.n_obs))
-    grid, bests = Grid(plan, sample, 0, workers, spread), list[float]()
+    grid, bests = Grid(plan, sample, FIRST_KEY, workers, spread), list[float]()
 
     def pool(grids: list[Grid]) -> None:
         list((workers.map if len(grids) > 1 else map)(lambda each: each.explore(effort), grids))
@@ -125,23 +126,23 @@ def _explored(plan: Plan, sample: Sample, workers: Workers, spread: Spread | Non
         behind = [*sorted(bests), math.inf][1] - best
         return behind if behind > max(slack, lead / 2) else 0.0
 
-    pool([grid] if plan.fits_every_cell else [grid, Grid(plan, sample, 1, workers)])
+    pool([grid] if plan.fits_every_cell else [grid, Grid(plan, sample, TWIN_KEY, workers)])
     if (leader := grid.leader()) is None or not shortfall():
         return grid, 0.0
     counts = [count for count in sorted(grid.solutions) if count <= leader[0] + max(2, leader[0] // 4)]
     alone = replace(plan, mixtures={leader[1]: plan.mixtures[leader[1]]})
     alone = replace(alone, next_counts=lambda done, _: counts[len(done) :][:1])
-    pool([Grid(alone, sample, key, workers) for key in (6, 7)])
+    pool([Grid(alone, sample, REPEATS_KEY + repeat, workers) for repeat in range(2)])
     return grid, shortfall()
 
 
 def _with_rare_rows(grid: Grid, data: ClusterData, plan: Plan) -> tuple[Sample, Grid]:
-    """The rows that the leader cannot explain, and the grid searched again with them added to its sample."""
+    """The rows that the leader cannot explain, unless `data` has them already, and the grid searched with them too."""
     sample, leader = grid.sample, grid.leader()
     if leader is None:
         return sample.take(slice(0)), grid
     gaussians = plan.mixtures[leader[1]].as_start(grid.solutions[leader[0]][leader[1]].parameters, sample)
-    if len(rare := rare_rows(data, sample, gaussians, grid.workers)):
-        grid = grid.moved_to(sample.joined(rare), plan, 3)
-        grid.explore(Effort(1, 2, 2, 1), grid.scores())
+    if len(rare := data.rare or rare_rows(data, sample, gaussians, grid.workers)):
+        grid = grid.moved_to(sample.joined(rare), plan, RARE_ROWS_KEY)
+        grid.explore(Effort(breadth=1, visits=2, leader_breadth=2, quiet_rounds=1), grid.scores())
     return rare, grid

@@ -18,6 +18,8 @@ from bicpick.runtime.workers import Workers
 
 Spread = Callable[[Worker, Iterable[Task]], Iterable[Any]]
 
+# Each grid of a search has a random stream of its own. Repeats and larger samples count on from their keys.
+FIRST_KEY, TWIN_KEY, RARE_ROWS_KEY, TRIAL_KEY, LONE_COUNT_KEY, REPEATS_KEY, LARGER_KEY = 0, 1, 3, 4, 5, 6, 10
 _CHEAP_COUNTS = 10  # Fewer clusters take less time, so they get more visits in proportion.
 
 
@@ -29,9 +31,9 @@ class Effort(NamedTuple):
     """
 
     breadth: int
-    visits: int
-    leader_breadth: int
-    quiet_rounds: int
+    visits: int = 0
+    leader_breadth: int = 0
+    quiet_rounds: int = 0
     carelessness: float = 0
 
 
@@ -73,7 +75,7 @@ class Grid:
 
     def add(self, counts: Iterable[int], breadth: int = 2) -> None:
         new = [count for count in dict.fromkeys(counts) if count not in self.solutions]
-        self._round("Searching", self._first_tasks(new, Effort(breadth, 0, 0, 0)))
+        self._round("Searching", self._first_tasks(new, Effort(breadth)))
 
     def offer(self, other: "Grid", cells: Sequence[Cell]) -> set[Cell]:
         """Try these fits of another grid as starts. Returns the cells that they improved."""
@@ -113,7 +115,7 @@ class Grid:
     def fill_gaps(self, codes: Sequence[str], breadth: int) -> None:
         """Start again where these families have no fit, with runs long enough to show whether they collapse."""
         counts = [count for count in self.solutions if count in self.plan.counts]
-        tasks = self._first_tasks(counts, Effort(breadth, 0, 0, 0))
+        tasks = self._first_tasks(counts, Effort(breadth))
         for task in tasks:
             gaps = task.penalties.keys() - task.solutions
             task.penalties = {code: task.penalties[code] for code in codes if code in gaps}
