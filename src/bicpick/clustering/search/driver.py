@@ -47,6 +47,8 @@ def search(data: ClusterData, plan: Plan, workers: Workers, spread: Spread | Non
     for key, sample in enumerate(larger, LARGER_KEY):
         grid = grid.moved_to(sample, plan, key)
         if sample.n_obs == data.n_obs:
+            if rare_cells and plan.fits_every_cell and sample.values.size <= _DEAR_LAST_WORK:
+                grid.keep_better(enriched.moved_to(sample, plan, RARE_ROWS_KEY))  # Outliers move every cell's optimum.
             grid.offer(enriched, rare_cells)
         grid.explore(_last_effort(plan, sample, is_settled=not shortfall))
     if grid.sample.n_obs == data.n_obs:

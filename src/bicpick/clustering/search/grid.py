@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 from bicpick.clustering.sample import Sample
@@ -97,6 +98,13 @@ class Grid:
         moved._round(f"Refitting on {sample.n_obs:,} rows", tasks)
         return moved
 
+    def keep_better(self, other: "Grid") -> None:
+        """Take the fits of another grid on the same rows, wherever they beat these."""
+        for count, found in other.solutions.items():
+            held = self.solutions.setdefault(count, {})
+            for code, solution in found.items():
+                held[code] = max(held.get(code, solution), solution, key=lambda fit: fit.log_likelihood)
+
     def converge(self) -> None:
         """Run each cell on as far as its distance from the lead makes that matter."""
         done = set()
@@ -113,7 +121,10 @@ class Grid:
             self._round("Converging", tasks.values())
 
     def fill_gaps(self, codes: Sequence[str], breadth: int) -> None:
-        """Start again where these families have no fit, with runs long enough to show whether they collapse."""
+        """Start again where these families have no fit, with runs long enough to show whether they collapse.
+
+        Every gap that is left, in any family, then gets a few starts from its neighbours.
+        """
         counts = [count for count in self.solutions if count in self.plan.counts]
         tasks = self._first_tasks(counts, Effort(breadth))
         for task in tasks:
@@ -122,6 +133,8 @@ class Grid:
             task.fewer = {code: task.fewer[code] for code in task.penalties if code in task.fewer}
             task.tolerance, task.most_cycles = 1e-3, REFIT_CYCLES
         self._round("Filling gaps", (task for task in tasks if task.penalties))
+        gaps = {count: set(product(self.solutions, self.plan.codes - self.solutions[count].keys())) for count in counts}
+        self._round("Filling gaps", filter(None, (self._from_neighbours(*gap, breadth // 3) for gap in gaps.items())))
 
     def contenders(self, count: int) -> list[str]:
         return self.plan.contenders(count, self.solutions[count], self.sample.n_obs)
