@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from bicpick.clustering.mixture.result import MixtureComparison as MixtureComparison
     from bicpick.clustering.mixture.select import select_mixture as select_mixture
     from bicpick.clustering.result import ClusterComparison as ClusterComparison
+    from bicpick.clustering.table.model import ClustersModel as ClustersModel
+    from bicpick.clustering.table.result import ClustersComparison as ClustersComparison
+    from bicpick.clustering.table.select import select_clusters as select_clusters
     from bicpick.core.comparison import Comparison as Comparison
     from bicpick.core.criteria import aic as aic
     from bicpick.core.criteria import aicc as aicc
@@ -45,6 +48,9 @@ _EXPORTS = {
     "clustering.mixture.model": ["MixtureModel"],
     "clustering.mixture.result": ["MixtureComparison"],
     "clustering.mixture.select": ["select_mixture"],
+    "clustering.table.model": ["ClustersModel"],
+    "clustering.table.result": ["ClustersComparison"],
+    "clustering.table.select": ["select_clusters"],
     "clustering.result": ["ClusterComparison"],
     "core.comparison": ["Comparison"],
     "core.criteria": ["aic", "aicc", "bic", "hqic"],

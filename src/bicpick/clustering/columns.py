@@ -85,7 +85,7 @@ class Columns:
         if absent := [name for name in self.names if name not in present]:
             raise BicpickError(f"The new rows lack {quoted(absent)}; give every column that was clustered.")
 
-    def is_skipped(self, values: Floats) -> NDArray[np.bool_]:
+    def is_skipped(self, values: Floats) -> Any:
         return np.isnan(values).any(axis=1)
 
     def frame_of(self, new_rows: Any) -> pd.DataFrame:

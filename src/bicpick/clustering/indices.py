@@ -79,13 +79,13 @@ def indices_records(indices: pd.DataFrame) -> list[dict[str, object]]:
     return indices.reset_index().to_dict("records")
 
 
-def indices_table(indices: pd.DataFrame) -> Table:
+def indices_table(indices: pd.DataFrame, heading: str = "clusters") -> Table:
     """For people. The terminal leaves out columns that the ranking above it has."""
     largest = indices[list(_CRITERIA)].abs().to_numpy().max()
     scores = {label: [fixed(x, 2 * (largest < _NO_DECIMALS)) for x in indices[key]] for key, label in _CRITERIA.items()}
     counts = [f"{'*' * (not is_converged)}{count}" for count, is_converged in indices["converged"].items()]
     columns = [
-        Column("clusters", counts),
+        Column(heading, counts),
         Column("family", list(indices["family"]), numeric=False, in_terminal=False),
         Column("log-lik", [fixed(value) for value in indices["log_likelihood"]], in_terminal=False),
         Column("params", [f"{value:.10g}" for value in indices["n_params"]], in_terminal=False),

@@ -1,7 +1,8 @@
 """From a user's table to the numbers that are clustered, saying what was left out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from operator import add
 from typing import Any
@@ -14,6 +15,16 @@ from bicpick.clustering.columns import Columns
 from bicpick.clustering.data import SKIPPED, ClusterData
 from bicpick.clustering.kmeans.moments import Moments, moments_of
 from bicpick.clustering.sample import Floats, Sample
+from bicpick.clustering.screening import (
+    WIDEST_SPREAD,
+    by_reason,
+    copy_notes,
+    counted_rows,
+    distinct_rows,
+    names_rows,
+    unfit_reason,
+    zero_notes,
+)
 from bicpick.core.checks import unknown
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, counted, listed, quoted
@@ -25,18 +36,13 @@ from bicpick.data.frames import (
     refuse_stray_words,
     require_columns,
 )
-from bicpick.data.frequencies import checked_frequencies, given_per_row
-from bicpick.data.identifiers import is_identifier
 from bicpick.data.rows import Rows, rows_of
 from bicpick.data.sampling import Survey, survey
-from bicpick.data.screening import copied_share, dependent_columns, heaped_share
+from bicpick.data.screening import dependent_columns, heaped_share
 from bicpick.data.steps import recording_step
-from bicpick.runtime.workers import random_stream
 
 MOST_COLUMNS = 2_000
 SAMPLE_ROWS, _SAMPLE_CELLS = 50_000, 10_000_000
-_WIDEST_SPREAD = 1e100  # Squares and their sums stay far inside the range of a float.
-_FARTHEST_VALUE = 1e12  # In typical distances from the median. Beside such a value, the rest keep four digits.
 _HEAP_WIDTH = 1 / 8  # Of the interquartile range of a column's other values.
 
 
@@ -49,17 +55,26 @@ class Choices:
     step: float | Mapping[str, float] | None = None
 
 
+Screen = Callable[[pd.DataFrame, Choices, float], ClusterData]
+Extend = Callable[[ClusterData, Rows, Survey], ClusterData]
+
+
 def prepare(data: Any, choices: Choices, seed: int = 0, *, exact_scales: bool = False) -> ClusterData:
     """Keep the named columns, or every one that is a measurement, and the rows complete in them.
 
     Of a long Dask table, the standard deviations are a sample's unless `exact_scales`.
     """
+    return prepared_by(_in_memory, partial(_sampled, seed=seed, exact_scales=exact_scales), data, choices, seed)
+
+
+def prepared_by(screen: Screen, extend: Extend, data: Any, choices: Choices, seed: int) -> ClusterData:
+    """`screen` prepares rows in memory, given their share of all. `extend` goes from a sample's to a Dask table's."""
     rows, names = rows_of(data), choices.columns
     if names is not None:
         names = list(dict.fromkeys(map(str, [names] if isinstance(names, str) else names)))
         choices = replace(choices, columns=names)
     if rows.is_in_memory:
-        return _in_memory(rows.first_rows(None), choices)
+        return screen(rows.first_rows(None), choices, 1)
     if not isinstance(choices.frequencies, str | None):
         raise BicpickError("With a Dask table, frequencies must name one of its columns; add them as one.")
     counter = [] if choices.frequencies is None else [choices.frequencies]
@@ -68,18 +83,18 @@ def prepare(data: Any, choices: Choices, seed: int = 0, *, exact_scales: bool = 
     size = max(min(SAMPLE_ROWS, _SAMPLE_CELLS // max(len(rows.columns), 1)), 1)
     found = survey(rows, size, seed)
     is_whole = len(found.sample) == found.n_rows
-    prepared = _in_memory(found.sample, choices) if is_whole else _screened(found, choices)
+    prepared = screen(found.sample, choices, 1) if is_whole else _screened(screen, found, choices)
     used = rows.with_lengths(found.lengths).only([*prepared.columns.names, *counter])
     prepared = replace(prepared, rows=used, n_rows=found.n_rows, frequency_column=choices.frequencies)
-    return prepared if is_whole else _sampled(prepared, used, found, seed, exact_scales)
+    return prepared if is_whole else extend(prepared, used, found)
 
 
-def _screened(found: Survey, choices: Choices) -> ClusterData:
+def _screened(screen: Screen, found: Survey, choices: Choices) -> ClusterData:
     """The extremes keep a column that varies in one partition only from passing for a constant."""
     frame = pd.concat([found.sample, found.extremes], ignore_index=True)
     is_repeat = frame.select_dtypes("number").duplicated().to_numpy() & (np.arange(len(frame)) >= len(found.sample))
     try:
-        return _in_memory(frame[~is_repeat] if is_repeat.size else frame, choices, len(found.sample) / found.n_rows)
+        return screen(frame[~is_repeat] if is_repeat.size else frame, choices, len(found.sample) / found.n_rows)
     except BicpickError as error:
         raise BicpickError(f"In a sample of {len(found.sample):,} rows from all partitions: {error}") from None
 
@@ -92,7 +107,7 @@ def _sampled(screened: ClusterData, rows: Rows, found: Survey, seed: int, exact_
     ):  # Gaps took most of the sample, so draw it again from the complete rows.
         found = survey(rows, len(found.sample), seed, only_complete=True)
     drawn = screened.usable(found.sample)
-    sample = _distinct(list(drawn.values.T), drawn.frequencies)[0]
+    sample = distinct_rows(list(drawn.values.T), drawn.frequencies)[0]
     data = replace(screened, sample=sample, places=None, n_obs=screened.n_rows, n_used=screened.n_rows)
     n_used, notes = data.n_rows, [note for note in data.notes if note.code not in ("rows_dropped", "zero_frequencies")]
     if exact_scales or data.frequency_column or any(missing.values()):
@@ -102,16 +117,12 @@ def _sampled(screened: ClusterData, rows: Rows, found: Survey, seed: int, exact_
     n_incomplete = data.n_rows - n_used
     if data.frequency_column and n_incomplete:
         n_incomplete = rows.reduce(_n_incomplete, add, "Counting gaps") if any(missing.values()) else 0
-    notes += [*dropped_rows_note(missing, n_incomplete, data.n_rows), *_zero_notes(data.n_rows - n_used - n_incomplete)]
+    notes += [*dropped_rows_note(missing, n_incomplete, data.n_rows), *zero_notes(data.n_rows - n_used - n_incomplete)]
     return replace(data, notes=tuple(notes), table=found.sample)
 
 
 def _n_incomplete(frame: pd.DataFrame, number: int) -> int:
     return int(frame.isna().any(axis=1).sum())
-
-
-def _zero_notes(n_zeros: int) -> list[Note]:
-    return [Note("zero_frequencies", f"Left out {counted(n_zeros, 'row')} with a frequency of 0.")] if n_zeros else []
 
 
 def _census(block: Sample) -> tuple[int, Moments]:
@@ -122,36 +133,34 @@ def _merged_census(first: tuple[int, Moments], second: tuple[int, Moments]) -> t
     return first[0] + second[0], first[1].merged(second[1])
 
 
-def _in_memory(frame: pd.DataFrame, choices: Choices, share: float = 1) -> ClusterData:
+def _in_memory(frame: pd.DataFrame, choices: Choices, share: float) -> ClusterData:
     """`share` is the part of all rows that `frame` holds."""
-    counter = None if choices.frequencies is None else given_per_row("frequencies", choices.frequencies, frame)
-    counts = np.ones(len(frame)) if counter is None else checked_frequencies(counter)
-    if np.nansum(counts) < 2:
-        raise BicpickError(f"The data have {counted(int(np.nansum(counts)), 'row')}; clustering needs at least 2.")
-    offered = frame.drop(columns=choices.frequencies) if isinstance(choices.frequencies, str) else frame
+    offered, counter, counts = counted_rows(frame, choices.frequencies)
     usable, left_out = _measurements(offered, choices.columns, counts, share)
 
     # Leaving a column out can bring rows back, and those can change what is constant or a copy.
     while True:
         if not usable:
             raise BicpickError(
-                f"No numeric column is left to cluster{': ' * bool(left_out)}{_by_reason(left_out)}. "
+                f"No numeric column is left to cluster{': ' * bool(left_out)}{by_reason(left_out)}. "
                 "Give columns of measurements; naming an identifier in the columns option keeps it."
             )
         gaps = {**usable, **({} if counter is None else {str(counter.name): counts})}
         missing = {name: int(np.isnan(column).sum()) for name, column in gaps.items()}
         complete = _complete_rows(gaps, missing, counts)
         used = complete & (counts > 0)
-        sample, places = _distinct([column if used.all() else column[used] for column in usable.values()], counts[used])
+        sample, places = distinct_rows(
+            [column if used.all() else column[used] for column in usable.values()], counts[used]
+        )
         if not (redundant := _redundant(list(usable), sample)):
             break
         left_out |= {name: why if share == 1 else f"in a sample, {why}" for name, why in redundant.items()}
         usable = {name: column for name, column in usable.items() if name not in redundant}
 
-    notes = [Note("columns_dropped", f"Left out {_by_reason(left_out)}.")] if left_out else []
-    notes += [*incomplete_rows_note(missing, complete, frame.index), *_zero_notes(int(np.sum(complete & ~used)))]
+    notes = [Note("columns_dropped", f"Left out {by_reason(left_out)}.")] if left_out else []
+    notes += [*incomplete_rows_note(missing, complete, frame.index), *zero_notes(int(np.sum(complete & ~used)))]
     steps, widths, value_notes = _resolutions(list(usable), sample, choices.step)
-    notes += [*value_notes, *(_copy_notes(sample) if counter is None else ())]
+    notes += [*value_notes, *(copy_notes(sample) if counter is None else ())]
     columns = Columns(tuple(usable), *_centre(sample), steps, widths, tuple(frame.columns))
     every_place = np.full(len(frame), SKIPPED)
     every_place[used] = places
@@ -183,39 +192,13 @@ def _measurements(
         column = float_values(frame[name])
         gaps = np.isnan(column)
         present = column[~gaps] if gaps.any() else column
-        if reason := _unfit_reason(name, present):
+        if reason := unfit_reason(name, present):
             left_out[name] = reason
-        elif named is None and _is_identifier(name, present, share, is_tally):
+        elif named is None and names_rows(name, present, share, is_tally):
             left_out[name] = "an identifier"
         else:
             usable[name] = column
     return usable, left_out
-
-
-def _is_identifier(name: str, present: Floats, share: float, is_tally: bool) -> bool:
-    """Once rows repeat, as a tally's do, only a name shows one. Seven values are too few to pass for row numbers."""
-    is_called_id = all(is_identifier(name, values, only_obvious=True) for values in (present[:7], present))
-    return is_called_id or (not is_tally and is_identifier(name, present, share))
-
-
-def _unfit_reason(name: str, present: Floats) -> str | None:
-    if not present.size:
-        return "empty"
-    low, high = present.min(), present.max()
-    spread = high / 2 - low / 2
-    if spread <= 2 * np.spacing(max(abs(low), abs(high))):
-        return "constant"
-    some = np.unique(present[:: len(present) // 500 + 1])
-    distances = np.abs(some - some[len(some) // 2])
-    if len(some) > 4 and spread > _FARTHEST_VALUE * np.sort(distances)[len(some) // 2]:
-        far = max(low, high, key=lambda end: abs(end - some[len(some) // 2]))
-        raise BicpickError(
-            f"Column '{name}' has the value {far:g}, so far from the rest that their differences are lost beside it. "
-            "If it is a code for a gap, mark it as missing; if it is a measurement, take logarithms."
-        )
-    if not 1 / _WIDEST_SPREAD < spread < _WIDEST_SPREAD:
-        raise BicpickError(f"Column '{name}' runs from {low:g} to {high:g}, too extreme to square; change its units.")
-    return None
 
 
 def _complete_rows(columns: dict[str, Floats], missing: dict[str, int], counts: Floats) -> NDArray[np.bool_]:
@@ -229,25 +212,6 @@ def _complete_rows(columns: dict[str, Floats], missing: dict[str, int], counts: 
             f"in {missing[worst]:,}. Choose columns with fewer gaps."
         )
     return complete
-
-
-def _distinct(columns: list[Floats], counts: Floats) -> tuple[Sample, NDArray[np.intp]]:
-    """The distinct rows with their frequencies, in an order that depends on their values alone, and each row's place.
-
-    So neither the order of the rows, nor whether they come repeated or with frequencies, can change an answer.
-    """
-    keys = np.zeros(len(counts))
-    for column, factor in zip(columns, random_stream(0).uniform(1, 2, len(columns)), strict=True):
-        keys += (column - column.min()) * (factor / (np.ptp(column) or 1))
-    order = np.argsort(keys)
-    is_new = np.append(True, np.diff(keys[order]) > 0)
-    tied = np.flatnonzero(~is_new)
-    if any(np.any(column[order[tied]] != column[order[tied - 1]]) for column in columns):
-        order = np.lexsort([*columns, keys])
-        is_new[1:] = np.any([np.diff(column[order]) != 0 for column in columns], axis=0)
-    places = np.empty(len(order), dtype=np.intp)
-    places[order] = np.cumsum(is_new) - 1
-    return Sample(np.column_stack(columns)[order[is_new]], np.bincount(places, counts).astype(np.float64)), places
 
 
 def _centre(sample: Sample) -> tuple[Floats, Floats]:
@@ -270,11 +234,6 @@ def _redundant(names: list[str], sample: Sample) -> dict[str, str]:
     }
 
 
-def _by_reason(left_out: dict[str, str]) -> str:
-    groups = {reason: [name for name in left_out if left_out[name] == reason] for reason in left_out.values()}
-    return "; ".join(f"{quoted(names, most=20)} ({reason})" for reason, names in groups.items())
-
-
 def _resolutions(names: list[str], sample: Sample, step: Any) -> tuple[Floats, Floats, list[Note]]:
     """Each column's recording step and width (see `Columns`), and the doubts that its values raise."""
     given, steps, widths, coarse, heaps = _checked_steps(step, names), [], [], [], []
@@ -295,7 +254,7 @@ def _checked_steps(step: Any, names: list[str]) -> dict[str, float]:
     for name, value in given.items():
         if str(name) not in names:
             raise unknown("clustered column in step", name, names)
-        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < _WIDEST_SPREAD:
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < WIDEST_SPREAD:
             raise BicpickError(
                 f"step must be a number of at least 0, or a dict of them by column, but for '{name}' it is {value!r}."
             )
@@ -315,13 +274,3 @@ def _value_notes(coarse: list[str], heaps: list[str]) -> Iterator[Note]:
             "make clusters of its own; check that it is a measurement."
         )
         yield Note("heaped_values", message, doubt=True)
-
-
-def _copy_notes(sample: Sample) -> list[Note]:
-    if (share := copied_share(sample.values, sample.frequencies)) is None:
-        return []
-    message = (
-        f"About {share:.0%} of the rows are exact copies of others. Each copy counts as a new observation, which "
-        "overstates the evidence and can add clusters. If a join or resampling made them, drop the duplicates."
-    )
-    return [Note("repeated_rows", message, doubt=True)]

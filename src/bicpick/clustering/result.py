@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,8 @@ class ClusterComparison(Comparison, ABC):
     Each fit's `details` hold `n_clusters`, `family`, and whether it is `converged`.
     """
 
+    count_key: ClassVar[str] = "n_clusters"  # The detail that the search went through.
+
     def __init__(
         self, fits: Iterable[Fit], data: ClusterData, criterion: Criterion, notes: Iterable[Note], seed: int, most: int
     ) -> None:
@@ -60,15 +62,15 @@ class ClusterComparison(Comparison, ABC):
     @property
     def counts(self) -> list[int]:
         """Every number of clusters that was tried."""
-        return sorted({row.fit.details["n_clusters"] for row in self.rows})
+        return sorted({row.fit.details[self.count_key] for row in self.rows})
 
     @property
     def posterior_n_clusters(self) -> dict[int, float] | None:
         """The probability of each count, summed over families; None if the criterion gives no weights."""
         if self.rows[0].posterior is None:
             return None
-        totals = dict.fromkeys(self.counts, 0.0)
-        for row in self.rows:
+        totals = dict.fromkeys(sorted({fit.details["n_clusters"] for fit in self} - {None}), 0.0)
+        for row in (row for row in self.rows if row.posterior):
             totals[row.fit.details["n_clusters"]] += row.posterior or 0.0
         return {count: min(total, 1.0) for count, total in totals.items()}
 
@@ -79,7 +81,7 @@ class ClusterComparison(Comparison, ABC):
         takes some passes over the rows the first time, so its score can differ from that of its row.
         """
         count = whole_number(n_clusters, "n_clusters", least=1)
-        rows = [row for row in self.rows if row.fit.details["n_clusters"] == count]
+        rows = [row for row in self.rows if row.fit.details[self.count_key] == count]
         if not rows:
             tried = described_counts(self.counts)
             raise BicpickError(f"{counted(count, 'cluster')} was not tried; choose from {tried}.")
@@ -107,7 +109,7 @@ class ClusterComparison(Comparison, ABC):
         leaders: dict[int, Row] = {}
         for row in self.rows:
             if row.ok:
-                leaders.setdefault(row.fit.details["n_clusters"], row)
+                leaders.setdefault(row.fit.details[self.count_key], row)
         return list(leaders.values())
 
     def _ranking_notes(self) -> Iterator[Note]:
@@ -159,7 +161,7 @@ class ClusterComparison(Comparison, ABC):
         leaders = self.compared()
         if len(leaders) == 1:
             return "No other number of clusters was weighed against it."
-        rival = counted(leaders[1].fit.details["n_clusters"], "cluster")
+        rival = counted(leaders[1].fit.details[self.count_key], "cluster")
         if not self.is_settled:
             return f"The runner-up is {rival} ({self.ranked_by.label} difference {fixed(leaders[1].delta)})."
         return self._certainty_against(rival, leaders[1].delta, (self.posterior_n_clusters or {}).get(self.n_clusters))
@@ -173,7 +175,7 @@ class ClusterComparison(Comparison, ABC):
 
     def tables(self, most: int = 10) -> list[Table]:
         leaders = self.compared()[:most]
-        counts = [row.fit.details["n_clusters"] for row in leaders]
+        counts = [row.fit.details[self.count_key] for row in leaders]
         shares = (self.is_settled and self.posterior_n_clusters) or {}
         columns = [
             Column("clusters", [str(count) for count in counts]),

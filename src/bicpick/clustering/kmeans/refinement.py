@@ -5,7 +5,7 @@ outliers. So the shared search walks up from one cluster, with merges and splits
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,40 +15,20 @@ from bicpick.clustering.em.mixture import Solution
 from bicpick.clustering.kmeans.candidates import REFINED, Candidate, Candidates, MostProbable, Rule, moments_under
 from bicpick.clustering.kmeans.moments import moments_of
 from bicpick.clustering.sample import Floats, Sample
-from bicpick.clustering.search.finishing import beside, summarise_together
+from bicpick.clustering.search.finishing import summarise_together
 from bicpick.clustering.search.grid import TRIAL_KEY, Effort, Grid
 from bicpick.clustering.search.plan import Cell, Plan, fine_tolerance
+from bicpick.clustering.search.walk import Walk
 from bicpick.core.comparison import DECISIVE
 from bicpick.runtime.workers import Workers
 
 _MOST_DENSE, _DENSE_WORK = 17, 2e7  # Every count is refined up to 17, or as far as rows x columns^2 x count allows.
-_STRIDE = 1.2
 _SAME_PARTITION = 0.02  # A gain per row that moving a few rows across the boundaries of a sample can bring.
 
 
-@dataclass(frozen=True)
-class Walk:
-    """Which counts to refine: each at first, and then in ever longer strides, while the score has not turned.
-
-    The plain k-means winner is refined too, and the gaps beside the leader are halved until none is left.
-    """
-
-    counts: Sequence[int]
-    plain_count: int
-    work: int  # Of one pass with one cluster.
-
-    def __call__(self, visited: Collection[int], leader: int | None) -> list[int]:
-        count, dense = 1, int(np.clip(_DENSE_WORK / self.work, 4, _MOST_DENSE))
-        reach = max(dense, self.counts[0] if leader is None else leader + max(3, leader // 2))
-        while count in visited:
-            count = count + 1 if count < dense else max(count + 1, round(count * _STRIDE))
-        wanted = [count] if count <= min(reach, self.counts[-1] + 3) else []
-        wanted += [self.plain_count, *(end for end in (self.counts[0], self.counts[-1]) if end <= reach)]
-        if (missing := [count for count in wanted if count not in visited]) or leader is None:
-            return missing[:1]
-        spans = (sorted([leader, side]) for side in beside(leader, [*visited, self.counts[-1] + 1]))
-        gaps = ([count for count in self.counts if low < count < high] for low, high in spans)
-        return [gap[len(gap) // 2] for gap in gaps if gap]
+def walk(counts: Sequence[int], plain_count: int, work: int) -> Walk:
+    """The counts to refine, the plain k-means winner among them. `work` is that of one pass with one cluster."""
+    return Walk(counts, [plain_count], int(np.clip(_DENSE_WORK / work, 4, _MOST_DENSE)), overshoot=3)
 
 
 def starts_from(

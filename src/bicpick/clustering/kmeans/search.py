@@ -22,7 +22,7 @@ from bicpick.clustering.search.finishing import SCREENED, advance_together, besi
 from bicpick.clustering.search.grid import LONE_COUNT_KEY, Grid
 from bicpick.clustering.search.moves import MomentMoves
 from bicpick.clustering.search.plan import Cell, Plan, Solutions, with_helpers
-from bicpick.clustering.search.rare_rows import rare_rows
+from bicpick.clustering.search.rare_rows import far_from, rare_rows
 from bicpick.core.comparison import DECISIVE
 from bicpick.core.criteria import Criterion
 from bicpick.runtime.workers import Workers
@@ -112,7 +112,7 @@ class KMeansSearch:
         table, d, n_plain = self.table, self.data.n_columns, leader.n_clusters if leader else counts[0]
         codes = [code for code in self.codes if d <= MOST_FULL_COLUMNS or not table.mixtures[code].component.is_full]
         size = max(2_000, 50 * n_plain)
-        walk = refinement.Walk(counts, n_plain, min(size, table.n_obs) * d * min(d, MOST_FULL_COLUMNS))
+        walk = refinement.walk(counts, n_plain, min(size, table.n_obs) * d * min(d, MOST_FULL_COLUMNS))
         starts = partial(refinement.starts_from, self.rules, table.columns.rounding)
         mixtures, moves = with_helpers(codes, table.mixtures), MomentMoves(table.columns.scales)
         plan = Plan(mixtures, codes, set(counts), walk, starts, moves, size, [table.criterion], self.seed)
@@ -129,7 +129,7 @@ class KMeansSearch:
 
     def _rare_rows(self, leader: Candidate, sample: Sample, workers: Workers) -> Sample:
         gaussians = self.table.gaussians(leader.code, candidates.moments_under(leader.rule, sample))
-        return rare_rows(self.data, sample, gaussians, workers)
+        return rare_rows(self.data, sample, far_from(gaussians, sample, self.data.n_obs), workers)
 
     def _add_plain(self, path: plain.KMeansPath, unchecked: Candidate | None, workers: Workers) -> None:
         """With their scores on all rows. Rows that an `unchecked` leader cannot explain get a path of their own."""

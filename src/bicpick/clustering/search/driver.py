@@ -9,7 +9,16 @@ from bicpick.clustering.em.iteration import Stopping
 from bicpick.clustering.em.mixture import EmRun, Mixture, Solution
 from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.search.finishing import Finishing, advance_together
-from bicpick.clustering.search.grid import FIRST_KEY, LARGER_KEY, RARE_ROWS_KEY, REPEATS_KEY, TWIN_KEY, Effort, Grid, Spread
+from bicpick.clustering.search.grid import (
+    FIRST_KEY,
+    LARGER_KEY,
+    RARE_ROWS_KEY,
+    REPEATS_KEY,
+    TWIN_KEY,
+    Effort,
+    Grid,
+    Spread,
+)
 from bicpick.clustering.search.plan import LARGEST_SAMPLE, Cell, Plan, Solutions, fine_tolerance, rough_tolerance
 from bicpick.clustering.search.rare_rows import rare_rows
 from bicpick.core.comparison import DECISIVE, NEAR_TIE
@@ -37,10 +46,15 @@ class Outcome:
 
 
 def search(data: ClusterData, plan: Plan, workers: Workers, spread: Spread | None = None) -> Outcome:
-    first, *larger = _samples(data, plan)
-    grid, shortfall = _explored(plan, first, workers, spread)
+    grid, shortfall = _explored(plan, first_sample(data, plan.sample_size, plan.seed), workers, spread)
     if shortfall:
-        grid.explore(_last_effort(plan, first, is_settled=False))
+        grid.explore(_last_effort(plan, grid.sample, is_settled=False))
+    return finished(grid, data, shortfall)
+
+
+def finished(grid: Grid, data: ClusterData, shortfall: float = 0) -> Outcome:
+    """From a grid on the plan's first sample to all the rows."""
+    plan, larger = grid.plan, _larger_samples(data, grid.plan, len(grid.sample))
     plan = replace(plan, mixtures={code: plan.mixtures[code] for code in plan.codes})
     rare, enriched = _with_rare_rows(grid, data, plan)
     rare_cells = list(enriched.scores())[:_RARE_CELLS] if len(rare) else []
@@ -97,13 +111,12 @@ def first_sample(data: ClusterData, size: int, seed: int) -> Sample:
     return data.sample if len(data.sample) <= 2 * size else data.sample.drawn(size, random_stream(seed, FIRST_KEY))
 
 
-def _samples(data: ClusterData, plan: Plan) -> Iterator[Sample]:
+def _larger_samples(data: ClusterData, plan: Plan, n_first: int) -> Iterator[Sample]:
     """More rows each time, and at last all that are in memory, unless they are too many to search."""
-    yield (first := first_sample(data, plan.sample_size, plan.seed))
     size, n_rows = plan.sample_size, len(data.sample)
     while (size := size * _GROWTH) < min(n_rows / 3, 2 * LARGEST_SAMPLE):
         yield data.sample.drawn(size, random_stream(plan.seed, FIRST_KEY, size))
-    if len(first) < n_rows <= LARGEST_SAMPLE:
+    if n_first < n_rows <= LARGEST_SAMPLE:
         yield data.sample
 
 
@@ -141,10 +154,11 @@ def _explored(plan: Plan, sample: Sample, workers: Workers, spread: Spread | Non
 def _with_rare_rows(grid: Grid, data: ClusterData, plan: Plan) -> tuple[Sample, Grid]:
     """The rows that the leader cannot explain, unless `data` has them already, and the grid searched with them too."""
     sample, leader = grid.sample, grid.leader()
-    if leader is None:
+    if leader is None or sample.n_obs == data.n_obs:
         return sample.take(slice(0)), grid
-    gaussians = plan.mixtures[leader[1]].as_start(grid.solutions[leader[0]][leader[1]].parameters, sample)
-    if len(rare := data.rare or rare_rows(data, sample, gaussians, grid.workers)):
+    parameters = grid.solutions[leader[0]][leader[1]].parameters
+    is_far = plan.moves.far_from(plan.mixtures[leader[1]], parameters, sample, data.n_obs)
+    if len(rare := data.rare or rare_rows(data, sample, is_far, grid.workers)):
         grid = grid.moved_to(sample.joined(rare), plan, RARE_ROWS_KEY)
         grid.explore(Effort(breadth=1, visits=2, leader_breadth=2, quiet_rounds=1), grid.scores())
     return rare, grid

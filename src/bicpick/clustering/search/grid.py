@@ -6,7 +6,7 @@ number of workers nor their order can change the answer.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -85,6 +85,12 @@ class Grid:
             start = other.plan.mixtures[code].as_start(other.solutions[count][code].parameters, other.sample)
             tasks[count].searched, tasks[count].starts = [*tasks[count].searched, code], [*tasks[count].starts, start]
         return self._round("Searching", tasks.values())
+
+    def adopt(self, plan: Plan, starts: Mapping[Cell, Any]) -> set[Cell]:
+        """Go on under a plan with more families or counts, and try these starts. Returns the cells they improved."""
+        self.plan = plan
+        tasks = [replace(self._task(count), searched=[code], starts=[start]) for (count, code), start in starts.items()]
+        return self._round("Searching", tasks)
 
     def moved_to(self, sample: Sample, plan: Plan, key: int) -> "Grid":
         """These fits run on to the rows of another sample, in the families of another plan."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bicpick.clustering.components.packing import unpacked, variances_of
 from bicpick.clustering.em.mixture import Mixture
 from bicpick.clustering.sample import Floats, Labels, Sample
+from bicpick.clustering.search.rare_rows import RowTest, far_from
 
 _REACH = 0.85  # How far, in standard deviations, the halves of a split lie from their parent.
 _CUT_ROWS, _N_SLICES = 256, 32
@@ -34,6 +35,9 @@ class Moves(Protocol):
         """Starts with `n_new` more clusters for this family, and if it `is_best`, dearer ones for all to share."""
 
     def downward(self, mixture: Any, parameters: Floats, sample: Sample, n_fewer: int, most: int) -> list[Any]: ...
+
+    def far_from(self, mixture: Any, parameters: Floats, sample: Sample, n_obs: int) -> RowTest:
+        """A test for the rows, among `n_obs`, that this fit to the sample cannot explain. It must pickle."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +69,9 @@ class MomentMoves:
 
     def downward(self, mixture: Mixture, parameters: Floats, sample: Sample, n_fewer: int, most: int) -> list[Floats]:
         return merges(mixture.as_start(parameters, sample), n_fewer, most)
+
+    def far_from(self, mixture: Mixture, parameters: Floats, sample: Sample, n_obs: int) -> RowTest:
+        return far_from(mixture.as_start(parameters, sample), sample, n_obs)
 
 
 def splits(moments: Floats, scales: Floats, n_new: int, most: int, random: np.random.Generator) -> list[Floats]:

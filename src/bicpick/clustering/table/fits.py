@@ -1,0 +1,98 @@
+"""From the search's solutions to ranked fits, each with its components joined into clusters."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bicpick.clustering.data import ClusterData
+from bicpick.clustering.em.mixture import Solution
+from bicpick.clustering.indices import CountFit, fit_indices
+from bicpick.clustering.result import cluster_fit
+from bicpick.clustering.sample import Sample
+from bicpick.clustering.search.driver import Outcome, converged
+from bicpick.clustering.search.finishing import SCREENED
+from bicpick.clustering.search.plan import Cell, fine_tolerance
+from bicpick.clustering.table.joining import Joining, by_size
+from bicpick.clustering.table.model import ClustersModel
+from bicpick.clustering.table.product import TableMixture
+from bicpick.clustering.table.search import TableSearch
+from bicpick.clustering.table.variables import CONTINUOUS
+from bicpick.core.comparison import DECISIVE
+from bicpick.core.fit import Fit
+from bicpick.runtime.workers import Workers
+
+NOT_IDENTIFIED = "not identified: these items cannot determine the parameters of so many classes"
+NO_FIT = "no sound fit: too few rows, or a component collapsed from every start"
+
+
+@dataclass(frozen=True, eq=False)
+class TableFits:
+    """It holds no threads, so a result can keep it. Dips are measured on the rows of `reference`, if it `joins`."""
+
+    data: ClusterData
+    reference: Sample
+    joins: bool
+    jobs: int | None
+
+    def all(self, search: TableSearch, outcome: Outcome) -> list[Fit]:
+        """For each count its best fit, and those of other families that could take any weight from the winner."""
+        mixtures, n_obs, chosen = (
+            search.candidates.mixtures,
+            self.data.n_obs,
+            dict[Cell, tuple[TableMixture, Solution]](),
+        )
+        scores = search.plan.scores(outcome.solutions, n_obs)
+        cutoff, counts = min(scores.values(), default=math.inf) + DECISIVE, set()
+        for (count, key), score in scores.items():
+            if count not in counts or score < cutoff:
+                chosen.setdefault((count, mixtures[key].component.code), (mixtures[key], outcome.solutions[count][key]))
+                counts.add(count)
+        is_density = set(search.candidates.columns.types) == {CONTINUOUS} and not np.isnan(
+            self.data.sample.values.sum()
+        )
+        observations = self.data.observations("density" if is_density else "likelihood of categories, heaps or gaps")
+        fits = [*(self.fit(*each) for each in chosen.values()), *self._excluded(search, outcome, counts)]
+        return [replace(fit, observations=observations) for fit in fits]
+
+    def fit(self, mixture: TableMixture, solution: Solution) -> Fit:
+        parameters, n_obs = solution.parameters, self.data.n_obs
+        clusters = by_size(np.arange(len(parameters)), parameters[:, -1])
+        if self.joins and len(parameters) > 1:
+            clusters = Joining(mixture.component, parameters, self.reference).clusters()
+        model = ClustersModel(mixture, parameters, clusters, self.data)
+        is_converged = solution.gain <= fine_tolerance(mixture, n_obs)
+        fit = cluster_fit(mixture, len(parameters), n_obs, solution.log_likelihood, is_converged)
+        starts = {"n_starts": solution.n_starts, "n_reached": solution.n_reached}
+        details = {**fit.details, "n_clusters": model.n_clusters, "icl": fit.bic - 2 * solution.log_certainty, **starts}
+        return replace(fit, details={"n_components": len(parameters), **details}, model=model)
+
+    def finished(self, fit: Fit) -> Fit:
+        """The fit run on to convergence, or as it is if EM leads from it to a collapse."""
+        with Workers(self.jobs) as workers:
+            solution = converged(fit.model.mixture, fit.model.parameters, self.data, workers)
+        if solution is None:
+            return fit
+        solution = replace(solution, n_starts=fit.details["n_starts"], n_reached=fit.details["n_reached"])
+        return replace(self.fit(fit.model.mixture, solution), observations=fit.observations)
+
+    def indices(self, fits: Iterable[Fit]) -> pd.DataFrame:
+        each = (CountFit(fit.model.n_components, fit, fit.model.mixture, fit.model.parameters) for fit in fits)
+        with Workers(self.jobs) as workers:
+            return fit_indices(each, self.data, workers).rename_axis("n_components")
+
+    def _excluded(self, search: TableSearch, outcome: Outcome, fitted: set[int]) -> Iterator[Fit]:
+        """The counts that were asked for or reached, and have no fit."""
+        screened = dict(sorted(outcome.screened))
+        reached = [count for count in outcome.solutions if count in search.plan.counts]
+        if search.is_classes and not search.is_identified(top := max(reached) + 1):
+            reached.append(top)
+        for count in sorted(set(search.asked or reached) - fitted):
+            mixture = search.candidates.mixtures[screened.get(count, search.plan.first_codes[-1])]
+            status = SCREENED if count in screened else NO_FIT
+            status = NOT_IDENTIFIED if search.is_classes and not search.is_identified(count) else status
+            fit = cluster_fit(mixture, count, self.data.n_obs, status, False)
+            details = {**fit.details, "n_clusters": None if self.joins else count, "icl": math.nan}
+            yield replace(fit, details={"n_components": count, **details, "n_starts": None, "n_reached": None})

@@ -1,0 +1,1 @@
+"""The distributions of each kind of column within a component."""

@@ -1,0 +1,211 @@
+"""Measurements in a covariance family, with gaps (Ghahramani and Jordan 1994).
+
+A gap is filled with its expectation given the rest of its row, under each component in turn. The filled row is
+then as far from the mean as its observed cells are, so the passes for complete rows do the rest.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bicpick.clustering.components import m_step
+from bicpick.clustering.components.gaussian import Gaussian
+from bicpick.clustering.components.packing import packed, unpacked, variances_of, with_layout
+from bicpick.clustering.em import e_step
+from bicpick.clustering.em.e_step import TILE, add_distances, add_moments, aligned, load
+from bicpick.clustering.sample import Floats, Labels
+from bicpick.clustering.table.parts.base import Expectation, Part, Places, member_gaps
+from bicpick.clustering.table.parts.tails import Dimensions, Tails, next_tail
+from bicpick.numerics import matrices
+from bicpick.numerics.matrices import whitener
+from bicpick.runtime.jit import kernel
+
+_THIN_SHARE = 1 / 50
+
+
+class MeasuredRows(NamedTuple):
+    """`gaps[r]` lists the columns that row r lacks, ended by -1. `observed` has the columns that some row lacks."""
+
+    values: Floats
+    gaps: Labels
+    observed: Floats
+    dimensions: Dimensions
+
+
+class Measurements(Part):
+    """The parameters are those of `gaussian`, flattened. The columns are standardised."""
+
+    def __init__(self, gaussian: Gaussian) -> None:
+        d = len(gaussian.rounding)
+        self.gaussian, self.shape = gaussian, (d + 1 if gaussian.is_full else 2, d + 1)
+        self.size = math.prod(self.shape)
+
+    def read(self, values: Floats) -> MeasuredRows:
+        is_gap = np.isnan(values)
+        n_gaps = is_gap.sum(axis=1, keepdims=True)
+        places = np.arange(n_gaps.max(initial=0) + 1)
+        columns = np.argsort(np.hstack([~is_gap, n_gaps >= 0]), axis=1, kind="stable")[:, places]
+        gaps = np.where(places < n_gaps, columns, -1).astype(np.int32, order="C")
+        return MeasuredRows(np.nan_to_num(values).copy("C"), gaps, 1.0 - is_gap, Dimensions(~is_gap))
+
+    def parameter_counts(self, n_components: int) -> dict[str, int]:
+        return self.gaussian.parameter_counts(n_components)
+
+    def unflattened(self, parameters: Floats) -> Floats:
+        return np.ascontiguousarray(parameters).reshape(-1, *self.shape)
+
+    def expect(self, parameters: Floats, rows: MeasuredRows) -> Expectation:
+        mixture = self.unflattened(parameters)
+        found = np.empty((2, len(mixture), len(rows.values)))
+        _pass(rows.values, rows.gaps, mixture, found[0], found[1], np.empty((0, 0, 0)))
+        tails = Tails(mixture[0, 0, -1], found[0], rows.dimensions)
+        return tails.log_density(found[1]), lambda weights: self._sums(mixture, rows, weights, tails)
+
+    def contrast(self, parameters: Floats, sides: Floats, rows: MeasuredRows, at: Places) -> tuple[Floats, float]:
+        """Fisher's discriminant: unequal covariances or heavy tails would bend the axis, and make dips of their own."""
+        _, means, covariances = unpacked(with_layout(self.unflattened(parameters), True))
+        gaps = member_gaps(means, sides)
+        pooled = np.tensordot(sides.mean(axis=0), covariances, 1) + gaps.T @ gaps
+        found = np.empty((2, 2, len(at)))
+        _pass(
+            rows.values[at],
+            rows.gaps[at],
+            packed(np.ones(2), sides @ means, pooled[None]),
+            found[0],
+            found[1],
+            np.empty((0, 0, 0)),
+        )
+        return (found[0, 0] - found[0, 1]) / 2, 0.0
+
+    def _sums(self, mixture: Floats, rows: MeasuredRows, memberships: Floats, tails: Tails) -> Floats:
+        """As `Gaussian.statistics`, but with the derivatives by df, and a last line that counts the observed cells."""
+        sums, (weights, derivatives) = (
+            np.zeros((len(mixture), self.shape[0] + 1, self.shape[1])),
+            tails.weighted(memberships),
+        )
+        _pass(rows.values, rows.gaps, mixture, weights, memberships, sums)
+        sums[0, -1, :2] = derivatives
+        return np.concatenate([sums.reshape(len(sums), -1), memberships @ rows.observed], axis=1)
+
+    def maximise(self, statistics: Floats, parameters: Floats) -> Floats:
+        mixture, d = self.unflattened(parameters), self.shape[1] - 1
+        sums, n_observed = statistics[:, :-d].reshape(len(mixture), -1, d + 1), statistics[:, -d:]
+        found = self.gaussian.maximise(sums, mixture)
+        found[:, 0, -1] = next_tail(mixture[0, 0, -1], sums[0, -1, 0], sums[0, -1, 1])
+        found[:, -1, -1] /= found[:, -1, -1].sum()
+        if "V" in self.gaussian.code and n_observed.min() < 3 * self.shape[0] and self._is_thin(found, n_observed):
+            found[:] = np.nan
+        return found.reshape(len(found), -1)
+
+    def _is_thin(self, mixture: Floats, n_observed: Floats) -> bool:
+        """Whether a component is collapsing onto the few values that it has of a column, given the other columns."""
+        left = variances_of(mixture)
+        if self.gaussian.is_full and np.all(left > 0):
+            left = 1 / np.einsum("cii->ci", np.linalg.pinv(mixture[:, :-1, :-1], hermitian=True))
+        typical = np.exp(np.sum(n_observed * np.log(left), axis=0) / n_observed.sum(axis=0))
+        is_few = (n_observed < 3 * self.shape[0]) & (n_observed < 0.9 * n_observed.max(axis=1, keepdims=True))
+        return bool(np.any(is_few & (left < _THIN_SHARE * typical)))
+
+    def start(self, rows: MeasuredRows, memberships: Floats) -> Floats:
+        return self.gaussian.start(self.moments(rows, memberships)).reshape(len(memberships), -1)
+
+    def moments(self, rows: MeasuredRows, memberships: Floats) -> Floats:
+        """Each component's share, mean and covariance, with its gaps taken as independent of the other columns."""
+        sizes, values = memberships @ rows.observed + 1e-9, rows.values
+        means = memberships @ values / sizes
+        within = (memberships @ np.square(values) - sizes * np.square(means)).sum(axis=0) / sizes.sum(axis=0)
+        variances = np.broadcast_to(np.maximum(within, 1e-12), (len(means), 1, len(within)))
+        guess = with_layout(packed(np.ones(len(means)), means, variances), self.gaussian.is_full)
+        sums = np.zeros((len(means), self.shape[0] + 1, self.shape[1]))
+        _pass(values, rows.gaps, guess, memberships, memberships, sums)
+        found = m_step.moments(sums, guess, self.gaussian.rounding, False)
+        found[:, -1, -1] /= found[:, -1, -1].sum()
+        return found
+
+    def sample(self, parameters: Floats, labels: Labels, random: np.random.Generator) -> Floats:
+        return self.gaussian.sample(self.unflattened(parameters), labels, random)
+
+    def is_degenerate(self, parameters: Floats, n_obs: int) -> bool:
+        return self.gaussian.is_degenerate(self.unflattened(parameters), n_obs)
+
+    def rows_needed(self, n_components: int) -> int:
+        return self.gaussian.rows_needed(n_components)
+
+
+@kernel(paste=True)
+def _spread_of_gaps(precision: Floats, gaps: Labels, room: Floats, spread: Floats) -> tuple[int, float]:
+    """Write the covariance of these gaps given the other columns. Returns their number and its -ln det."""
+    m = 0
+    while gaps[m] >= 0:
+        for b in range(m + 1):
+            spread[m, b] = precision[gaps[m], gaps[b]]
+        m += 1
+    log_det = whitener(spread, room, m)
+    for a in range(m):
+        for b in range(a + 1):
+            total = 0.0
+            for i in range(a, m):
+                total += room[i, a] * room[i, b]
+            spread[a, b] = spread[b, a] = total
+    return m, log_det
+
+
+@kernel(reorder_sums=True, calls=(e_step, matrices))
+def _pass(values: Floats, gaps: Labels, mixture: Floats, first: Floats, second: Floats, sums: Floats) -> None:
+    """With no `sums`, write squared distances to `first` and log-determinants to `second`.
+
+    Otherwise add the rows to them, with the weights in `first` and the memberships in `second`.
+    """
+    (n_rows, d), is_full, is_adding = values.shape, mixture.shape[1] > 2, len(sums) > 0
+    whiteners, log_dets = np.zeros((len(mixture), mixture.shape[1] - 1, d + 3)), np.empty(len(mixture))
+    precisions = np.zeros((len(mixture) if gaps.shape[1] > 1 else 0, d, d))
+    for c in range(len(mixture)):
+        log_dets[c] = whitener(mixture[c], whiteners[c], d)
+        for i in range(d if len(precisions) else 0):
+            for a in range(0 if is_full else i, i + 1):
+                for b in range(0 if is_full else i, i + 1):
+                    precisions[c, a, b] += whiteners[c, i * is_full, a] * whiteners[c, i * is_full, b]
+    room, small = aligned(2 * d + 6), np.empty((3, gaps.shape[1] + 1, gaps.shape[1]))
+    line, tile, deviations, spread, pulls = room[0], room[1 : d + 1], room[d + 1 :], small[0], small[2, 0]
+    for r in range(TILE):
+        deviations[d, r] = 1.0
+    for start in range(0, n_rows, TILE):
+        n_held, width = load(values, start, tile)
+        for c in range(len(mixture)):
+            m, extra = 0, 0.0
+            for r in range(n_held if len(precisions) else 0):
+                row = start + r
+                is_same = r > 0
+                for a in range(m + 1):
+                    is_same = is_same and gaps[row, a] == gaps[row - 1, a]
+                if not is_same:
+                    m, extra = _spread_of_gaps(precisions[c], gaps[row], small[1], spread)
+                for a in range(m):
+                    tile[gaps[row, a], r] = mixture[c, -1, gaps[row, a]]
+                for a in range(m if is_full else 0):
+                    total, gap = 0.0, gaps[row, a]
+                    for j in range(d):
+                        total += precisions[c, gap, j] * (tile[j, r] - mixture[c, -1, j])
+                    pulls[a] = total
+                for a in range(m):
+                    for b in range(m if is_full else 0):
+                        tile[gaps[row, a], r] -= spread[a, b] * pulls[b]
+                    for b in range(0 if is_full else a, a + 1 if is_adding else 0):
+                        sums[c, gaps[row, a] * is_full, gaps[row, b]] += second[c, row] * spread[a, b]
+                if not is_adding:
+                    second[c, row] = log_dets[c] + extra
+            for r in range(width):
+                line[r] = first[c, start + r] if is_adding and r < n_held else 0.0
+            if is_adding:
+                size = 0.0
+                for r in range(n_held):
+                    size += second[c, start + r]
+                add_moments(tile, mixture, c, line, deviations, sums, width)
+                sums[c, 0, d] += size
+            else:
+                add_distances(tile, mixture, whiteners, c, deviations, line, width)
+                for r in range(n_held):
+                    first[c, start + r] = line[r]
+                for r in range(0 if len(precisions) else n_held):
+                    second[c, start + r] = log_dets[c]

@@ -1,0 +1,265 @@
+"""The result of `select_clusters`."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bicpick.clustering.counts import described_counts
+from bicpick.clustering.indices import indices_records, indices_table
+from bicpick.clustering.profile.tables import brief_tables
+from bicpick.clustering.result import ClusterComparison
+from bicpick.clustering.sample import MOST_FULL_COLUMNS
+from bicpick.clustering.table.diagnostics import Findings
+from bicpick.clustering.table.families import CLASSES, family_in_words
+from bicpick.clustering.table.fits import TableFits
+from bicpick.clustering.table.joining import SIGNIFICANT
+from bicpick.clustering.table.variables import CATEGORICAL, TableColumns
+from bicpick.clustering.table.wording import item_tables, model_in_words, treatment_table
+from bicpick.core.comparison import DECISIVE, NEAR_TIE, Comparison
+from bicpick.core.criteria import BIC
+from bicpick.core.display import Column, Table, fixed, probability
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted
+
+_RIVAL_SHARE = 0.01  # Of the curve's whole fall: another start, or a slightly other model, could make that up.
+_MOST_REPORTED = 2_000
+
+
+class ClustersComparison(ClusterComparison):
+    """The result of `select_clusters`. Each `fit.model` is a `ClustersModel`.
+
+    BIC ranks mixtures, so `counts` and `at` go by the number of components. `n_clusters` is the number of clusters
+    that the best mixture's components are joined into. Each fit's `details` hold both.
+    """
+
+    task = "clusters"
+    count_key = "n_components"
+
+    def __init__(self, fits: Iterable[Fit], fitter: TableFits, findings: Findings, seed: int, most: int) -> None:
+        super().__init__(fits, fitter.data, BIC, (), seed, most)
+        assert isinstance(fitter.data.columns, TableColumns)
+        self._fitter, self._findings, self._columns = fitter, findings, fitter.data.columns
+
+    @property
+    def n_components(self) -> int:
+        """The number of components in the best fit."""
+        return self.best.details["n_components"]
+
+    @property
+    def n_clusters_range(self) -> tuple[int, int]:
+        """The fewest and the most clusters, as doubtful dips count or not, and among the fits close to the best."""
+        found = [*self._findings.by_dips, *(fit.details["n_clusters"] for fit in self._rivals_for_joining)]
+        return min(found), max(found)
+
+    @property
+    def idle_columns(self) -> tuple[str, ...]:
+        """The clustered columns that do not tell the clusters apart."""
+        return self._findings.idle_columns
+
+    @property
+    def trait(self) -> Fit | None:
+        """For a table of items, the fit of one continuous trait, whose BIC compares with those of the classes."""
+        return self._findings.trait
+
+    def fit_indices(self, *, converge: bool = False) -> pd.DataFrame:
+        """The table for a paper, as `MixtureComparison.fit_indices` gives it, but indexed by `n_components`."""
+        if converge and not self._indices["converged"].all():
+            return self._fitter.indices([self.at(count) for count in self._indices.index.tolist()])
+        return self._indices.copy()
+
+    @cached_property
+    def _indices(self) -> pd.DataFrame:
+        return self._fitter.indices(row.fit for row in self.best_per_count())
+
+    def _finish(self, fit: Fit, any_family: bool) -> Fit:
+        return fit if fit.details["converged"] else self._fitter.finished(fit)
+
+    def _numeric_categories(self) -> Collection[str]:
+        return [variable.name for variable in self._columns.variables if variable.type == CATEGORICAL]
+
+    @property
+    def _rivals_for_joining(self) -> list[Fit]:
+        """Where components only trace shapes, BIC's lead says little, so fits a little further behind count too."""
+        if not self._fitter.joins:
+            return []
+        leaders, is_traced = self.best_per_count(), self.n_components > self.n_clusters
+        cutoff = max(DECISIVE, _RIVAL_SHARE * leaders[-1].delta) if is_traced else 0
+        return [row.fit for row in leaders if row.delta < cutoff]
+
+    @property
+    def _is_at_top(self) -> bool:
+        """More components are no doubt once they have stopped being more clusters."""
+        is_top = len(self.counts) > 1 and self.n_components == self.counts[-1] < self._most_possible
+        return is_top and 2 * self.n_clusters > self.n_components
+
+    @property
+    def _caveat(self) -> str:
+        fewest, most = self.n_clusters_range
+        if self._is_at_top:
+            return "The score is still falling at the end of the range"
+        if fewest < most:
+            return f"The data allow {fewest} {'or' if most == fewest + 1 else 'to'} {most} clusters"
+        is_trait = self.trait is not None and self.trait.bic < self.best.bic and self.n_clusters > 1
+        return "One continuous trait fits better than any classes" * is_trait
+
+    def answer(self) -> str:
+        k, code = self.n_components, self.best.details["family"]
+        if self._columns.is_all_categorical:
+            found = f"{counted(k, 'latent class', 'latent classes')} by BIC" + ": no separate groups" * (k == 1)
+        else:
+            found = "no separate groups: 1 cluster" if self.n_clusters == 1 else f"{self.n_clusters} clusters"
+            how = f", joined from {k} components" if k > self.n_clusters else ""
+            found += f"{how} by BIC" if code == CLASSES or k == 1 else f"{how} by BIC ({code}: {family_in_words(code)})"
+        if self._caveat:
+            return f"{self._caveat}, so the count is not settled. The best found is {found}."
+        return f"{found[0].upper()}{found[1:]}."
+
+    def certainty(self) -> str:
+        rival = next((row for row in self.rows if row.ok and row.fit.details["n_clusters"] != self.n_clusters), None)
+        if rival is None:
+            count = counted(self.n_clusters, "cluster")
+            return (
+                "No other count was weighed against it." if len(self.compared()) == 1 else f"Every fit makes {count}."
+            )
+        count = counted(
+            rival.fit.details["n_clusters"],
+            *(("class", "classes") if self._columns.is_all_categorical else ("cluster",)),
+        )
+        if self.n_components > self.n_clusters:
+            # BIC weighs densities. It has no say in where one is cut into clusters.
+            return (
+                "The joined components have no dip in the density between them. BIC does not weigh that, so it gives "
+                f"no probability; the best fit that makes {count} is {fixed(rival.delta)} behind."
+            )
+        if not self.is_settled:
+            return f"The runner-up is {count} (BIC difference {fixed(rival.delta)})."
+        share = probability((self.posterior_n_clusters or {})[self.n_clusters])
+        verdict = self._certainty_against(count, rival.delta, None)
+        return f"Probability {share}, if one of the models tried is true. {verdict}"
+
+    def data_used(self) -> str:
+        return super().data_used() + " Rows with gaps count by the cells that they have." * self._has_gaps
+
+    @cached_property
+    def _has_gaps(self) -> bool:
+        is_whole = [
+            not self._columns.variables[field.source].heaps or field.n_levels > 0 for field in self._columns.fields
+        ]
+        return bool(np.isnan(self._fitter.reference.values.sum(axis=0)[is_whole]).any())
+
+    def _ranking_notes(self) -> Iterator[Note]:
+        for note in Comparison._ranking_notes(self):
+            # The dips and the rival fits say more about the clusters than these do about the components.
+            is_moot = self._fitter.joins and not self._is_near_tie
+            yield replace(note, doubt=False) if is_moot else note
+        yield from self._findings.notes(self.best)
+        fewest, most = self.n_clusters_range
+        if fewest < most:
+            message = (
+                f"With a slightly other line for what counts as a dip, or in a fit that is nearly as good, there are "
+                f"{fewest} to {most} clusters. Other rows may well give another count; look at the figure."
+            )
+            yield Note("borderline_clusters", message, doubt=True)
+        if self.data.is_sampled:
+            yield Note("sampled_search", f"{self._sampling()} Dips were measured on the drawn rows.")
+        if self._is_at_top or (len(self.counts) > 1 and self.n_components == self.counts[0] > 1):
+            message = (
+                f"The best number of components, {self.n_components}, is at the edge of the range tried "
+                f"({described_counts(self.counts)}). Widen the range."
+            )
+            yield Note("edge_of_range", message, doubt=True)
+        if self._columns.is_all_categorical and self.n_components > 1 and self.best.details["n_reached"] < 2:
+            message = "Only one start reached the best likelihood. Run other seeds, and keep the lowest BIC."
+            yield Note("local_optima", message, doubt=True)
+
+    @property
+    def _is_near_tie(self) -> bool:
+        return any(
+            row.ok and row.delta < NEAR_TIE and row.fit.details["n_clusters"] != self.n_clusters for row in self.rows
+        )
+
+    def tables(self, most: int = 10) -> list[Table]:
+        leaders, model = self.compared()[:most], self.best.model
+        counts = {
+            key: [str(row.fit.details[key]) for row in leaders] for key in ("n_components", "n_clusters", "family")
+        }
+        columns = [Column("classes", counts["n_components"])]
+        if not self._columns.is_all_categorical:
+            columns = [Column("components", counts["n_components"]), Column("clusters", counts["n_clusters"])]
+            columns.append(Column("family", counts["family"], numeric=False))
+        ranking = Table("", [*columns, *self._score_columns(leaders, [None] * len(leaders))])
+        footer = f"Tried {described_counts(self.counts)}; the best model of each count is shown."
+        indices = indices_table(
+            self._indices.loc[sorted(row.fit.details["n_components"] for row in leaders)], columns[0].heading
+        )
+        is_items = self._columns.is_all_categorical and self.n_components > 1
+        return [
+            replace(ranking, footer=footer),
+            *(brief_tables(self.breakdown, most) if self.n_clusters > 1 else ()),
+            *(item_tables(model, 2 * most) if is_items else ()),
+            treatment_table(model.treatment(), most),
+            indices,
+            *self._excluded_tables(most=3),
+        ]
+
+    def report_tables(self, most: int) -> list[Table]:
+        model = self.best.model
+        full = [
+            treatment_table(model.treatment(), _MOST_REPORTED),
+            *item_tables(model, _MOST_REPORTED, model.n_components),
+        ]
+        by_title = {table.title: table for table in full}
+        return [by_title.get(table.title, table) for table in super().report_tables(most)]
+
+    def method(self) -> str:
+        joining = (
+            "Neighbouring components were joined into one cluster unless the density of the rows along their "
+            f"discriminant axis dipped between them by {SIGNIFICANT:g} standard errors; BIC has no part in that step."
+        )
+        sentences = [
+            f"Mixtures of {described_counts(self.counts)} components were fitted by maximum likelihood with the EM "
+            f"algorithm (seed {self.seed}), and ranked by BIC, lower being better.",
+            *model_in_words(self.best.model.treatment(), self._has_gaps),
+            "Runs started from k-means, from splits and merges of neighbouring counts, and from related models.",
+            joining * self._fitter.joins,
+            self._sampling(),
+        ]
+        return " ".join(filter(None, sentences))
+
+    def _parameters(self) -> Mapping[str, Any]:
+        model = self.best.model
+        found, items, counts = model.measurements(), model.item_probabilities(), model.count_means()
+        is_narrow = len(found.columns) <= MOST_FULL_COLUMNS
+        spread = {"covariances": found.covariances} if is_narrow else {"loadings": found.loadings, "noise": found.noise}
+        return {
+            "columns": self.data.columns.names,
+            "sizes": model.sizes,
+            "weights": model.weights,
+            "component_clusters": model.component_clusters,
+            "component_weights": model.component_weights,
+            "measurements": {"columns": found.columns, "means": found.means, **spread, "tail_df": found.tail_df},
+            "counts": [
+                {"column": name, "means": row[:-1], "shape": row[-1]}
+                for name, row in zip(counts.index, counts.to_numpy(), strict=True)
+            ],
+            "items": [
+                {"column": name, "level": level, "probabilities": row}
+                for (name, level), row in zip(items.index, items.to_numpy(), strict=True)
+            ],
+        }
+
+    def _task_entries(self) -> Mapping[str, Any]:
+        trait = self.trait and {key: getattr(self.trait, key) for key in ("log_likelihood", "n_params", "bic")}
+        return {
+            "n_clusters": self.n_clusters,
+            "n_clusters_range": self.n_clusters_range,
+            **super()._task_entries(),
+            "treatment": self.best.model.treatment().reset_index().to_dict("records"),
+            "idle_columns": self.idle_columns,
+            "fit_indices": indices_records(self._indices),
+            "trait": trait,
+        }

@@ -1,0 +1,59 @@
+"""First guesses for a table's mixtures, from k-means on the embedded rows."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from bicpick.clustering.kmeans.lloyd import nearest_sites
+from bicpick.clustering.kmeans.moments import Moments
+from bicpick.clustering.kmeans.path import walk
+from bicpick.clustering.kmeans.tiles import tiled
+from bicpick.clustering.sample import Floats, Sample
+from bicpick.clustering.table.product import Start
+from bicpick.clustering.table.treatment import Treatment
+from bicpick.runtime.workers import Workers, random_stream
+
+_STREAM = 2
+_FEW_CLUSTERS = 8  # The walk from one component reaches these anyway.
+_SHARP_ELBOW = 2.0
+
+
+class FirstStarts:
+    """k-means is run once, for each count up to `top`, on the rows of `scouted` under one treatment.
+
+    Latent classes have many optima, so there `n_random` partitions around random rows are tried as well.
+    """
+
+    def __init__(
+        self, treatment: Treatment, scouted: Sample, top: int, n_random: int, seed: int, workers: Workers
+    ) -> None:
+        self._treatment, self._n_random, self._seed = treatment, n_random, seed
+        points = treatment.view(scouted).embedded
+        self._metric = np.ones(points.values.shape[1])
+        self._path = walk(tiled(points, self._metric), range(1, top + 1), _sites_and_inertia, seed, workers)
+
+    def elbow(self) -> int | None:
+        """A large count after which k-means suddenly gains much less. Many clusters look like none from afar."""
+        logs = [math.log(inertia + 1e-300) for _, inertia in self._path.values()]
+        gains = np.maximum(-np.diff(logs), 0) * np.arange(1, len(logs))  # Level, while an even cloud is being cut.
+        counts = np.arange(_FEW_CLUSTERS + 1, len(logs) - 2)
+        ratios = [
+            gains[count - 4 : count - 1].mean() / (gains[count - 1 : count + 2].mean() + 1e-9) for count in counts
+        ]
+        return int(counts[np.argmax(ratios)]) if max(ratios, default=0) > _SHARP_ELBOW else None
+
+    def __call__(self, sample: Sample, counts: Sequence[int]) -> dict[int, list[Start]]:
+        points, starts = self._treatment.view(sample).embedded.values, {}
+        for count in counts:
+            random = random_stream(self._seed, _STREAM, count)
+            sites = [self._path[count][0]] if count in self._path else []
+            n_random = max(self._n_random * (count > 1), not sites)
+            sites += [points[random.choice(len(points), count, count > len(points))] for _ in range(n_random)]
+            partitions = (nearest_sites(points, self._metric, each)[0] for each in sites)
+            starts[count] = [Start((np.arange(count)[:, None] == labels) * sample.frequencies) for labels in partitions]
+        return starts
+
+
+def _sites_and_inertia(sites: Floats, moments: Moments) -> tuple[Floats, float]:
+    return sites, moments.inertia
