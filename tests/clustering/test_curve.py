@@ -94,6 +94,9 @@ def test_a_narrow_win_by_a_cut_with_no_gap_is_excluded():
     for result in cut:
         assert notes(result)["chance_cut"].doubt
         assert_unsettled(result, "no clear gap")
+    curve = cut[0].plot().axes[0]
+    assert dict(curve.collections[0].get_offsets().tolist()) == cut[0].chance_cut_scores
+    assert "crosses: excluded" in curve.get_xlabel()
 
 
 def test_a_narrow_win_with_a_gap_stands():
@@ -101,6 +104,7 @@ def test_a_narrow_win_with_a_gap_stands():
     result = select_kmeans(rows)
     assert naive.same_partition(result.best.model.labels, members)
     assert "chance_cut" not in notes(result)
+    assert "crosses" not in result.plot().axes[0].get_xlabel()
 
 
 @pytest.mark.parametrize("count", [3, 8])

@@ -6,31 +6,25 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from bicpick.clustering.kmeans.result import KMeansComparison
 from bicpick.core.comparison import DECISIVE
 from bicpick.core.display import fixed, probability
 from bicpick.output.plots.clusters import Labels, draw_clustered_rows
-from bicpick.output.plots.style import FAINT, MAIN, MUTED, WINNER, literal
+from bicpick.output.plots.style import FAINT, INK, MAIN, MUTED, WINNER, literal
 
 _NEAR_COUNTS = 4
+# Fixed, and wide enough for any tick label: measuring them takes longer than a small search.
+_MARGINS = {"left": 0.095, "right": 0.985, "bottom": 0.095, "wspace": 0.22, "hspace": 0.55}
 
 
 def draw_overview(figure: Figure, result: KMeansComparison) -> None:
     figure.set_size_inches(11, 5.4)
     title = textwrap.fill(literal(result.answer(), 220), 105)
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
-    # Fixed margins, wide enough for any tick label: measuring them takes longer than a small search.
     figure.set_layout_engine(None)
-    margins = {
-        "left": 0.095,
-        "right": 0.985,
-        "bottom": 0.095,
-        "top": 0.88 - 0.035 * title.count("\n"),
-        "wspace": 0.22,
-        "hspace": 0.55,
-    }
+    margins = _MARGINS | {"top": 0.88 - 0.035 * title.count("\n")}
     axes = figure.subplot_mosaic([["curve", "rows"], ["close", "rows"]], width_ratios=[1, 1.1], gridspec_kw=margins)
     _draw_curve(axes["curve"], result)
     _draw_close_up(axes["close"], result)
@@ -40,28 +34,26 @@ def draw_overview(figure: Figure, result: KMeansComparison) -> None:
 def _draw_curve(axes: Axes, result: KMeansComparison) -> None:
     """The plain scores do not compare with refined ones, so each kind has its own line."""
     scores = {row.fit.details["n_clusters"]: row.score for row in result.compared()}
-    if refined := result.refined_counts:
+    cuts, refined = result.chance_cut_scores, result.refined_counts
+    if refined:
         _draw_line(axes, result, result.plain_scores, color=MUTED, linestyle="--", linewidth=1, label="plain k-means")
         axes.plot(*zip(*sorted(scores.items()), strict=True), "o-", color=MAIN, markersize=3.5, label="refined")
-        if cuts := result.chance_cut_scores:
-            axes.scatter(list(cuts), list(cuts.values()), marker="x", color=MUTED)
+        axes.scatter(list(cuts), list(cuts.values()), marker="x", color=INK, zorder=3)
     else:
         _draw_line(axes, result, scores, color=MAIN, marker="o" if len(result.counts) <= 40 else "")
     axes.axvline(result.n_clusters, color=WINNER, linewidth=0.8, linestyle=":")
     axes.plot(result.n_clusters, result.rows[0].score, "o", color=WINNER, markersize=8)
     shown = "The counts scored on all rows" if result.data.is_sampled else "Every count, in its best family"
     shown = "Refined (solid), plain k-means (dashed)" if refined else shown
-    axes.set(title=f"{shown}; lower is better", xlabel="number of clusters")
-    axes.set_ylabel(result.ranked_by.label)
+    key = " (crosses: excluded for no clear gap)" if cuts else ""
+    axes.set(title=f"{shown}; lower is better", xlabel=f"number of clusters{key}", ylabel=result.ranked_by.label)
     axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 8))
     if abs(result.rows[0].score) >= 1e7:
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if refined and result.counts[-1] > 3 * refined[-1]:  # Or the refined counts would be squeezed into a corner.
         axes.set_xscale("log")
-        axes.xaxis.set(
-            major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter()
-        )
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
 
 
 def _draw_line(axes: Axes, result: KMeansComparison, scores: dict[int, float], **style: Any) -> None:
@@ -95,9 +87,8 @@ def _draw_close_up(axes: Axes, result: KMeansComparison) -> None:
     axes.set_xticks(range(len(counts)), [str(count) for count in counts])
     axes.yaxis.set_major_formatter(lambda value, _: _short(value))
     axes.set(xlim=(-0.6, len(counts) - 0.4), ylim=(0, 4 * max(*heights, DECISIVE) ** 1.06))
-    axes.set(xlabel="number of clusters", ylabel="above the best")
     legends = {"probability": " (bold: probability; shaded: not ruled out)", "weight": " (bold: weight)", None: ""}
-    axes.set_title(f"The decision{legends[weights]}")
+    axes.set(title=f"The decision{legends[weights]}", xlabel="number of clusters", ylabel="above the best")
 
 
 def _short(delta: float) -> str:
