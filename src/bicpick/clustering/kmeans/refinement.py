@@ -16,7 +16,7 @@ from bicpick.clustering.kmeans.candidates import REFINED, Candidate, Candidates,
 from bicpick.clustering.kmeans.moments import moments_of
 from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.search.finishing import summarise_together
-from bicpick.clustering.search.grid import TRIAL_KEY, Effort, Grid
+from bicpick.clustering.search.grid import KEYS, Effort, Grid
 from bicpick.clustering.search.plan import Cell, Plan, fine_tolerance
 from bicpick.clustering.search.walk import Walk
 from bicpick.core.comparison import DECISIVE
@@ -50,7 +50,7 @@ def gains_nothing(plain: Candidate, table: Candidates, plan: Plan, sample: Sampl
     def next_counts(visited: Collection[int], leader: int | None) -> list[int]:
         return next((sorted(wave.difference(visited)) for wave in waves if not wave.issubset(visited)), [])
 
-    grid = Grid(replace(plan, next_counts=next_counts, counts=set().union(*waves)), sample, TRIAL_KEY, workers)
+    grid = Grid(replace(plan, next_counts=next_counts, counts=set().union(*waves)), sample, KEYS.trial, workers)
     grid.explore(Effort(breadth=1, visits=1))
     gaussians = moments.packed(table.columns.rounding)
     log_likelihood = table.mixtures["EII"].component.partition_log_likelihood(gaussians, sample.n_obs)

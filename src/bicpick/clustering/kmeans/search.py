@@ -19,7 +19,7 @@ from bicpick.clustering.kmeans.tiles import tiled
 from bicpick.clustering.sample import MOST_FULL_COLUMNS, Sample
 from bicpick.clustering.search import driver
 from bicpick.clustering.search.finishing import SCREENED, advance_together, beside
-from bicpick.clustering.search.grid import LONE_COUNT_KEY, Grid
+from bicpick.clustering.search.grid import KEYS, Grid
 from bicpick.clustering.search.moves import MomentMoves
 from bicpick.clustering.search.plan import Cell, Plan, Solutions, with_helpers
 from bicpick.clustering.search.rare_rows import far_from, rare_rows
@@ -92,9 +92,9 @@ class KMeansSearch:
         if self.solutions and (any_family or code != "EII" or candidate.source == REFINED):
             start = KMeansModel(data, candidate).gaussians
             if any_family and count not in self.solutions:  # It starts from the refined counts nearest it too.
-                grid = Grid(plan := self._plan(self.counts, candidate), data.sample, LONE_COUNT_KEY, workers)
+                grid = Grid(plan := self._plan(self.counts, candidate), data.sample, KEYS.lone_count, workers)
                 grid.solutions = {other: self.solutions[other] for other in beside(count, self.solutions)}
-                grid = grid.moved_to(driver.first_sample(data, plan.sample_size, self.seed), plan, LONE_COUNT_KEY)
+                grid = grid.moved_to(driver.first_sample(data, plan.sample_size, self.seed), plan, KEYS.lone_count)
                 grid.add([count], breadth=6)
                 for code in [code for code in grid.contenders(count) if code in plan.codes][:1]:
                     start = grid.solutions[count][code].parameters

@@ -9,23 +9,13 @@ from bicpick.clustering.em.iteration import Stopping
 from bicpick.clustering.em.mixture import EmRun, Mixture, Solution
 from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.search.finishing import Finishing, advance_together
-from bicpick.clustering.search.grid import (
-    FIRST_KEY,
-    LARGER_KEY,
-    RARE_ROWS_KEY,
-    REPEATS_KEY,
-    TWIN_KEY,
-    Effort,
-    Grid,
-    Spread,
-)
+from bicpick.clustering.search.grid import KEYS, Effort, Grid, Spread
 from bicpick.clustering.search.plan import LARGEST_SAMPLE, Cell, Plan, Solutions, fine_tolerance, rough_tolerance
 from bicpick.clustering.search.rare_rows import rare_rows
 from bicpick.core.comparison import DECISIVE, NEAR_TIE
 from bicpick.runtime.workers import Workers, random_stream
 
-_GROWTH = 8
-_RARE_CELLS = 4
+_GROWTH, _RARE_CELLS = 8, 4
 _CHEAP_WORK, _DEAR_FIRST_WORK, _DEAR_LAST_WORK = 4e3, 4e4, 1e5  # Rows x columns.
 _DEEP_WORK, _MOST_STARTS = 5e5, 40  # Rows x columns x starts, and starts.
 _MOST_CYCLES = 1_000
@@ -58,11 +48,11 @@ def finished(grid: Grid, data: ClusterData, shortfall: float = 0) -> Outcome:
     plan = replace(plan, mixtures={code: plan.mixtures[code] for code in plan.codes})
     rare, enriched = _with_rare_rows(grid, data, plan)
     rare_cells = list(enriched.scores())[:_RARE_CELLS] if len(rare) else []
-    for key, sample in enumerate(larger, LARGER_KEY):
+    for key, sample in enumerate(larger, KEYS.larger):
         grid = grid.moved_to(sample, plan, key)
         if sample.n_obs == data.n_obs:
             if rare_cells and plan.fits_every_cell and sample.values.size <= _DEAR_LAST_WORK:
-                grid.keep_better(enriched.moved_to(sample, plan, RARE_ROWS_KEY))  # Outliers move every cell's optimum.
+                grid.keep_better(enriched.moved_to(sample, plan, KEYS.rare_rows))  # Outliers move every cell's optimum.
             grid.offer(enriched, rare_cells)
         grid.explore(_last_effort(plan, sample, is_settled=not shortfall))
     if grid.sample.n_obs == data.n_obs:
@@ -89,18 +79,16 @@ def converged(mixture: Mixture, parameters: Floats, data: ClusterData, workers: 
 
 def _first_effort(plan: Plan, sample: Sample) -> Effort:
     """The cheaper a pass is and the fewer the families followed, the more starts there is time for."""
-    work = sample.values.size
     if plan.fits_every_cell:
-        breadth = 2 if work < _CHEAP_WORK else 1
+        breadth = 2 if sample.values.size < _CHEAP_WORK else 1
         return Effort(breadth, visits=2, leader_breadth=3 * breadth, quiet_rounds=1)
-    breadth, carelessness = (6, 0.0) if work < _DEAR_FIRST_WORK else (3, 1e-4)
-    return Effort(breadth, visits=1, leader_breadth=breadth, quiet_rounds=1, carelessness=carelessness)
+    breadth = 6 if sample.values.size < _DEAR_FIRST_WORK else 3
+    return Effort(breadth, visits=1, leader_breadth=breadth, quiet_rounds=1, carelessness=1e-4 * (breadth == 3))
 
 
 def _last_effort(plan: Plan, sample: Sample, *, is_settled: bool) -> Effort:
     """Only around the leader. Where repeats of the search disagree, many starts there find what more repeats do not."""
-    work = sample.values.size
-    if work > _DEAR_LAST_WORK:
+    if (work := sample.values.size) > _DEAR_LAST_WORK:
         return Effort(breadth=1, leader_breadth=1, quiet_rounds=int(is_settled), carelessness=3e-4)
     n_starts = 0 if is_settled else int(min(_MOST_STARTS, _DEEP_WORK / work) / (4 if plan.fits_every_cell else 1))
     return Effort(breadth=1, leader_breadth=max(n_starts, 2), quiet_rounds=1 if is_settled else 2)
@@ -108,14 +96,14 @@ def _last_effort(plan: Plan, sample: Sample, *, is_settled: bool) -> Effort:
 
 def first_sample(data: ClusterData, size: int, seed: int) -> Sample:
     """All the rows, unless they are more than twice `size`."""
-    return data.sample if len(data.sample) <= 2 * size else data.sample.drawn(size, random_stream(seed, FIRST_KEY))
+    return data.sample if len(data.sample) <= 2 * size else data.sample.drawn(size, random_stream(seed, KEYS.first))
 
 
 def _larger_samples(data: ClusterData, plan: Plan, n_first: int) -> Iterator[Sample]:
     """More rows each time, and at last all that are in memory, unless they are too many to search."""
     size, n_rows = plan.sample_size, len(data.sample)
     while (size := size * _GROWTH) < min(n_rows / 3, 2 * LARGEST_SAMPLE):
-        yield data.sample.drawn(size, random_stream(plan.seed, FIRST_KEY, size))
+        yield data.sample.drawn(size, random_stream(plan.seed, KEYS.first, size))
     if n_first < n_rows <= LARGEST_SAMPLE:
         yield data.sample
 
@@ -126,7 +114,7 @@ def _explored(plan: Plan, sample: Sample, workers: Workers, spread: Spread | Non
     Two run side by side where few families are followed. Any others walk up to the leader in its family alone.
     """
     effort, slack = _first_effort(plan, sample), max(NEAR_TIE, 10 * rough_tolerance(sample.n_obs))
-    grid, bests = Grid(plan, sample, FIRST_KEY, workers, spread), list[float]()
+    grid, bests = Grid(plan, sample, KEYS.first, workers, spread), list[float]()
 
     def pool(grids: list[Grid]) -> None:
         list((workers.map if len(grids) > 1 else map)(lambda each: each.explore(effort), grids))
@@ -141,13 +129,13 @@ def _explored(plan: Plan, sample: Sample, workers: Workers, spread: Spread | Non
         behind = [*sorted(bests), math.inf][1] - best
         return behind if behind > max(slack, lead / 2) else 0.0
 
-    pool([grid] if plan.fits_every_cell else [grid, Grid(plan, sample, TWIN_KEY, workers)])
+    pool([grid] if plan.fits_every_cell else [grid, Grid(plan, sample, KEYS.twin, workers)])
     if (leader := grid.leader()) is None or not shortfall():
         return grid, 0.0
-    counts = [count for count in sorted(grid.solutions) if count <= leader[0] + max(2, leader[0] // 4)]
-    alone = replace(plan, mixtures={leader[1]: plan.mixtures[leader[1]]})
-    alone = replace(alone, next_counts=lambda done, _: counts[len(done) :][:1])
-    pool([Grid(alone, sample, REPEATS_KEY + repeat, workers) for repeat in range(2)])
+    top, code = leader
+    counts = [count for count in sorted(grid.solutions) if count <= top + max(2, top // 4)]
+    alone = replace(plan, mixtures={code: plan.mixtures[code]}, next_counts=lambda done, _: counts[len(done) :][:1])
+    pool([Grid(alone, sample, KEYS.repeats + repeat, workers) for repeat in range(2)])
     return grid, shortfall()
 
 
@@ -159,6 +147,6 @@ def _with_rare_rows(grid: Grid, data: ClusterData, plan: Plan) -> tuple[Sample, 
     parameters = grid.solutions[leader[0]][leader[1]].parameters
     is_far = plan.moves.far_from(plan.mixtures[leader[1]], parameters, sample, data.n_obs)
     if len(rare := data.rare or rare_rows(data, sample, is_far, grid.workers)):
-        grid = grid.moved_to(sample.joined(rare), plan, RARE_ROWS_KEY)
+        grid = grid.moved_to(sample.joined(rare), plan, KEYS.rare_rows)
         grid.explore(Effort(breadth=1, visits=2, leader_breadth=2, quiet_rounds=1), grid.scores())
     return rare, grid

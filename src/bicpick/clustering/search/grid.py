@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from bicpick.clustering.sample import Sample
@@ -19,8 +20,8 @@ from bicpick.runtime.workers import Workers
 
 Spread = Callable[[Worker, Iterable[Task]], Iterable[Any]]
 
-# Each grid of a search has a random stream of its own. Repeats and larger samples count on from their keys.
-FIRST_KEY, TWIN_KEY, RARE_ROWS_KEY, TRIAL_KEY, LONE_COUNT_KEY, REPEATS_KEY, LARGER_KEY = 0, 1, 3, 4, 5, 6, 10
+# Each grid of a search has its own key to random streams. Repeats and larger samples count on from theirs.
+KEYS = SimpleNamespace(first=0, twin=1, rare_rows=3, trial=4, lone_count=5, repeats=6, larger=10)
 _CHEAP_COUNTS = 10  # Fewer clusters take less time, so they get more visits in proportion.
 
 
@@ -105,11 +106,10 @@ class Grid:
         return moved
 
     def keep_better(self, other: "Grid") -> None:
-        """Take the fits of another grid on the same rows, wherever they beat these."""
+        """Keep the likelier fit of each cell, from this grid or from another on the same rows."""
         for count, found in other.solutions.items():
-            held = self.solutions.setdefault(count, {})
-            for code, solution in found.items():
-                held[code] = max(held.get(code, solution), solution, key=lambda fit: fit.log_likelihood)
+            fits = [*found.items(), *self.solutions.get(count, {}).items()]
+            self.solutions[count] = dict(sorted(fits, key=lambda item: item[1].log_likelihood))
 
     def converge(self) -> None:
         """Run each cell on as far as its distance from the lead makes that matter."""
@@ -127,10 +127,7 @@ class Grid:
             self._round("Converging", tasks.values())
 
     def fill_gaps(self, codes: Sequence[str], breadth: int) -> None:
-        """Start again where these families have no fit, with runs long enough to show whether they collapse.
-
-        Every gap that is left, in any family, then gets a few starts from its neighbours.
-        """
+        """Start again where there is no fit: these families with runs that show any collapse, then all briefly."""
         counts = [count for count in self.solutions if count in self.plan.counts]
         tasks = self._first_tasks(counts, Effort(breadth))
         for task in tasks:
@@ -201,16 +198,15 @@ class Grid:
     def _round(self, description: str, tasks: Iterable[Task]) -> set[Cell]:
         """Perform the tasks, and return the cells that they improved."""
         self._n_rounds += 1
-        # The costliest first, so that the workers end together.
-        ordered = sorted(tasks, key=lambda task: -task.n_clusters)
         plan, news = self.plan, set()
+        ordered = sorted(tasks, key=lambda task: -task.n_clusters)  # The costliest first, so the workers end together.
         worker = Worker(self.sample, plan.mixtures, plan.nesting, plan.moves, self.workers.stop)
         with progress.stage(description, len(ordered)) as advance:
             for task, found in zip(ordered, (self.spread or self.workers.map)(worker, ordered), strict=True):
-                count, self.solutions[task.n_clusters] = task.n_clusters, found
+                self.solutions[task.n_clusters] = found
                 for code, solution in found.items():
                     held = task.solutions[code].log_likelihood if code in task.solutions else -math.inf
                     if solution.log_likelihood > held + max(WORTHWHILE, 5 * task.tolerance):
-                        news.add((count, code))
+                        news.add((task.n_clusters, code))
                 advance()
         return news

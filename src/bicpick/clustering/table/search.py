@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.search import driver
-from bicpick.clustering.search.grid import FIRST_KEY, Effort, Grid
+from bicpick.clustering.search.grid import KEYS, Effort, Grid
 from bicpick.clustering.search.plan import Plan
 from bicpick.clustering.search.walk import Walk
 from bicpick.clustering.table.candidates import Candidates
@@ -64,7 +64,7 @@ class TableSearch:
         self.ceiling = max([self.ceiling, *self._also])
         self._size = max([_SAMPLE_ROWS, *(_ROWS_PER_COMPONENT * count for count in self._also)])
 
-        grid = Grid(self._plan(), driver.first_sample(data, self._size, self.seed), FIRST_KEY, self.workers)
+        grid = Grid(self._plan(), driver.first_sample(data, self._size, self.seed), KEYS.first, self.workers)
         self._explore(grid, Effort(breadth=2, visits=1))
         for _ in range(_MOST_PROPOSALS):
             if not self._try_another_treatment(grid):
