@@ -79,11 +79,10 @@ def converged(mixture: Mixture, parameters: Floats, data: ClusterData, workers: 
 
 def _first_effort(plan: Plan, sample: Sample) -> Effort:
     """The cheaper a pass is and the fewer the families followed, the more starts there is time for."""
+    is_cheap, breadth = sample.values.size < _CHEAP_WORK, 6 if sample.values.size < _DEAR_FIRST_WORK else 3
     if plan.fits_every_cell:
-        breadth = 2 if sample.values.size < _CHEAP_WORK else 1
-        return Effort(breadth, visits=2, leader_breadth=3 * breadth, quiet_rounds=1)
-    breadth = 6 if sample.values.size < _DEAR_FIRST_WORK else 3
-    return Effort(breadth, visits=1, leader_breadth=breadth, quiet_rounds=1, carelessness=1e-4 * (breadth == 3))
+        return Effort(breadth=2 if is_cheap else 1, visits=2, leader_breadth=6 if is_cheap else 3, quiet_rounds=1)
+    return Effort(breadth, visits=1, leader_breadth=breadth, quiet_rounds=1, carelessness=0 if is_cheap else 1e-4)
 
 
 def _last_effort(plan: Plan, sample: Sample, *, is_settled: bool) -> Effort:
