@@ -136,8 +136,9 @@ class Grid:
             task.fewer = {code: task.fewer[code] for code in task.penalties if code in task.fewer}
             task.tolerance, task.most_cycles = 1e-3, REFIT_CYCLES
         self._round("Filling gaps", (task for task in tasks if task.penalties))
-        gaps = {count: set(product(self.solutions, self.plan.codes - self.solutions[count].keys())) for count in counts}
-        self._round("Filling gaps", filter(None, (self._from_neighbours(*gap, breadth // 3) for gap in gaps.items())))
+        left = {count: set(product(self.solutions, self.plan.codes - self.solutions[count].keys())) for count in counts}
+        again = (self._from_neighbours(count, sources, breadth // 3) for count, sources in left.items())
+        self._round("Filling gaps", filter(None, again))
 
     def contenders(self, count: int) -> list[str]:
         return self.plan.contenders(count, self.solutions[count], self.sample.n_obs)
