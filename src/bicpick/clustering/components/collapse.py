@@ -56,7 +56,11 @@ def has_collapsed(gaussians: Floats, n_obs: int, least_rows: int, floor: Floats,
     """`floor` is in the layout of the Gaussians, less their last column. A lone Gaussian cannot collapse."""
     n_clusters, d = len(gaussians), floor.shape[1]
     # A Student t's likelihood is unbounded on a single row unless its other rows times df exceed the columns.
-    least_size = max(least_rows - 0.5, 1 + d * gaussians[0, 0, d] if gaussians[0, 0, d] else 0.0)
+    # Where even one row may be a cluster, the scale is shared, and only the clusters' mean size matters.
+    bounded_size = 1 + d * gaussians[0, 0, d] if gaussians[0, 0, d] else 0.0
+    if least_rows == 1 and n_clusters > 1 and 2 * n_clusters * bounded_size > n_obs:
+        return True
+    least_size = max(least_rows - 0.5, bounded_size * (least_rows > 1))
     if n_clusters == 1 and gaussians[0, -1, d] > 1 - 1e-12 and n_obs >= 1 + d * gaussians[0, 0, d]:
         return False
     excess, few = np.empty((len(floor) - 1, d)), _FEW_ROWS_PER_COLUMN * max(len(floor), min(d, 2) + 1)

@@ -47,6 +47,7 @@ class Gaussian(Component):
     floor: Floats
     rounding: Floats
     is_partition: bool = False
+    least_tailed_size: int = LEAST_TAILED_SIZE
 
     @cached_property
     def has_tails(self) -> bool:
@@ -73,7 +74,7 @@ class Gaussian(Component):
         """The fewest rows that determine what a cluster does not share. Some pair of rows is close by chance."""
         code, dimension = letters(self.code), len(self.rounding) if self.is_full else 1
         if "V" not in code[:2]:
-            return LEAST_TAILED_SIZE if self.has_tails else 1
+            return self.least_tailed_size if self.has_tails else 1
         if self.is_partition:
             return 2 * dimension + 3
         return max(dimension + 1 if code[1:] == "VV" else 0, LEAST_TAILED_SIZE if self.has_tails else 3)

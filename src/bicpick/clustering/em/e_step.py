@@ -75,14 +75,19 @@ def _whiten(mixture: Floats, rounding: Floats, whiteners: Floats, peaks: Floats,
     return True
 
 
+@kernel(paste=True)
+def padded(n_rows: int) -> int:
+    return (n_rows + _LANES - 1) // _LANES * _LANES
+
+
 @kernel(inline=True)
-def load(values: Floats, first: int, tile: Floats) -> tuple[int, int]:
+def _load(values: Floats, first: int, tile: Floats) -> tuple[int, int]:
     """Copy the rows from `first` on into the tile. Returns their number, and that number with its padding."""
     block = values[first : first + TILE]
     for i in range(len(tile)):
         for r in range(len(block)):
             tile[i, r] = block[r, i]
-    return len(block), (len(block) + _LANES - 1) // _LANES * _LANES
+    return len(block), padded(len(block))
 
 
 @kernel(reorder_sums=True, inline=True)
@@ -249,7 +254,7 @@ def soft_pass(
     for first in range(0, len(values), TILE):
         if stop[0]:
             return math.nan, math.nan
-        n_rows, width = load(values, first, tile)
+        n_rows, width = _load(values, first, tile)
         for r in range(width):
             counts[r] = frequencies[first + r] if r < n_rows else 0.0
         for c in range(n_clusters):
@@ -285,7 +290,7 @@ def classify(
     squared, least, chosen, nearest, given = room[0], room[1], room[2], room[3], room[4]
     tile, deviations = room[5 : d + 5], room[d + 5 :]
     for first in range(0, len(values), TILE):
-        n_rows, width = load(values, first, tile)
+        n_rows, width = _load(values, first, tile)
         for r in range(width):
             least[r], chosen[r], nearest[r] = math.inf, 0.0, math.inf
             given[r] = labels[first + r] if is_given and r < n_rows else 0.0

@@ -79,6 +79,7 @@ class Mixture:
     is_hard: bool = False
     log_noise_density: float = NO_NOISE
     partition: Callable[[Floats], Labels] | None = None
+    least_gain: float = 1e-7  # Per cycle, at which EM has converged.
 
     def parameter_counts(self, n_clusters: int) -> dict[str, int]:
         noise = {} if self.log_noise_density == NO_NOISE else {"noise": 2}

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from bicpick.clustering.sample import Sample
-from bicpick.clustering.search.plan import Cell, Plan, Solutions, near, rough_tolerance
+from bicpick.clustering.search.plan import Cell, Plan, Solutions, rough_tolerance
 from bicpick.clustering.search.task import REFIT_CYCLES, WORTHWHILE, Task, Worker
 from bicpick.runtime import progress
 from bicpick.runtime.workers import Workers
@@ -63,6 +63,8 @@ class Grid:
             due = {count for cell in news for count in self._beside(cell[0])}
             due = {count for count in due if visits[count] < effort.visits * max(1, _CHEAP_COUNTS // count)}
             tasks += [task for count in due if (task := self._from_neighbours(count, news, effort.breadth))]
+            for task in tasks if self.plan.is_thrifty and effort.carelessness else ():
+                task.exchanges = not task.solutions or task.n_clusters == (leader or (0,))[0]
             visits.update(task.n_clusters for task in tasks if task.n_clusters in self.solutions)
             if not tasks and leader and n_quiet < effort.quiet_rounds and n_leader_rounds < 3 * effort.quiet_rounds:
                 tasks = self._around(leader, effort.leader_breadth)
@@ -100,7 +102,7 @@ class Grid:
             moved.solutions[count] = {code: held[code] for code in self.contenders(count) if code in plan.mixtures}
             task = moved._task(count)
             codes = task.penalties if plan.fits_every_cell else task.solutions
-            task.refits = dict.fromkeys(codes, rough_tolerance(sample.n_obs))
+            task.refits, task.offers_refits = dict.fromkeys(codes, rough_tolerance(sample.n_obs)), True
             tasks.append(task)
         moved._round(f"Refitting on {sample.n_obs:,} rows", tasks)
         return moved
@@ -121,7 +123,7 @@ class Grid:
                 if self.solutions[count][code].gain > tolerance and attempt not in done:
                     done.add(attempt)
                     task = tasks.setdefault(count, self._task(count))
-                    task.refits = {**task.refits, code: tolerance}
+                    task.refits, task.offers_refits = {**task.refits, code: tolerance}, not self.plan.is_thrifty
             if not tasks:
                 return
             self._round("Converging", tasks.values())
@@ -161,7 +163,7 @@ class Grid:
         penalties = {code: plan.penalty((count, code), n_obs) for code in codes}
         key, tolerance = (plan.seed, self.key, self._n_rounds, count), 0.03 + rough_tolerance(n_obs)
         task = Task(count, penalties, self.solutions.get(count, {}), tolerance, plan.reach(count, n_obs), key, breadth)
-        task.richer_reach = None if plan.relatives is None else near(n_obs)
+        task.head_starts = {code: plan.head_start((count, code), n_obs) for code in [*codes, *task.solutions]} if plan.is_thrifty else None
         return task
 
     def _from_neighbours(self, count: int, sources: set[Cell] | None, breadth: int) -> Task | None:
@@ -181,7 +183,7 @@ class Grid:
         for count in counts:
             task = self._from_neighbours(count, None, breadth) or self._task(count, breadth)
             followed = task.penalties.keys() & ({*task.fewer, *task.more} or self.plan.first_codes)
-            tries_all = (count == 1 and self.plan.relatives is None) or self.plan.fits_every_cell or not followed
+            tries_all = (count == 1 and not self.plan.is_thrifty) or self.plan.fits_every_cell or not followed
             task.searched = [code for code in task.penalties if tries_all or code in followed]
             task.starts = starts.get(count, ())
             tasks.append(task)

@@ -63,6 +63,11 @@ class Plan:
     converges_each_count: bool = False
     _n_params: dict[Cell, int] = field(default_factory=dict)
 
+    @property
+    def is_thrifty(self) -> bool:
+        """Whether the families are too many to try freely, so that the search climbs from relative to relative."""
+        return self.relatives is not None
+
     @cached_property
     def nesting(self) -> Nesting:
         return _nesting(self.mixtures) if self.relatives is None else Nesting(self.relatives, {})
@@ -90,8 +95,16 @@ class Plan:
         """How far a family may be behind the best of its count, and still be kept."""
         if self.fits_every_cell:
             return math.inf
+        if self.is_thrifty:
+            return near(n_obs)
         per_cluster = max(self.penalty((count, code), n_obs) for code in self.mixtures) / count
         return near(n_obs) + _COUNTS_AHEAD * per_cluster
+
+    def head_start(self, cell: Cell, n_obs: int) -> float:
+        """Less what a few more clusters would cost this family, so the simplest has the largest."""
+        if self.is_thrifty:
+            return _COUNTS_AHEAD * (self.penalty((1, cell[1]), n_obs) - self.penalty((2, cell[1]), n_obs))
+        return -_COUNTS_AHEAD * self.penalty(cell, n_obs) / cell[0]
 
     def contenders(self, count: int, held: Mapping[str, Solution], n_obs: int) -> list[str]:
         """The families of a count that give starts to its neighbours and meet more rows, best first.
@@ -102,8 +115,8 @@ class Plan:
         ranked = sorted(scores, key=scores.__getitem__)
         if self.fits_every_cell or not ranked:
             return ranked
-        close = [code for code in ranked[:2] if scores[code] <= scores[ranked[0]] + near(n_obs)]
-        rising = min(ranked, key=lambda code: scores[code] + _COUNTS_AHEAD * self.penalty((count, code), n_obs) / count)
+        close = [code for code in ranked[: 2 - self.is_thrifty] if scores[code] <= scores[ranked[0]] + near(n_obs)]
+        rising = min(ranked, key=lambda code: scores[code] - self.head_start((count, code), n_obs))
         return list(dict.fromkeys([*close, rising]))
 
     def tolerances(self, solutions: Solutions, n_obs: int, *, is_hurried: bool = False) -> dict[Cell, float]:
@@ -144,7 +157,7 @@ def rough_tolerance(n_obs: int) -> float:
 
 def fine_tolerance(mixture: Mixture, n_obs: int) -> float:
     """The gain per cycle at which a cell has converged. Of many rows, the last to change cluster are worth no pass."""
-    return 1e-5 * n_obs if mixture.is_hard and n_obs > 20_000 else max(1e-7, 1e-9 * n_obs)
+    return 1e-5 * n_obs if mixture.is_hard and n_obs > 20_000 else max(mixture.least_gain, 1e-9 * n_obs)
 
 
 def with_helpers(codes: Sequence[str], mixtures: Mapping[str, Mixture]) -> dict[str, Mixture]:

@@ -27,7 +27,7 @@ class Task:
     `refits` names the solutions to run on, each to a tolerance of its own; they may come from other rows.
     The `searched` families try the `starts`. `fewer` and `more` hold the parameters of neighbouring counts,
     best first, which give `breadth` starts of each kind. A family further than `reach` behind the best is not kept.
-    Where families are too many to try freely, one with more parameters than the best has only `richer_reach`.
+    Where families are too many to try freely, each has only as much more as its `head_starts` exceeds the best's.
     """
 
     n_clusters: int
@@ -38,7 +38,9 @@ class Task:
     key: tuple[int, ...]
     breadth: int = 2
     most_cycles: int = 40
-    richer_reach: float | None = None
+    head_starts: Mapping[str, float] | None = None
+    exchanges: bool = True
+    offers_refits: bool = False
     refits: Mapping[str, float] = field(default_factory=dict)
     searched: Sequence[str] = ()
     starts: Sequence[Any] = ()
@@ -84,7 +86,7 @@ class _Work:
                 self._try(code, [self._as_start(other, earlier[other].parameters) for other in others], tolerance)
                 if code in self.best and code in earlier:
                     self.best[code] = replace(new := self.best[code], n_starts=new.n_starts + earlier[code].n_starts)
-        if self.task.refits and self.task.reach < math.inf:  # More rows may favour a family that was not followed.
+        if self.task.offers_refits and self.task.reach < math.inf:  # More rows may favour a family that was not followed.
             self.improved |= self.best.keys()
 
     def search(self) -> None:
@@ -103,9 +105,9 @@ class _Work:
     def exchange(self) -> None:
         """Offer each new optimum to the families next to its own, and where all are kept, the best one to all."""
         offered, keeps_all = set[tuple[str, str]](), self.task.reach == math.inf
-        while self.improved:
+        while self.improved and self.task.exchanges:
             ranked = sorted(self.best, key=self._score)
-            n_donors = (1 if offered else len(ranked)) if keeps_all else 2 if self.task.richer_reach is None else 1
+            n_donors = (1 if offered else len(ranked)) if keeps_all else 2 if self.task.head_starts is None else 1
             donors = [code for code in ranked[:n_donors] if code in self.improved]
             offers = {(donor, code) for donor in donors for code in self.worker.nesting.relatives[donor]}
             if keeps_all and ranked[0] in donors:
@@ -140,8 +142,8 @@ class _Work:
             return
         if tolerance is None:
             best, reach = min(self.best, key=self._score, default=code), task.reach
-            if task.richer_reach is not None and task.penalties[code] > task.penalties.get(best, math.inf):
-                reach = task.richer_reach
+            if task.head_starts is not None:
+                reach += max(task.head_starts[code] - task.head_starts[best], 0)
             in_reach = (task.penalties[code] - (self._score(best) if self.best else math.inf) - reach) / 2
             stopping = Stopping(task.tolerance, _PATIENCE, task.most_cycles)
             cutoff = max(held + min(task.tolerance, WORTHWHILE), in_reach)

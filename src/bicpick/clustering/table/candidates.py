@@ -1,5 +1,6 @@
 """The mixtures that compete for a table: every covariance family, under each treatment proposed so far."""
 
+from collections.abc import Container
 from functools import partial
 
 import numpy as np
@@ -15,9 +16,10 @@ from bicpick.clustering.table.variables import TableColumns
 from bicpick.runtime.workers import Workers
 
 _BACKGROUND_STEPS = 6
+_GAIN, _FACTORS_GAIN = 1e-6, 1e-3  # Where a noise variance tends to 0, EM creeps on for ever.
 
 
-class Candidates:
+class TableCandidates:
     """A mixture's key is its family and the number of its treatment, as in "VVV-t 2".
 
     The treatments take their scales from the `reference` rows.
@@ -40,12 +42,19 @@ class Candidates:
         self.treatments[assumptions], counts = treatment, treatment.parameter_counts(self.data.n_obs)
         for family, others in relatives(len(treatment.measured)).items():
             product = Product(family, treatment, measurements_in(family, treatment), counts)
-            self.mixtures[f"{family} {number}"] = TableMixture(product)
+            is_slow = isinstance(product.measurements, Factors)
+            self.mixtures[f"{family} {number}"] = TableMixture(product, least_gain=_FACTORS_GAIN if is_slow else _GAIN)
             self.relatives[f"{family} {number}"] = [f"{other} {number}" for other in others]
         for key in [key for key in self.mixtures if not key.endswith(f" {number}")]:
             self.relatives[key].append(self.counterpart(key, number))
         for key in [key for key in self.mixtures if key.endswith(f" {number}")]:
             self.relatives[key] += [self.counterpart(key, other) for other in range(number)]
+
+    def keep(self, treatments: Container[Treatment]) -> None:
+        """Fits are no longer offered to any other treatment."""
+        for key, others in self.relatives.items():
+            own = self.mixtures[key].component.treatment
+            others[:] = [each for each in others if (theirs := self.mixtures[each].component.treatment) is own or theirs in treatments]
 
     def counterpart(self, key: str, number: int) -> str:
         """The same family under another treatment, or the nearest to it that its number of measurements allows."""

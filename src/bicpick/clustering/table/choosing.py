@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.clustering.sample import MOST_FULL_COLUMNS, Floats, Sample
-from bicpick.clustering.table.parts.counts import Counts
+from bicpick.clustering.table.parts.counts import NegativeBinomials
 from bicpick.clustering.table.parts.items import Categories, Ratings
 from bicpick.clustering.table.powers import Transform, best_powers, residuals
 from bicpick.clustering.table.treatment import Assumptions
@@ -56,7 +56,7 @@ def evidence_of_difference(
         apart = -np.sum(sizes * np.log((np.abs(scatter) + pooled) / (sizes + 1)), axis=0)
         evidence[at] = np.maximum(-sizes.sum(axis=0) * np.log(pooled) - cost, apart - 2 * cost)
     if (at := types == COUNT).any():
-        counts = Counts(int(at.sum()))
+        counts = NegativeBinomials(int(at.sum()))
         rows = counts.read(sample.values[:, at])
         totals, sizes = np.hsplit(weights @ rows.features, 2)
         means, shapes = counts.means_and_shapes(counts.start(rows, weights))
@@ -66,7 +66,7 @@ def evidence_of_difference(
         ]
         evidence[at] = 2 * np.sum(gains[0] - gains[1], axis=0) - cost
     if (at := np.isin(types, (ORDINAL, CATEGORICAL))).any():
-        n_levels = np.array([columns.fields[j].n_levels for j in np.flatnonzero(at)])
+        n_levels = columns.n_levels[at]
         items, ratings = Categories(n_levels), Ratings(n_levels)
         slots = items.read(sample.values[:, at])
         seen = items.counts(slots, weights) + 1e-12

@@ -10,7 +10,7 @@ import pandas as pd
 from bicpick.clustering.components.packing import unpacked, variances_of
 from bicpick.clustering.sample import Floats
 from bicpick.clustering.table.parts.base import Part, Places
-from bicpick.clustering.table.parts.counts import Counts
+from bicpick.clustering.table.parts.counts import NegativeBinomials
 from bicpick.clustering.table.parts.factors import Factors
 from bicpick.clustering.table.parts.items import Items
 from bicpick.clustering.table.parts.measurements import Measurements
@@ -83,7 +83,7 @@ def item_probabilities(product: Product, parameters: Floats) -> pd.DataFrame:
 def count_means(product: Product, parameters: Floats) -> pd.DataFrame:
     columns, lines = product.treatment.columns, {}
     for _, part, fields, own in _parts(product, parameters):
-        if isinstance(part, Counts):
+        if isinstance(part, NegativeBinomials):
             means, shapes = part.means_and_shapes(own)
             for j, mean, shape in zip(fields, means.T, shapes, strict=True):
                 variable = columns.variables[columns.fields[j].source]

@@ -1,7 +1,8 @@
 """The covariance families that a table's measurements may have, and which lie next to each other.
 
 They are those of `clustering.families` that a change of a column's units leaves as they are, and the factor
-analysers: CCU3 has three factors whose loadings the components share, and in UCU3 each has its own.
+analysers: CCU3 has three factors whose loadings the components share, in UCU3 each has its own, and in
+MCF3 the means differ only along the shared factors.
 """
 
 from functools import cache
@@ -22,6 +23,7 @@ CLASSES = "LC"  # No measurements: latent classes.
 
 _RANKS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32)
 _COLUMNS_PER_FACTOR, _LEAST_FACTOR_COLUMNS = 4, 10
+_LEAST_COMMON_COLUMNS = MOST_FULL_COLUMNS // 2
 _LINKS = ("EEI VEI VVI VVV", "EEI EEE VEE VVV", "VEI VEE")
 
 
@@ -33,9 +35,11 @@ def relatives(n_columns: int) -> dict[str, list[str]]:
     chains = [["E", "V"]] if n_columns == 1 else [links.split() for links in _LINKS] * (n_columns <= MOST_FULL_COLUMNS)
     if n_columns >= _LEAST_FACTOR_COLUMNS:
         ranks = [rank for rank in _RANKS if rank * _COLUMNS_PER_FACTOR <= n_columns]
-        shared, own = ([f"{form}{rank}" for rank in ranks] for form in ("CCU", "UCU"))
+        shared, own, common = ([f"{form}{rank}" for rank in ranks] for form in ("CCU", "UCU", "MCF"))
         ends = (["EEE"], ["VVV"]) if n_columns <= MOST_FULL_COLUMNS else ([], [])
         chains += [["EEI", *shared, *ends[0]], ["EEI", *own, *ends[1]], *map(list, zip(shared, own, strict=True))]
+        if n_columns >= _LEAST_COMMON_COLUMNS:
+            chains += [common, *map(list, zip(shared, common, strict=True))]
     links = [pair for chain in chains for pair in pairwise(chain)]
     plain = list(dict.fromkeys(code for pair in links for code in pair))
     links += [*((a + TAILS, b + TAILS) for a, b in links), *((code, code + TAILS) for code in plain)]
@@ -51,13 +55,14 @@ def measurements_in(family: str, treatment: Treatment) -> Part | None:
     if code == CLASSES:
         return None
     if d <= MOST_FULL_COLUMNS and not code[3:]:
-        return Measurements(Gaussian(family, treatment.floor, np.zeros(d)))
-    return Factors(treatment.noise_floor, int(code[3:] or 0), is_shared=code[0] != "U", has_tails=code != family)
+        # A component for an outlier does no harm here, as it is joined to its neighbour.
+        return Measurements(Gaussian(family, treatment.floor, np.zeros(d), least_tailed_size=1))
+    return Factors(treatment.noise_floor, int(code[3:] or 0), is_shared=code[0] != "U", has_tails=code != family, holds_means=code[0] == "M")
 
 
 def family_in_words(family: str) -> str:
     code = family.removesuffix(TAILS)
     if not code[3:]:
         return "latent classes" if code == CLASSES else described(family)
-    whose = "that all share" if code[0] == "C" else "of its own in each"
+    whose = {"C": "that all share", "U": "of its own in each", "M": "along which the means differ"}[code[0]]
     return f"correlations from {counted(int(code[3:]), 'factor')} {whose}" + ", with heavy tails" * (code != family)

@@ -19,7 +19,7 @@ from bicpick.clustering.table.product import Product
 SIGNIFICANT = 2.0  # A dip of this many standard errors parts two clusters.
 DOUBTFUL = (1.5, 3.0)  # Other rows could as well put a dip of these depths on the other side of that line.
 
-_SHALLOWEST = 0.85  # Of the lower peak. Among very many rows, a mere ripple would be significant.
+_SHALLOWEST = 0.75  # Of the lower peak. Among very many rows, a mere ripple would be significant.
 _N_NEIGHBOURS = 4
 _BANDWIDTH = 0.35  # Of the standard deviation within the two clusters.
 _N_BINS = 96

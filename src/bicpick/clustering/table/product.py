@@ -20,7 +20,7 @@ from bicpick.clustering.em.mixture import Mixture, Solution, Summary
 from bicpick.clustering.sample import Floats, Labels, Sample
 from bicpick.clustering.table.parts.base import Part
 from bicpick.clustering.table.parts.measurements import Measurements
-from bicpick.clustering.table.treatment import Treatment, View
+from bicpick.clustering.table.treatment import Treatment, TreatedRows
 
 
 class Product(Component):
@@ -46,11 +46,11 @@ class Product(Component):
         return dict(+counts)
 
     def rows_needed(self, n_clusters: int) -> int:
-        if n_clusters == 1 and self.code[:1] in ("V", "U"):  # It is then only another name for a simpler family.
+        if n_clusters == 1 and self.code[:1] in ("V", "U", "M"):  # It is then only another name for a simpler family.
             return sys.maxsize
         return max(part.rows_needed(n_clusters) for part, _, _ in self.parts)
 
-    def expect(self, parameters: Floats, view: View) -> tuple[Floats, Any]:
+    def expect(self, parameters: Floats, view: TreatedRows) -> tuple[Floats, Any]:
         """As `Part.expect`, without the view's constants. The statistics are an array of arrays, a part's each."""
         found = [part.expect(parameters[:, own], view.rows(part, fields)) for part, fields, own in self.parts]
         densities = found[0][0]
@@ -64,11 +64,11 @@ class Product(Component):
         return densities, statistics
 
     def log_density(self, parameters: Floats, values: Floats) -> Floats:
-        view = View(self.treatment, values, np.ones(len(values)))
+        view = TreatedRows(self.treatment, values, np.ones(len(values)))
         return self.expect(parameters, view)[0] + view.constants
 
     def statistics(self, parameters: Floats, values: Floats, memberships: Floats) -> Floats:
-        return self.expect(parameters, View(self.treatment, values, np.ones(len(values))))[1](memberships)
+        return self.expect(parameters, TreatedRows(self.treatment, values, np.ones(len(values))))[1](memberships)
 
     def maximise(self, statistics: Floats, parameters: Floats) -> Floats:
         following = np.empty(parameters.shape)
@@ -113,6 +113,9 @@ class Start:
     parameters: Any = None
     moments: dict[Any, Floats] = field(default_factory=dict)
 
+    def __len__(self) -> int:
+        return len(self.parameters if self.memberships is None else self.memberships)
+
     def weights(self, sample: Sample) -> Floats:
         if self.memberships is None:
             assert self.source is not None
@@ -155,6 +158,8 @@ class TableMixture(Mixture):
         if len(product.parts) > 1 or not isinstance(part, Measurements) or not view.is_complete:
             return super().best_run(starts, sample, stopping, cutoff, stop, ends)
         rows, key = view.rows(part, product.treatment.measured), (product.treatment, part.shape)
+        if part.whitens_once(len(starts[0]) // 2, rows):
+            return super().best_run(starts, sample, stopping, cutoff, stop, ends)
         for start in starts:
             if start.source is not product and key not in start.moments:
                 start.moments[key] = part.moments(rows, start.weights(sample))

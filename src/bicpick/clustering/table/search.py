@@ -1,20 +1,25 @@
 """The search for a table's mixture: counts and families as for any mixture, in turn with the columns' treatment."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
+import numpy as np
+
 from bicpick.clustering.data import ClusterData
+from bicpick.clustering.sample import Sample
 from bicpick.clustering.search import driver
 from bicpick.clustering.search.grid import KEYS, Effort, Grid
-from bicpick.clustering.search.plan import Plan
+from bicpick.clustering.search.plan import Plan, near
 from bicpick.clustering.search.walk import Walk
-from bicpick.clustering.table.candidates import Candidates
+from bicpick.clustering.table.candidates import TableCandidates
 from bicpick.clustering.table.choosing import plain_assumptions, proposed
 from bicpick.clustering.table.identification import is_identified
 from bicpick.clustering.table.joining import Joining
 from bicpick.clustering.table.moves import MembershipMoves
 from bicpick.clustering.table.starts import FirstStarts
+from bicpick.clustering.table.treatment import Treatment
 from bicpick.runtime.workers import Workers, random_stream
 
 MOST_COMPONENTS = 200
@@ -22,6 +27,8 @@ MOST_COMPONENTS = 200
 _SAMPLE_ROWS, _ROWS_PER_COMPONENT = 1_500, 50
 _REFERENCE_ROWS, _REFERENCE_CELLS = 50_000, 2_000_000
 _SCOUTED_ROWS = 10_000
+_DEAR_WORK = 4e4  # Rows x fields.
+_SHARP_ELBOW, _FEW_COLUMNS = 2.0, 10
 _DENSE = 6
 _FIRST_CEILING, _CEILING_GROWTH = 12, 1.7
 _COMPONENTS_PER_CLUSTER = 3  # Beyond this, more components only trace the shapes of the same clusters.
@@ -40,7 +47,7 @@ class TableSearch:
         self.data, self.asked, self.seed, self.workers = data, asked, seed, workers
         size = max(min(_REFERENCE_ROWS, _REFERENCE_CELLS // data.sample.values.shape[1]), _SAMPLE_ROWS)
         self.reference = driver.first_sample(data, size, seed)
-        self.candidates = Candidates(data, self.reference)
+        self.candidates = TableCandidates(data, self.reference)
         self.is_classes = self.candidates.columns.is_all_categorical
         self.joins = join and not self.is_classes
         self.most_possible = min(len(data.sample), MOST_COMPONENTS)
@@ -56,24 +63,40 @@ class TableSearch:
         unskewed = proposed(candidates.columns, scouted, scouted.frequencies[None])
         for assumptions in dict.fromkeys([plain_assumptions(candidates.columns), unskewed]):
             candidates.add(assumptions, self.workers)
-        top = self.ceiling if self.asked or self.is_classes else round(1.3 * math.sqrt(len(scouted)))
-        n_random = _RANDOM_STARTS * (not any(field.n_levels == 0 for field in candidates.columns.fields))
-        treatment = candidates.treatments[unskewed]
-        self._starts = FirstStarts(treatment, scouted, min(top, len(scouted)), n_random, self.seed, self.workers)
-        self._also = self.asked or list(filter(None, [None if self.is_classes else self._starts.elbow()]))
+        self._starts, many = self._scout(candidates.treatments[unskewed], scouted)
+        self._also = self.asked or many
         self.ceiling = max([self.ceiling, *self._also])
         self._size = max([_SAMPLE_ROWS, *(_ROWS_PER_COMPONENT * count for count in self._also)])
 
         grid = Grid(self._plan(), driver.first_sample(data, self._size, self.seed), KEYS.first, self.workers)
-        self._explore(grid, Effort(breadth=2, visits=1))
+        is_dear = grid.sample.values.size > _DEAR_WORK and not self.is_classes
+        self._effort = Effort(breadth=2 - is_dear, visits=1, carelessness=1e-4 * is_dear)
+        self._explore(grid, self._effort)
         for _ in range(_MOST_PROPOSALS):
             if not self._try_another_treatment(grid):
                 break
-        self._explore(grid, Effort(breadth=2, visits=1, leader_breadth=3, quiet_rounds=1))
+        self._drop_beaten_treatments(grid)
+        self._explore(grid, self._effort._replace(leader_breadth=3 - is_dear, quiet_rounds=1))
         if self.is_classes:  # Each count is a row of a paper's table.
             grid.explore(Effort(breadth=6, visits=2), grid.scores())
         self.plan = grid.plan
         return driver.finished(grid, data)
+
+    def _scout(self, treatment: Treatment, rows: Sample) -> tuple[FirstStarts, list[int]]:
+        """The first starts, and any large count at which k-means has an elbow: from afar, many clusters look like none.
+
+        Powers and standardising can blur many small clusters, so a long table is tried in its own units too.
+        """
+        columns, is_open = self.candidates.columns, not (self.asked or self.is_classes)
+        top = min(round(1.3 * math.sqrt(len(rows))) if is_open else self.ceiling, len(rows))
+        n_random = _RANDOM_STARTS * all(field.n_levels for field in columns.fields)
+        views: list[Callable[[Sample], Sample]] = [lambda sample: treatment.view(sample).embedded]
+        if is_open and len(rows) > 2 * _SAMPLE_ROWS and len(treatment.measured) == len(columns.fields) <= _FEW_COLUMNS:
+            centre, unit = np.nanmean(rows.values, axis=0), columns.scales.max()
+            views.append(lambda sample: Sample(np.nan_to_num(sample.values - centre) / unit, sample.frequencies))
+        found = [FirstStarts(view, rows, top, n_random, self.seed, self.workers) for view in views]
+        sharpness, count = (sharpest := max(found, key=FirstStarts.elbow)).elbow()
+        return (sharpest, [count]) if is_open and sharpness > _SHARP_ELBOW else (found[0], [])
 
     def _plan(self) -> Plan:
         candidates = self.candidates
@@ -92,15 +115,17 @@ class TableSearch:
         )
 
     def _explore(self, grid: Grid, effort: Effort) -> None:
-        """Raise the ceiling while the leader is near it, and more components may still be more clusters."""
+        """Raise the ceiling while more components may still be more clusters."""
         grid.explore(effort)
-        while not self.asked and self.ceiling < self.most_possible and (leader := grid.leader()):
-            count, key = leader
-            if count + 2 < self.ceiling or (
-                self.joins and _COMPONENTS_PER_CLUSTER * self._n_clusters(grid, count, key) < count
-            ):
+        while not self.asked and (top := max(grid.solutions)) < self.most_possible and (leader := grid.leader()):
+            further = min(round(top * _CEILING_GROWTH), self.most_possible)
+            if leader[0] + 2 < self.ceiling:
+                if not _is_catching_up(grid, top) or further in self._also:
+                    return
+                self._also = [*self._also, further]
+            elif self.joins and _COMPONENTS_PER_CLUSTER * self._n_clusters(grid, *leader) < leader[0]:
                 return
-            self.ceiling = min(round(self.ceiling * _CEILING_GROWTH), self.most_possible)
+            self.ceiling = max(self.ceiling, further)
             grid.adopt(self._plan(), {})
             grid.explore(effort)
 
@@ -109,13 +134,15 @@ class TableSearch:
         return int(Joining(product, parameters, grid.sample).clusters().max()) + 1
 
     def _try_another_treatment(self, grid: Grid) -> bool:
-        """The one that suits the best fit with several components. True if it does better than that fit."""
+        """A new one that suits the best fit with several components, or else the next. True if it does better than that fit."""
         candidates, sample = self.candidates, grid.sample
-        if (cell := next((cell for cell in grid.scores() if cell[0] > 1), None)) is None:
-            return False
-        count, key = cell
-        start = candidates.mixtures[key].as_start(grid.solutions[count][key].parameters, sample)
-        if (assumptions := proposed(candidates.columns, sample, start.weights(sample))) in candidates.treatments:
+        leaders = {count: key for count, key in reversed(grid.scores()) if count > 1}
+        for count in list(dict.fromkeys(count for count, _ in grid.scores() if count > 1))[:2]:
+            key = leaders[count]
+            start = candidates.mixtures[key].as_start(grid.solutions[count][key].parameters, sample)
+            if (assumptions := proposed(candidates.columns, sample, start.weights(sample))) not in candidates.treatments:
+                break
+        else:
             return False
         candidates.add(assumptions, self.workers)
         treatment, new_key = (
@@ -125,5 +152,25 @@ class TableSearch:
         news = grid.adopt(self._plan(), {(count, new_key): start})
         if candidates.mixtures[grid.contenders(count)[0]].component.treatment is not treatment:
             return False
-        grid.explore(Effort(breadth=1, visits=1), news)
+        self._drop_beaten_treatments(grid)
+        grid.explore(self._effort._replace(breadth=1), news)
         return True
+
+    def _drop_beaten_treatments(self, grid: Grid) -> None:
+        scores = grid.scores()
+        cutoff = min(scores.values(), default=0) + near(grid.sample.n_obs)
+        close = [key for (_, key), score in scores.items() if score < cutoff]
+        self.candidates.keep({self.candidates.mixtures[key].component.treatment for key in close})
+
+
+def _is_catching_up(grid: Grid, top: int) -> bool:
+    """Whether a family that is behind at the largest count gains fast enough to lead at three times that.
+
+    A few components with covariances of their own can hide many that share one.
+    """
+    scores, below = grid.scores(), max(grid.solutions.keys() - {top}, default=0)
+    return any(
+        score - 2 * top * (scores[below, key] - score) / (top - below) < min(scores.values())
+        for (count, key), score in scores.items()
+        if count == top and (below, key) in scores and key != next(iter(scores))[1]
+    )

@@ -1,7 +1,7 @@
-"""First guesses for a table's mixtures, from k-means on the embedded rows."""
+"""First guesses for a table's mixtures, from k-means on the rows as points."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,40 +11,37 @@ from bicpick.clustering.kmeans.path import walk
 from bicpick.clustering.kmeans.tiles import tiled
 from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.table.product import Start
-from bicpick.clustering.table.treatment import Treatment
 from bicpick.runtime.workers import Workers, random_stream
 
 _STREAM = 2
 _FEW_CLUSTERS = 8  # The walk from one component reaches these anyway.
-_SHARP_ELBOW = 2.0
+_WINDOW = 3
 
 
 class FirstStarts:
-    """k-means is run once, for each count up to `top`, on the rows of `scouted` under one treatment.
+    """k-means is run once, for each count up to `top`, on what `as_points` makes of the `scouted` rows.
 
     Latent classes have many optima, so there `n_random` partitions around random rows are tried as well.
     """
 
     def __init__(
-        self, treatment: Treatment, scouted: Sample, top: int, n_random: int, seed: int, workers: Workers
+        self, as_points: Callable[[Sample], Sample], scouted: Sample, top: int, n_random: int, seed: int, workers: Workers
     ) -> None:
-        self._treatment, self._n_random, self._seed = treatment, n_random, seed
-        points = treatment.view(scouted).embedded
+        self._as_points, self._n_random, self._seed = as_points, n_random, seed
+        points = as_points(scouted)
         self._metric = np.ones(points.values.shape[1])
         self._path = walk(tiled(points, self._metric), range(1, top + 1), _sites_and_inertia, seed, workers)
 
-    def elbow(self) -> int | None:
-        """A large count after which k-means suddenly gains much less. Many clusters look like none from afar."""
+    def elbow(self) -> tuple[float, int]:
+        """By what factor k-means' gains drop after some large count, and that count."""
         logs = [math.log(inertia + 1e-300) for _, inertia in self._path.values()]
         gains = np.maximum(-np.diff(logs), 0) * np.arange(1, len(logs))  # Level, while an even cloud is being cut.
-        counts = np.arange(_FEW_CLUSTERS + 1, len(logs) - 2)
-        ratios = [
-            gains[count - 4 : count - 1].mean() / (gains[count - 1 : count + 2].mean() + 1e-9) for count in counts
-        ]
-        return int(counts[np.argmax(ratios)]) if max(ratios, default=0) > _SHARP_ELBOW else None
+        sums = np.convolve(np.append(gains, 0), np.ones(_WINDOW))  # At i, of the gains up to count i + 2.
+        counts = range(_FEW_CLUSTERS + 1, len(logs) - _WINDOW + 1)
+        return max(((sums[k - 2] / (sums[k - 2 + _WINDOW] + 1e-9), k) for k in counts), default=(0, 1))
 
     def __call__(self, sample: Sample, counts: Sequence[int]) -> dict[int, list[Start]]:
-        points, starts = self._treatment.view(sample).embedded.values, {}
+        points, starts = self._as_points(sample).values, {}
         for count in counts:
             random = random_stream(self._seed, _STREAM, count)
             sites = [self._path[count][0]] if count in self._path else []

@@ -11,7 +11,7 @@ from bicpick.clustering.columns import Columns
 from bicpick.clustering.components.collapse import variance_floor
 from bicpick.clustering.sample import MOST_FULL_COLUMNS, Floats, Sample
 from bicpick.clustering.table.parts.base import Part, Places
-from bicpick.clustering.table.parts.counts import Counts
+from bicpick.clustering.table.parts.counts import NegativeBinomials
 from bicpick.clustering.table.parts.factors import leading_axes
 from bicpick.clustering.table.parts.items import Categories, Ratings
 from bicpick.clustering.table.powers import Transform, mean_and_variance
@@ -41,11 +41,12 @@ class Treatment:
         types = np.where(np.isin(fields, list(assumptions.free)), CATEGORICAL, columns.types[fields])
         self.measured = fields[types == CONTINUOUS]
         self.discrete: list[tuple[Part, Places]] = []
-        for kind, part in ((CATEGORICAL, Categories), (ORDINAL, Ratings)):
-            if len(at := fields[types == kind]):
-                self.discrete.append((part([columns.fields[j].n_levels for j in at]), at))
+        if len(at := fields[types == CATEGORICAL]):
+            self.discrete.append((Categories(columns.n_levels[at], columns.types[at] == ORDINAL), at))
+        if len(at := fields[types == ORDINAL]):
+            self.discrete.append((Ratings(columns.n_levels[at]), at))
         if len(at := fields[types == COUNT]):
-            self.discrete.append((Counts(len(at)), at))
+            self.discrete.append((NegativeBinomials(len(at)), at))
         own = Sample(reference.values[:, self.measured], reference.frequencies)
         self.transform = Transform.of(own, np.array(assumptions.powers)[self.measured])
         self.floor, self.noise_floor = self._floors(own)
@@ -61,9 +62,9 @@ class Treatment:
             counts["other columns"] = sum(self.background[0].parameter_counts(1).values())
         return counts
 
-    def view(self, sample: Sample) -> "View":
+    def view(self, sample: Sample) -> "TreatedRows":
         if self not in sample.derived:
-            sample.derived[self] = View(self, sample.values, sample.frequencies)
+            sample.derived[self] = TreatedRows(self, sample.values, sample.frequencies)
         return sample.derived[self]
 
     def _floors(self, own: Sample) -> tuple[Floats, Floats]:
@@ -83,7 +84,7 @@ class Treatment:
 
 
 @dataclass(eq=False)
-class View:
+class TreatedRows:
     """Some rows under a treatment. `constants` are the terms of their log-densities that no component changes."""
 
     treatment: Treatment
@@ -102,7 +103,7 @@ class View:
     def rows(self, part: Part, fields: Places) -> Any:
         if type(part) not in self._read:
             self._read[type(part)] = part.read(
-                self.measured if fields is self.treatment.measured else self.values[:, fields]
+                self.measured if np.array_equal(fields, self.treatment.measured) else self.values[:, fields]
             )
         return self._read[type(part)]
 
@@ -121,7 +122,7 @@ class View:
                 values = np.where(
                     np.isnan(values), np.nan, values == np.arange(part.n_slots) - part.bounds[part.item_of]
                 )
-            values = np.sqrt(values) if isinstance(part, Counts) else values
+            values = np.sqrt(values) if isinstance(part, NegativeBinomials) else values
             means, variances = mean_and_variance(values, self.frequencies)
             if isinstance(part, Categories):  # Each item has the variance of one measurement.
                 variances = part.item_totals(np.nan_to_num(variances))[part.item_of]

@@ -103,6 +103,10 @@ class TableColumns(Columns):
     def types(self) -> NDArray[np.str_]:
         return np.array([field.type for field in self.fields])
 
+    @cached_property
+    def n_levels(self) -> NDArray[np.intp]:
+        return np.array([field.n_levels for field in self.fields])
+
     @property
     def is_all_categorical(self) -> bool:
         return all(variable.type == CATEGORICAL for variable in self.variables)

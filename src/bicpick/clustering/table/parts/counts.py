@@ -24,7 +24,7 @@ class CountRows(NamedTuple):
     places: Places
 
 
-class Counts(Part):
+class NegativeBinomials(Part):
     """The parameters are the square roots of the means, and then the logarithms of the shapes."""
 
     def __init__(self, n_columns: int) -> None:

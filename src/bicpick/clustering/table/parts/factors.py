@@ -32,10 +32,13 @@ class Factors(Part):
     """Each component has its means, and loadings on `rank` factors, which all may share. All share the noise.
 
     A component's parameters are the means, each factor's loadings, the noise's standard deviations, and the tail.
+    If the shared factors hold the means (`holds_means`), the means differ only along them (Baek, McLachlan and Flack 2010). A further
+    component then costs a parameter per factor, not per column, which lets BIC see groups in a wide table.
     The columns are standardised, and `floor` is the least variance of each one's noise.
     """
 
-    def __init__(self, floor: Floats, rank: int = 0, *, is_shared: bool = True, has_tails: bool = False) -> None:
+    def __init__(self, floor: Floats, rank: int = 0, *, is_shared: bool = True, has_tails: bool = False, holds_means: bool = False) -> None:
+        self.holds_means = holds_means
         self.floor, self.rank, self.is_shared, self.has_tails = floor, rank, is_shared, has_tails
         self.size = (rank + 2) * len(floor) + 1
 
@@ -50,7 +53,7 @@ class Factors(Part):
         d, q = len(self.floor), self.rank
         loadings = (1 if self.is_shared else n_components) * (d * q - q * (q - 1) // 2)
         return {
-            "means": n_components * d,
+            "means": d + (n_components - 1) * (q if self.holds_means else d),
             "covariances": loadings + d,
             **({"tail weight": 1} if self.has_tails else {}),
         }
@@ -61,7 +64,7 @@ class Factors(Part):
 
     def _n_exact(self, n_components: int) -> int:
         """The rows that can be fitted exactly. A t's likelihood is unbounded if their cells outweigh df x the rest."""
-        return n_components + self.rank * (1 if self.is_shared else n_components)
+        return self.rank + 1 if self.holds_means else n_components + self.rank * (1 if self.is_shared else n_components)
 
     def unpacked(self, parameters: Floats) -> tuple[Floats, Floats, Floats]:
         """Means (components, columns), loadings (1 or components, factors, columns), and the noise's variances."""
@@ -146,9 +149,20 @@ class Factors(Part):
         )
         if self.is_shared:
             cross, scatter, sizes = (each.sum(axis=0, keepdims=True) for each in (cross, scatter, sizes))
+        left = lines[:, -1].sum(axis=0) - weights @ np.square(means)
+        if self.holds_means:
+            # One regression of the columns on the factors, each component's own mean of them included.
+            (before, loadings, noise), shares = self.unpacked(parameters), weights / weights.sum()
+            scaled = loadings[0] / noise
+            places = before @ scaled.T @ np.linalg.pinv(scaled @ loadings[0].T) + totals[:, :, 0] / weights[:, None]
+            places, gaps = places - shares @ places, means - shares @ means
+            total_cross = cross[0] + places.T * weights @ gaps
+            slopes = np.linalg.solve(scatter[0] + places.T * weights @ places, total_cross)
+            left += weights @ np.square(gaps) - np.sum(slopes * total_cross, axis=0)
+            means, cross = shares @ means + places @ slopes, scatter @ slopes
         variances, axes = np.linalg.eigh(scatter)
         explained = (axes / np.sqrt(variances)[:, None]) @ axes.mT @ cross
-        left = lines[:, -1].sum(axis=0) - weights @ np.square(means) - np.einsum("cqj,cqj->j", explained, explained)
+        left -= 0 if self.holds_means else np.einsum("cqj,cqj->j", explained, explained)
         scale = sizes.sum() / weights.sum()  # For Student t's, this reaches the same maximum sooner.
         loadings = explained * np.sqrt(scale / sizes)[:, None, None]
         tail = min(next_tail(parameters[0, -1], *statistics[0, -2:]), self._heaviest_tail(k, sizes.sum()))
@@ -159,6 +173,9 @@ class Factors(Part):
 
     def start(self, rows: FactorRows, memberships: Floats) -> Floats:
         """Probabilistic principal components of the rows less their components' means."""
+        if self.holds_means and len(memberships) > 1:
+            alike = self.start(rows, memberships.sum(axis=0, keepdims=True)).repeat(len(memberships), axis=0)
+            return self.maximise(self.expect(alike, rows)[1](memberships), alike)
         seen = None if rows.gaps is None else 1 - rows.gaps[rows.patterns]
         sizes = (memberships.sum(axis=1, keepdims=True) if seen is None else memberships @ seen) + 1e-9
         means, labels, weights = memberships @ rows.values / sizes, memberships.argmax(axis=0), memberships.sum(axis=0)

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,8 @@ _FIRST_ROUNDS, _ROUNDS = 12, 2
 class Items(Part):
     """The levels of all the items lie side by side in slots, followed by one slot for a gap."""
 
-    def __init__(self, n_levels: Sequence[int] | Places) -> None:
+    def __init__(self, n_levels: Sequence[int] | Places, is_ordered: Any = True) -> None:
+        self.is_ordered = is_ordered
         self.bounds = np.cumsum([0, *n_levels])
         self.n_slots, self.item_of = int(self.bounds[-1]), np.repeat(np.arange(len(n_levels)), n_levels)
 
@@ -40,6 +42,12 @@ class Items(Part):
     def contrast(self, parameters: Floats, sides: Floats, rows: Slots, at: Places) -> tuple[Floats, float]:
         shares = sides @ np.exp(self.log_probabilities(parameters))
         odds, usual = np.log((shares[1] + _RARE) / (shares[0] + _RARE)), shares.mean(axis=0)
+        # Odds level off at the ends of a scale, where rows would pile up, so a rating counts by its rank.
+        ranks = np.arange(self.n_slots) - self.bounds[self.item_of]
+        means = self.item_totals(shares * ranks)
+        variances = self.item_totals(usual * ranks**2) - np.square(means).mean(axis=0) + 1 / 12
+        linear = ((means[1] - means[0]) / variances)[self.item_of] * (ranks - means.mean(axis=0)[self.item_of])
+        odds = np.where(np.broadcast_to(self.is_ordered, variances.shape)[self.item_of], linear, odds)
         return _looked_up(odds[None], rows[at])[0], self._widest_step(odds, usual)
 
     def _widest_step(self, odds: Floats, usual: Floats) -> float:
@@ -66,8 +74,8 @@ class Items(Part):
 class Categories(Items):
     """Every probability is free. The parameters are their square roots, so that no leap of EM makes one negative."""
 
-    def __init__(self, n_levels: Sequence[int] | Places) -> None:
-        super().__init__(n_levels)
+    def __init__(self, n_levels: Sequence[int] | Places, is_ordered: Any = False) -> None:
+        super().__init__(n_levels, is_ordered)
         self.size = self.n_slots
 
     def parameter_counts(self, n_components: int) -> dict[str, int]:
