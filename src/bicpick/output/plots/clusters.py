@@ -1,163 +1,121 @@
-"""Panels that the figures of k-means and of mixtures share."""
+"""BIC against the number of components, beside the clustered rows or the classes' item probabilities."""
 
-from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
-from matplotlib.patheffects import withStroke
-from matplotlib.text import Annotation, Text
-from matplotlib.transforms import Bbox
-from numpy.typing import NDArray
+import pandas as pd
+from matplotlib.figure import Figure, FigureBase
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from bicpick.clustering.result import ClusterComparison
-from bicpick.output.plots.style import INK, MUTED, PALETTE, literal
-from bicpick.runtime.workers import random_stream
+from bicpick.clustering.profile.sentences import percent
+from bicpick.clustering.table.result import ClustersComparison
+from bicpick.clustering.table.variables import TableColumns
+from bicpick.core.comparison import DECISIVE
+from bicpick.output.plots.panels import begin
+from bicpick.output.plots.style import FAINT, INK, MUTED, PALETTE, literal
+from bicpick.output.plots.table_rows import draw_rows
 
-MOST_POINTS = 20_000
-_MOST_NUMBERED = 20
-_STEP = 13  # Points.
-_SHIFTS = sorted(product(range(-5, 6), repeat=2), key=lambda shift: (shift[0] ** 2 + shift[1] ** 2, -shift[1]))
+_MOST_ANSWERS = 30
+_MARKERS = "osD^vP<>Xp"  # So that the classes can be told apart in print.
 
 
-class Labels(Artist):
-    """Each in turn takes the nearest free place when the figure is drawn, which is when their sizes are known."""
-
-    zorder = 4
-
-    def __init__(self, axes: Axes) -> None:
-        super().__init__()
-        self._axes, self._labels = axes, list[tuple[Annotation, tuple[float, float]]]()
-        axes.add_artist(self).set_in_layout(False)
-
-    def add(self, text: str, point: Any, offset: tuple[float, float] = (0, 0), **style: Any) -> None:
-        line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.6, "shrinkA": 0, "shrinkB": 0}
-        label = self._axes.annotate(text, point, offset, textcoords="offset points", arrowprops=line, zorder=5, **style)
-        label.set_in_layout(False)
-        self._labels.append((label, offset))
-
-    def draw(self, renderer: Any) -> None:
-        taken: list[Bbox] = []
-        for label, (x, y) in self._labels:
-            for right, up in _SHIFTS:
-                label.xyann = x + _STEP * right, y + _STEP * up
-                label.update_positions(renderer)
-                box = Text.get_window_extent(label, renderer).padded(1)
-                is_inside = not (right or up) or all(self._axes.bbox.contains(*corner) for corner in box.corners())
-                if is_inside and not any(map(box.overlaps, taken)):
-                    break
-            label.arrow_patch.set_visible(bool(right or up))  # type: ignore[union-attr]
-            taken.append(box)
+def draw_overview(figure: Figure, result: ClustersComparison) -> None:
+    begin(figure, result, 12, 6.4)
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[1, 1.35])[0]
+    _draw_scores(left, result)
+    _draw_fit(right, result)
 
 
-@dataclass(frozen=True)
-class Plane:
-    """Where to draw: a point x in the data's units appears at `(x - origin) @ axes`."""
-
-    origin: NDArray[np.float64]
-    axes: NDArray[np.float64]
-    labels: tuple[str, str]
-
-    def project(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
-        return (points - self.origin) @ self.axes
+def draw_scores(figure: Figure, result: ClustersComparison) -> None:
+    begin(figure, result, 7, 6.4)
+    _draw_scores(figure, result)
 
 
-def shown_rows(result: ClusterComparison) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """At most `MOST_POINTS` rows in the data's units, with their clusters.
+def draw_clusters(figure: Figure, result: ClustersComparison) -> None:
+    begin(figure, result, 8, 6)
+    _draw_fit(figure, result)
 
-    A scatter plot of a sample also shows the rows picked for being unusual. They would distort a histogram.
-    """
-    data, random = result.data, random_stream(0)
-    shares = data.sample.frequencies / data.sample.n_obs
-    if data.sample.n_obs <= MOST_POINTS:
-        values = np.repeat(data.sample.values, data.sample.frequencies.astype(int), axis=0)
-    else:
-        values = random.choice(
-            data.sample.values,
-            MOST_POINTS,
-            replace=shares.max() * MOST_POINTS > 1 or len(shares) < MOST_POINTS,
-            p=shares,
+
+def _are_classes(result: ClustersComparison) -> bool:
+    return isinstance(result.data.columns, TableColumns) and result.data.columns.is_all_categorical
+
+
+def _draw_scores(figure: FigureBase, result: ClustersComparison) -> None:
+    """In black and grey, since colours are for the clusters. No line crosses a count that has no fit."""
+    leaders = {row.fit.details["n_components"]: row for row in result.best_per_count()}
+    counts = [count for count in result.counts if min(leaders) <= count <= max(leaders)]
+    lines = [
+        {count: row.score for count, row in leaders.items()},
+        {count: row.delta for count, row in leaders.items()},
+        {count: row.fit.details["n_clusters"] for count, row in leaders.items()},
+    ][: 2 if _are_classes(result) else 3]
+    panels = figure.subplots(len(lines), sharex=True, height_ratios=[1.4, 1, 0.8][: len(lines)])
+    for axes, line in zip(panels, lines, strict=True):
+        axes.plot(counts, [line.get(count, np.nan) for count in counts], "o-", c=INK, markersize=3.5, linewidth=1)
+        axes.plot(result.n_components, line[result.n_components], "o", c=INK, markersize=12, fillstyle="none")
+        axes.axvline(result.n_components, color=MUTED, linewidth=0.8, linestyle=":")
+        axes.margins(y=0.12)
+    whole, close, *joined = panels
+    whole.set(title="Each count's best model (lower is better)", ylabel="BIC")
+    whole.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 12))
+    if result.trait is not None:
+        whole.axhline(result.trait.bic, color=MUTED, linestyle="--", label="one continuous trait")
+        whole.legend()
+
+    close.set_yscale("symlog", linthresh=DECISIVE)
+    close.axhspan(0, DECISIVE, color=FAINT, alpha=0.6, linewidth=0)
+    close.set(title=f"The decision (shaded: within {DECISIVE:g})", ylabel="above the best")
+    close.set_ylim(-DECISIVE / 2, top := 3 * max(*lines[1].values(), DECISIVE))
+    close.set_yticks([0, *10.0 ** np.arange(1, np.log10(top), np.ceil(np.log10(top) / 5))])
+    close.yaxis.set_major_formatter(EngFormatter(sep=""))
+    for axes in joined:
+        axes.set(
+            title="The clusters that its components make",
+            ylabel="clusters",
+            ylim=(0, 1.2 * max(lines[2].values()) + 0.3),
         )
-    values = random.permutation(values)  # So that no cluster is drawn over all the others.
-    if data.n_columns > 1 and data.rare is not None and len(values) < data.n_obs:
-        values[: len(data.rare)] = data.rare.values
-    points = values + data.columns.offsets
-    return points, result.best.model.predict(points)
+        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    panels[-1].set_xlabel("number of components" if joined else "number of classes")
+    panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.align_ylabels(panels)
 
 
-def best_plane(result: ClusterComparison, points: NDArray[np.float64]) -> Plane:
-    """Two columns as they are; otherwise the two directions that best separate the clusters."""
-    columns, model = result.data.columns, result.best.model
-    if len(columns.names) == 2:
-        return Plane(np.zeros(2), np.eye(2), (literal(columns.names[0]), literal(columns.names[1])))
-    standard = (points - columns.offsets) / columns.scales
-    spreads, directions = np.linalg.eigh(standard.T @ standard / len(standard))
-    if result.n_clusters == 1 or len(standard) < 3 * len(columns.names):
-        axes, kind = directions[:, :-3:-1], "principal component"
-    else:
-        whiten = directions / np.sqrt(np.maximum(spreads, 1e-8))
-        centres = (model.means - columns.offsets) / columns.scales @ whiten
-        # The small second term picks the widest direction where the centres span only a line.
-        between = centres.T * model.weights @ centres + np.diag(1e-6 * spreads / spreads[-1])
-        axes, kind = whiten @ np.linalg.eigh(between)[1][:, :-3:-1], "discriminant"
-    leading = np.abs(axes).argmax(axis=0)
-    axes = axes * np.sign(axes[leading, [0, 1]])
-    first, second = (f"{kind} {j + 1} (led by {literal(columns.names[leading[j]], 24)})" for j in range(2))
-    return Plane(columns.offsets, axes / columns.scales[:, None], (first, second))
+def _draw_fit(figure: FigureBase, result: ClustersComparison) -> None:
+    (_draw_classes if _are_classes(result) else draw_rows)(figure, result)
 
 
-def cluster_colours(places: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A colour per cluster. Past the palette's end, each takes the one whose nearest user is farthest."""
-    palette = to_rgba_array(PALETTE)
-    spans = np.ptp(places, axis=0)
-    places = places / np.where(spans > 0, spans, 1)
-    chosen = np.arange(len(places))
-    for cluster in range(len(palette), len(places)):
-        distances = np.linalg.norm(places[:cluster] - places[cluster], axis=1)
-        chosen[cluster] = np.argmax([distances[chosen[:cluster] == colour].min() for colour in range(len(palette))])
-    return palette[chosen]
+def _draw_classes(figure: FigureBase, result: ClustersComparison) -> None:
+    """A line for each class across the answers. A yes/no item needs only its second level."""
+    model, axes = result.best.model, figure.subplots()
+    found = model.item_probabilities().iloc[:, : len(PALETTE)]
+    names = found.index.get_level_values("column")
+    found = found[names.duplicated() | (names.map(names.value_counts()) > 2)]
+    spreads = pd.Series(np.ptp(found.to_numpy(), axis=1)).sort_values(ascending=False, kind="stable")
+    if len(found) > _MOST_ANSWERS and names.nunique() > _MOST_ANSWERS / 3:  # Then each item gets one answer.
+        spreads = spreads[~found.index.get_level_values("column")[spreads.index].duplicated()]
+    shown = found.iloc[np.sort(spreads.index[:_MOST_ANSWERS])]
+    items = shown.index.get_level_values("column")
+    has_several = items.duplicated(keep=False)  # Such an item has its own stretch of line.
+    breaks = np.flatnonzero((items[1:] != items[:-1]) & (has_several[1:] | has_several[:-1])) + 1
+    places = np.insert(np.arange(len(shown), dtype=float), breaks, np.nan)
+    for number, heights in enumerate(shown.to_numpy().T):
+        style: dict[str, Any] = {
+            "color": PALETTE[number],
+            "marker": _MARKERS[number],
+            "markersize": 5,
+            "clip_on": False,
+        }
+        label = f"{number} ({percent(model.weights[number])})"
+        axes.plot(places, np.insert(heights, breaks, np.nan), label=label, **style)
+    answers = [f"{literal(name, 18)} = {literal(level, 12)}" for name, level in shown.index]
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len(shown) <= 15 else {"rotation": 90}
+    axes.set_xticks(range(len(shown)), answers, size=9, **slant)
+    cut = f": {len(shown)} telling answers of {len(found):,}" * (len(shown) < len(found))
+    axes.set(
+        title=f"Item probabilities by class{cut}", ylabel="probability", ylim=(0, 1), xlim=(-0.5, len(shown) - 0.5)
+    )
+    heading = "class (share)" + f",\nthe {shown.shape[1]} largest" * (shown.shape[1] < model.n_clusters)
+    axes.legend(title=heading, loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def draw_clustered_rows(axes: Axes, result: ClusterComparison) -> Plane | None:
-    """A scatter plot coloured by cluster, whose plane is returned; or a histogram for one column."""
-    model = result.best.model
-    points, labels = shown_rows(result)
-    sampled = f" ({len(points):,} of {result.n_obs:,} rows)" if len(points) < result.n_obs else ""
-    axes.set_title(f"The clustered data{sampled}")
-    if result.data.n_columns == 1:
-        groups = [points[labels == cluster, 0] for cluster in range(len(model.means))]
-        colours = [*cluster_colours(model.means), MUTED]
-        bins = histogram_edges(points[:, 0], result.data.columns.steps[0])
-        axes.hist([*groups, points[labels < 0, 0]], bins.tolist(), stacked=True, color=colours, histtype="stepfilled")
-        axes.set(xlabel=literal(result.data.columns.names[0]), ylabel="rows")
-        return None
-
-    plane = best_plane(result, points)
-    places, centres = plane.project(points), plane.project(model.means)
-    fill = np.vstack([cluster_colours(centres), to_rgba_array(MUTED)])[np.maximum(labels, -1)]
-    size = float(np.clip(8_000 / len(points), 2, 22))
-    axes.scatter(places[:, 0], places[:, 1], size, fill, alpha=0.75, linewidths=0, rasterized=len(points) > 3_000)
-    if len(centres) <= _MOST_NUMBERED:
-        halo = [withStroke(linewidth=3, foreground="white")]
-        numbers = Labels(axes)
-        for number, centre in enumerate(centres):
-            numbers.add(str(number), centre, ha="center", va="center", fontweight="bold", path_effects=halo)
-    else:
-        axes.scatter(centres[:, 0], centres[:, 1], 8, INK, linewidths=0)
-    axes.set(xlabel=plane.labels[0], ylabel=plane.labels[1])
-    bulk = np.vstack([np.quantile(places, [0.001, 0.999], axis=0), centres])
-    low, high = bulk.min(axis=0) - np.ptp(bulk, axis=0) / 8, bulk.max(axis=0) + np.ptp(bulk, axis=0) / 8
-    if np.any(np.ptp(places, axis=0) > 2 * (high - low)):  # A few far rows would squeeze the rest into a corner.
-        axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-        axes.set_title(f"The clustered data{sampled}, less far rows")
-    return plane
-
-
-def histogram_edges(values: NDArray[np.float64], step: float) -> NDArray[np.float64]:
-    """Bins that each hold a whole number of recording steps, so that rounding draws no comb."""
-    width = np.ptp(values) / np.clip(2 * np.sqrt(len(values)), 12, 100)
-    width = step * np.ceil(width / step) if step else width
-    return values.min() - step / 2 + width * np.arange(np.floor((np.ptp(values) + step / 2) / width) + 2)
+FIGURES = {"overview": draw_overview, "scores": draw_scores, "clusters": draw_clusters}

@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 from bicpick.clustering.kmeans.result import KMeansComparison
 from bicpick.core.comparison import DECISIVE
 from bicpick.core.display import fixed, probability
-from bicpick.output.plots.clusters import Labels, draw_clustered_rows
+from bicpick.output.plots.panels import Labels, draw_clustered_rows
 from bicpick.output.plots.style import FAINT, MAIN, MUTED, WINNER, literal
 
 _NEAR_COUNTS = 4

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from bicpick.clustering.families import FAMILIES, TAILS
 from bicpick.clustering.mixture.result import MixtureComparison
 from bicpick.core.comparison import DECISIVE
-from bicpick.output.plots.clusters import Labels, cluster_colours, draw_clustered_rows, histogram_edges, shown_rows
+from bicpick.output.plots.panels import Labels, begin, cluster_colours, draw_clustered_rows, histogram_edges, shown_rows
 from bicpick.output.plots.style import FAINT, INK, MUTED, PALETTE, literal
 
 _COVERAGE = 0.9
@@ -18,26 +18,21 @@ _MOST_MARKED = 25
 
 
 def draw_overview(figure: Figure, result: MixtureComparison) -> None:
-    _begin(figure, result, 12, 6)
+    begin(figure, result, 12, 6)
     axes = figure.subplot_mosaic([["grid", "rows"], ["close", "rows"]], width_ratios=[1, 1.1])
     _draw_grid(axes["grid"], axes["close"], result)
     _draw_fit(axes["rows"], result)
 
 
 def draw_scores(figure: Figure, result: MixtureComparison) -> None:
-    _begin(figure, result, 11, 4.8)
+    begin(figure, result, 11, 4.8)
     whole, close = figure.subplots(1, 2)
     _draw_grid(whole, close, result)
 
 
 def draw_clusters(figure: Figure, result: MixtureComparison) -> None:
-    _begin(figure, result, 8, 6)
+    begin(figure, result, 8, 6)
     _draw_fit(figure.subplots(), result)
-
-
-def _begin(figure: Figure, result: MixtureComparison, width: float, height: float) -> None:
-    figure.set_size_inches(width, height)
-    figure.suptitle(literal(result.answer(), 220), x=0.01, ha="left", fontweight="bold", wrap=True)
 
 
 def _look(code: str) -> dict[str, str]:
