@@ -20,6 +20,7 @@ MEASUREMENTS = "bill_length_mm,bill_depth_mm,flipper_length_mm,body_mass_g"
 MODELS = "name,log_likelihood,n_params,n_obs\nline,-100,3,50\ncurve,-99.5,4,50\n"
 # Each command's arguments after the file, and the name of its winner.
 COMMANDS = {
+    "clusters": (["--columns", MEASUREMENTS, "--components", "1-3"], "EEE,3"),
     "kmeans": (["--columns", MEASUREMENTS], "EEE,3"),
     "mixture": (["--columns", MEASUREMENTS, "--clusters", "1-4", "--families", "EII,EEE"], "EEE,4"),
     "regression": (["body_mass_g ~ species + flipper_length_mm + island"], "species + flipper_length_mm"),

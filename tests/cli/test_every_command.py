@@ -12,12 +12,14 @@ import bicpick
 
 HOSTILE = r"<b>$\x$ قد"
 ARGUMENTS = {
+    "clusters": ["--components", "1-2", "--columns", f"{HOSTILE},c2"],
     "kmeans": ["--clusters", "1-4", "--columns", f"{HOSTILE},c2"],
     "mixture": ["--clusters", "1-3", "--families", "EII", "--columns", f"{HOSTILE},c2"],
     "regression": [f"c2 ~ `{HOSTILE}` + g"],
     "distribution": ["--column", HOSTILE, "--families", "normal,logistic"],
 }
 SEARCHES = {
+    "clusters": lambda frame: bicpick.select_clusters(frame),
     "kmeans": lambda frame: bicpick.select_kmeans(frame),
     "mixture": lambda frame: bicpick.select_mixture(frame),
     "regression": lambda frame: bicpick.select_regression("c2 ~ .", frame),
@@ -47,7 +49,8 @@ def test_a_messy_file_gives_the_clean_answer_and_a_report(run_cli, frame, comman
     clean = run_cli(command, "clean.csv", *ARGUMENTS[command], "--json").json
     messy = run_cli(command, "messy.csv", *ARGUMENTS[command], "--json", "--report", "a.html", "--table", "a.csv")
     assert messy.json["models"] == clean["models"]
-    assert "row 5 (line 8 of the file)" in " ".join(messy.err.split())
+    is_named = "row 5 (line 8 of the file)" in " ".join(messy.err.split())
+    assert is_named == (command != "clusters")  # That one keeps a row with a gap.
     page = Path("a.html").read_text("utf-8")
     assert "<b>" not in page and HOSTILE in html.unescape(page) and "data:image/" in page
     assert pd.read_csv("a.csv").name.tolist() == [model["name"] for model in clean["models"]]

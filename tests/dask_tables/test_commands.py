@@ -68,6 +68,19 @@ def test_the_files_hold_the_rows_of_the_whole_in_order(rows, kind, name):
     assert list(frame[["b"]].compute().columns) == ["b"]
 
 
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_clusters_of_a_folder_are_those_of_the_whole(run_cli, rows, kind):
+    rows["far"] = rows["a"] > 5
+    rows.loc[9] = np.nan, np.nan, None, rows.loc[9, "far"]
+    save(rows, kind)
+    options = ["--components", "3", "--columns", "a,b,site", "--json"]
+    found = run_cli("clusters", "data", *options, "--labels", "out", "--plot", "out.svg").json
+    assert found["models"] == run_cli("clusters", f"whole.{kind}", *options, "--labels", "out.csv").json["models"]
+    written = pd.concat(map(getattr(pd, f"read_{kind}"), sorted(Path("out").iterdir())))
+    np.testing.assert_allclose(written.iloc[:, 4:], pd.read_csv("out.csv").iloc[:, 4:], atol=1e-12)
+    assert written.iloc[9, 4:].isna().all()
+
+
 def test_a_large_parquet_file_is_split_by_row_group(rows, monkeypatch):
     monkeypatch.setattr(parquet_parts, "CELLS_PER_PART", 3 * 50)
     rows.to_parquet("data/big.parquet", row_group_size=25)

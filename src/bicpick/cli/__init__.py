@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from bicpick.cli import compare, distribution, kmeans, mixture, regression
+from bicpick.cli import clusters, compare, distribution, kmeans, mixture, regression
 from bicpick.cli.command import as_command
 from bicpick.core.display import printable
 from bicpick.core.errors import BicpickError
@@ -22,7 +22,14 @@ _PATIENCE_SECONDS = 0.8
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-for _search in (kmeans.kmeans, mixture.mixture, regression.regression, distribution.distribution, compare.compare):
+for _search in (
+    clusters.clusters,
+    kmeans.kmeans,
+    mixture.mixture,
+    regression.regression,
+    distribution.distribution,
+    compare.compare,
+):
     app.command()(as_command(_search))
 
 

@@ -1,14 +1,17 @@
 """The options and the labels file that the clustering commands share."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
-from bicpick.cli.command import DaskRun, Output
+from bicpick.cli.command import DaskRun, Output, split_list
 from bicpick.core.errors import BicpickError
 from bicpick.runtime.progress import stage
+
+T = TypeVar("T")
 
 Columns = Annotated[
     str | None, typer.Option(metavar="A,B", help="The columns to cluster; every measurement by default.")
@@ -25,13 +28,27 @@ Labels = Annotated[
 
 
 def steps_in(text: str | None) -> float | dict[str, float] | None:
+    return by_column(text, float, "steps; write one number, or a=0.1,b=5")
+
+
+def by_column(text: str | None, read: Callable[[str], T], expected: str) -> T | dict[str, T] | None:
+    """An option that has one value for all columns, or the form a=1,b=2."""
     if text is None:
         return None
-    try:
-        pairs = [part.rpartition("=") for part in text.split(",")]
-        return {name.strip(): float(step) for name, _, step in pairs} if "=" in text else float(text)
-    except ValueError:
-        raise BicpickError(f"Cannot read '{text}' as steps; write one number, or a=0.1,b=5 by column.") from None
+    pairs = [part.rpartition("=") for part in split_list(text) or ()]
+    with suppress(ValueError):
+        if "=" not in text:
+            return read(text)
+        if all(name for name, _, _ in pairs):
+            return {name.strip(): read(value) for name, _, value in pairs}
+    raise BicpickError(f"Cannot read '{text}' as {expected} by column.")
+
+
+def membership_columns(memberships: Any, *, has_noise: bool = False) -> dict[str, Any]:
+    """The chance that each row's label is wrong, and then the probability of each cluster."""
+    names = [*range(memberships.shape[1] - has_noise), *["noise"] * has_noise]
+    shares = {f"probability_{name}": column for name, column in zip(names, memberships.T, strict=True)}
+    return {"uncertainty": 1 - memberships.max(axis=1), **shares}
 
 
 def write_labels(run: DaskRun, path: Path, new_columns: Callable[..., Mapping[str, Any]], *arrays: Any) -> None:

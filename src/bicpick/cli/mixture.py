@@ -1,10 +1,11 @@
 """`bicpick mixture`."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from bicpick.cli.clustering import Columns, Frequencies, Labels, Step, steps_in, write_labels
+from bicpick.cli.clustering import Columns, Frequencies, Labels, Step, membership_columns, steps_in, write_labels
 from bicpick.cli.command import DaskRun, split_list
 from bicpick.core.comparison import Comparison
 
@@ -42,11 +43,12 @@ def mixture(
         scheduler=run.client,
     )
     if labels is not None:
-        write_labels(run, labels, _new_columns, result.best.model.labels, result.best.model.uncertainty)
+        model = result.best.model
+        write_labels(run, labels, partial(_new_columns, noise), model.labels, model.memberships)
     return result
 
 
-def _new_columns(labels: Any, uncertainty: Any) -> dict[str, Any]:
+def _new_columns(has_noise: bool, labels: Any, memberships: Any) -> dict[str, Any]:
     """Skipped rows keep their place, with empty cells."""
     import numpy as np
 
@@ -55,4 +57,4 @@ def _new_columns(labels: Any, uncertainty: Any) -> dict[str, Any]:
 
     spellings = {NOISE: "noise", SKIPPED: None}
     clusters = np.array([spellings.get(label, str(label)) for label in labels.tolist()], dtype=object)
-    return {"cluster": clusters, "uncertainty": uncertainty}
+    return {"cluster": clusters, **membership_columns(memberships, has_noise=has_noise)}

@@ -38,8 +38,9 @@ _UNICODE_MACRO = (
 def as_csv(comparison: Comparison) -> str:
     """Every model, at full precision. The best of each count has its fit indices too, if the result has any."""
     whole = comparison.to_dict()
-    indices = {(row["n_clusters"], row["family"]): row for row in whole.get("fit_indices", ())}
-    models = [model | indices.get((model.get("n_clusters"), model.get("family")), {}) for model in whole["models"]]
+    key = "n_components" if whole["task"] == "clusters" else "n_clusters"
+    indices = {(row[key], row["family"]): row for row in whole.get("fit_indices", ())}
+    models = [model | indices.get((model.get(key), model.get("family")), {}) for model in whole["models"]]
     keys = list(dict.fromkeys(key for model in models for key in model))
     return csv_text([keys, *([_csv_cell(model.get(key)) for key in keys] for model in models)])
 
