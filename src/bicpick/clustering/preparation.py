@@ -16,6 +16,7 @@ from bicpick.clustering.data import SKIPPED, ClusterData
 from bicpick.clustering.kmeans.moments import Moments, moments_of
 from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.screening import (
+    NOT_NUMERIC,
     WIDEST_SPREAD,
     by_reason,
     copy_notes,
@@ -143,7 +144,8 @@ def _in_memory(frame: pd.DataFrame, choices: Choices, share: float) -> ClusterDa
         if not usable:
             raise BicpickError(
                 f"No numeric column is left to cluster{': ' * bool(left_out)}{by_reason(left_out)}. "
-                "Give columns of measurements; naming an identifier in the columns option keeps it."
+                "Give columns of measurements; naming an identifier in the columns option keeps it. "
+                "For categories, use select_clusters (bicpick clusters)."
             )
         gaps = {**usable, **({} if counter is None else {str(counter.name): counts})}
         missing = {name: int(np.isnan(column).sum()) for name, column in gaps.items()}
@@ -182,10 +184,11 @@ def _measurements(
         )
     for name in names:
         refuse_stray_words(frame[name])
-    left_out = {name: "not numeric" for name in names if not is_number_column(frame[name])}
+    left_out = {name: NOT_NUMERIC for name in names if not is_number_column(frame[name])}
     if named is not None and left_out:
         raise BicpickError(
-            f"Only numbers can be clustered, and {quoted(left_out)} is not numeric; choose other columns."
+            f"Only numbers can be clustered, and {quoted(left_out)} is not numeric; choose other columns, "
+            "or use select_clusters (bicpick clusters)."
         )
     usable, is_tally = {}, bool(np.any(counts > 1))
     for name in [name for name in names if name not in left_out]:
@@ -209,7 +212,7 @@ def _complete_rows(columns: dict[str, Floats], missing: dict[str, int], counts: 
         worst = max(missing, key=missing.__getitem__)
         raise BicpickError(
             f"Only {counted(int(complete.sum()), 'row')} of {len(complete):,} can be used: '{worst}' alone is missing "
-            f"in {missing[worst]:,}. Choose columns with fewer gaps."
+            f"in {missing[worst]:,}. Choose columns with fewer gaps, or use select_clusters (bicpick clusters)."
         )
     return complete
 
@@ -265,7 +268,7 @@ def _value_notes(coarse: list[str], heaps: list[str]) -> Iterator[Note]:
     if coarse:
         message = (
             f"{quoted(coarse)} {'takes' if len(coarse) == 1 else 'take'} at most 4 values. A code for a category "
-            "can decide the clusters; choose the columns without it unless it is a measurement."
+            "can decide the clusters when it is taken for a measurement."
         )
         yield Note("few_values", message, doubt=True)
     if heaps:

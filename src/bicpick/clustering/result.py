@@ -15,13 +15,14 @@ from bicpick.clustering.em.mixture import Mixture
 from bicpick.clustering.families import TAILS, candidate_name, described
 from bicpick.clustering.profile.breakdown import Breakdown, break_down
 from bicpick.clustering.profile.tables import brief_tables, cluster_frame, full_tables, profile_entry
+from bicpick.clustering.screening import NOT_NUMERIC
 from bicpick.core.checks import whole_number
 from bicpick.core.comparison import NEAR_TIE, Comparison
 from bicpick.core.criteria import Criterion
 from bicpick.core.display import Column, Table, fixed
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import OK, Fit
-from bicpick.core.notes import Note, counted, warn_of_doubts
+from bicpick.core.notes import Note, counted, listed, warn_of_doubts
 from bicpick.core.origins import remember
 from bicpick.core.ranking import Row
 
@@ -30,6 +31,17 @@ _CAVEATS = {
     "falling": "The score is still falling at the end of the range",
     "local_optima": "Repeats of the search disagree",
     "chance_cut": "A cut with no clear gap scores a little better",
+}
+# What the code of a note shows the table to have, for which `select_clusters` has a model.
+_UNMODELLED = {
+    "skewed": "skew",
+    "continuum": "groups that are not elliptical",
+    "heaped_values": "heaps on one value",
+    "few_values": "ratings and yes/no items",
+    "coarse_clusters": "ratings and yes/no items",
+    "few_distinct_rows": "ratings and yes/no items",
+    "columns_dropped": "categories",
+    "rows_dropped": "missing cells",
 }
 
 
@@ -111,6 +123,12 @@ class ClusterComparison(Comparison, ABC):
             if row.ok:
                 leaders.setdefault(row.fit.details[self.count_key], row)
         return list(leaders.values())
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """Those of k-means and mixtures end with a pointer to `select_clusters`, if their assumptions fail."""
+        notes = super().notes
+        return notes if self.task == "clusters" else (*notes, *_unmodelled_notes(notes))
 
     def _ranking_notes(self) -> Iterator[Note]:
         leaders = self.best_per_count()
@@ -237,6 +255,16 @@ def cluster_fit(mixture: Mixture, n_clusters: int, n_obs: int, outcome: float | 
     fit = Fit(log_likelihood, sum(counts.values()), n_obs, name=candidate_name(code, n_clusters), status=status)
     details = {"n_clusters": n_clusters, "family": code, "converged": is_converged}
     return replace(fit, parameter_counts=counts, details=details)
+
+
+def _unmodelled_notes(notes: Iterable[Note]) -> Iterator[Note]:
+    """One pointer for all the assumptions that fail. It is a doubt if any of them is."""
+    failed = [note for note in notes if note.code in _UNMODELLED]
+    failed = [note for note in failed if note.code != "columns_dropped" or f"({NOT_NUMERIC})" in note.message]
+    if failed:
+        what = listed(dict.fromkeys(_UNMODELLED[note.code] for note in failed))
+        message = f"To model {what}, use select_clusters (bicpick clusters)."
+        yield Note("use_clusters", message, doubt=any(note.doubt for note in failed))
 
 
 def unsettled_notes(shortfall: float) -> Iterator[Note]:

@@ -14,6 +14,7 @@ from bicpick.data.identifiers import is_identifier
 from bicpick.data.screening import copied_share
 from bicpick.runtime.workers import random_stream
 
+NOT_NUMERIC = "not numeric"
 WIDEST_SPREAD = 1e100  # Squares and their sums stay far inside the range of a float.
 _FARTHEST_VALUE = 1e12  # In typical distances from the median. Beside such a value, the rest keep four digits.
 
