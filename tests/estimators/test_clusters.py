@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bicpick
-from bicpick.estimators import KMeansBIC, MixtureBIC
+from bicpick.estimators import ClustersBIC, KMeansBIC, MixtureBIC
 
 
 @pytest.fixture
@@ -32,6 +32,18 @@ def test_the_result_is_that_of_the_function(estimator, select, blobs):
     assert fitted.comparison_.to_dict() == result.to_dict()
     assert_array_equal(fitted.labels_, result.best.model.labels)
     assert_allclose(fitted.cluster_centers_, result.best.model.means)
+
+
+def test_any_table_keeps_its_categories_and_gaps(blobs):
+    frame = pd.DataFrame({"a": blobs[:, 0], "kind": pd.Categorical(np.repeat(["p", "q", "r"], 100))})
+    frame.loc[[3, 7], "a"], frame.loc[7, "kind"] = np.nan, np.nan
+    fitted = ClustersBIC(3, random_state=5).fit(frame)
+    assert fitted.comparison_.to_dict() == bicpick.select_clusters(frame, 3, seed=5).to_dict()
+    assert (fitted.n_clusters_, fitted.labels_[3], fitted.labels_[7]) == (3, fitted.labels_[0], -1)
+    assert_array_equal(fitted.predict(frame), fitted.labels_)
+    assert_array_equal(fitted.predict(frame.assign(kind="new"))[8:], fitted.labels_[8:])
+    assert_array_equal(fitted.predict_proba(frame[8:]).argmax(axis=1), fitted.labels_[8:])
+    assert_allclose(300 * fitted.score(frame), fitted.comparison_.best.log_likelihood)
 
 
 def test_kmeans_agrees_with_scikit_learns(blobs):

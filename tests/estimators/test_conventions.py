@@ -16,15 +16,15 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 import bicpick
-from bicpick.estimators import KMeansBIC, MixtureBIC, SubsetClassifier, SubsetRegressor
+from bicpick.estimators import ClustersBIC, KMeansBIC, MixtureBIC, SubsetClassifier, SubsetRegressor
 
-ESTIMATORS = [KMeansBIC(), MixtureBIC(), SubsetRegressor(), SubsetClassifier()]
+ESTIMATORS = [ClustersBIC("1-3"), KMeansBIC(), MixtureBIC(), SubsetRegressor(), SubsetClassifier()]
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 
 
 @pytest.fixture
 def problem():
-    """Two groups along 'signal', and a response that suits all four estimators."""
+    """Two groups along 'signal', and a response that suits all the estimators."""
     random = np.random.default_rng(1)
     X = pd.DataFrame(random.normal(size=(120, 3)), columns=["noise", "signal", "more noise"])
     X["signal"] += 8 * random.integers(2, size=120)

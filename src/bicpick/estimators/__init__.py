@@ -7,7 +7,7 @@ except ModuleNotFoundError as error:
         'bicpick.estimators needs scikit-learn. In a clone of bicpick, run: pip install ".[sklearn]"', name=error.name
     ) from error
 
-from bicpick.estimators.clusters import KMeansBIC, MixtureBIC
+from bicpick.estimators.clusters import ClustersBIC, KMeansBIC, MixtureBIC
 from bicpick.estimators.subsets import SubsetClassifier, SubsetRegressor
 
-__all__ = ["KMeansBIC", "MixtureBIC", "SubsetClassifier", "SubsetRegressor"]
+__all__ = ["ClustersBIC", "KMeansBIC", "MixtureBIC", "SubsetClassifier", "SubsetRegressor"]

@@ -40,10 +40,13 @@ class SearchEstimator(BaseEstimator):
         return list(getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)]))
 
     def _numbers(self, X: Any, *, fitting: bool = False) -> pd.DataFrame:
-        """X as named columns of finite floats, which after fitting must be the columns seen then."""
+        """X as named columns of floats, which after fitting must be the columns seen then."""
         if not fitting:
             check_is_fitted(self)
-        values = validate_data(self, X, reset=fitting, dtype=np.float64, ensure_min_samples=2 if fitting else 1)
+        finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
+        values = validate_data(
+            self, X, reset=fitting, dtype=np.float64, ensure_all_finite=finite, ensure_min_samples=2 if fitting else 1
+        )
         return pd.DataFrame(values, columns=self._names(), copy=False)
 
 

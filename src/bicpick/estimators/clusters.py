@@ -1,7 +1,7 @@
-"""`KMeansBIC` and `MixtureBIC`."""
+"""`ClustersBIC`, `KMeansBIC` and `MixtureBIC`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -9,16 +9,90 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bicpick.clustering.counts import Counts
 from bicpick.clustering.kmeans.select import select_kmeans
 from bicpick.clustering.mixture.select import select_mixture
 from bicpick.clustering.result import ClusterComparison
+from bicpick.clustering.table.select import select_clusters
+from bicpick.data.frames import as_frame
 from bicpick.estimators.base import RandomState, SearchEstimator
 
 Floats = NDArray[np.float64]
 NOISE_LABEL = -1  # As DBSCAN has it. The models' own label for noise is lower.
+
+
+class ClustersBIC(ClusterMixin, SearchEstimator):
+    """The groups in any table, categories and gaps included. The parameters are those of `bicpick.select_clusters`.
+
+    After `fit` it has `n_clusters_`, `n_components_`, `family_`, `labels_` (-1 for a row with no value), `weights_`,
+    and the whole ranking as `comparison_`.
+
+    >>> X = np.random.default_rng(0).lognormal([0, 4], 0.5, size=(200, 2)).reshape(-1, 1)
+    >>> ClustersBIC().fit(X).n_clusters_
+    2
+    """
+
+    def __init__(
+        self,
+        n_components: Counts | None = None,
+        *,
+        types: str | Mapping[str, str] | None = None,
+        join: bool = True,
+        random_state: RandomState = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.types = types
+        self.join = join
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Search, and keep the best model. `y` is ignored."""
+        frame = self._table(X, fitting=True)
+        options: dict[str, Any] = {"types": self.types, "join": self.join, "seed": self._seed(), "jobs": self._jobs()}
+        self.comparison_ = select_clusters(frame, self.n_components, columns=self._names(), **options)
+        model = self.comparison_.best.model
+        self.n_clusters_, self.n_components_, self.family_ = model.n_clusters, model.n_components, model.family
+        self.labels_, self.weights_ = model.labels, model.weights
+        return self
+
+    def predict(self, X: Any) -> NDArray[np.int64]:
+        """The most probable cluster of each row. A gap, or a new level, leaves the other columns to decide."""
+        frame = self._table(X)
+        return self.comparison_.best.model.predict(frame)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each row's probability of each cluster; NaN for a row with no value."""
+        frame = self._table(X)
+        return self.comparison_.best.model.predict_proba(frame)
+
+    def score_samples(self, X: Any) -> Floats:
+        """The log-likelihood of each row's observed cells, which is 0 if it has none."""
+        frame = self._table(X)
+        found = self.comparison_.best.model.log_density(frame)
+        return np.where(np.isnan(found), 0.0, found)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of the rows."""
+        return float(self.score_samples(X).mean())
+
+    def _table(self, X: Any, *, fitting: bool = False) -> pd.DataFrame:
+        """A table keeps the types of its columns. An array holds numbers."""
+        if not hasattr(X, "columns"):
+            return self._numbers(X, fitting=fitting)
+        if not fitting:
+            check_is_fitted(self)
+        validate_data(self, X, reset=fitting, skip_check_array=True)
+        return as_frame(X).set_axis(self._names(), axis=1)
 
 
 class _Clusterer(ClusterMixin, SearchEstimator, ABC):
