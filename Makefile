@@ -4,7 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test lint bench
 
 demo: .venv/.base
-	$(BIN)/bicpick kmeans examples/penguins.csv --plot demo.png
+	$(BIN)/bicpick clusters examples/penguins.csv --plot demo.png \
+		--columns bill_length_mm,bill_depth_mm,flipper_length_mm,body_mass_g
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto
