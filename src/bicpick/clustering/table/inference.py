@@ -19,22 +19,31 @@ _LONGEST_SCALE = 11  # From 0 to 10.
 _ROWS_PER_LEVEL = 5  # With fewer, text is names, and numbers are a small sample of measurements.
 _MOST_INFERRED_LEVELS = 60
 _COMMON_SHARE = 1 / 3
+_HEAP_RATIO = 5
+_LEAST_VALUES = 10  # The components of a far longer table could fit fewer exactly, with an unbounded likelihood.
 _SMALL_COUNT = 5  # Where a tenth of the whole numbers are no larger, a density is a poor model of them.
 
 
-def variable_of_numbers(name: str, values: Floats, counts: Floats, given: str | None, *, has_step: bool) -> Variable:
-    """`values` have no gaps, and `counts` are their frequencies. The recording step is sought only if it `has_step`."""
+def variable_of_numbers(
+    name: str, values: Floats, counts: Floats, given: str | None, *, n_obs: float, has_step: bool
+) -> Variable | str:
+    """Or why it is left out. `values` have no gaps, `counts` are their frequencies, and the table has `n_obs` in all.
+
+    The recording step is sought only if it `has_step`.
+    """
     levels, tallies = tally(values, counts)
     is_short = len(levels) <= min(_LONGEST_SCALE, tallies.sum() / _ROWS_PER_LEVEL)
     if given in (ORDINAL, CATEGORICAL) or (given is None and is_short):
         kind = given or (CATEGORICAL if len(levels) == 2 else ORDINAL)
         return Variable(name, kind, _checked_levels(name, levels.tolist()))
     heaps: list[float] = []
-    while tallies.max() > 1 and len(heaps) < 3 and (heap := _heap(levels, tallies)) is not None:
+    while tallies.max() > 1 and len(heaps) < 3 and (heap := _heap(levels, tallies, given)) is not None:
         heaps.append(heap)
         levels, tallies = levels[levels != heap], tallies[levels != heap]
     kind = given or (COUNT if _are_counts(levels, tallies) and not np.any(np.mod(heaps, 1)) else CONTINUOUS)
     kind = kind if given or min(heaps, default=0) >= 0 else CONTINUOUS
+    if kind == CONTINUOUS and (len(levels) < 2 or tallies.sum() < min(_LEAST_VALUES, n_obs / 10)):
+        return "nearly constant" if heaps else "nearly empty"
     step = recording_step(levels, tallies) if has_step and kind == CONTINUOUS and tallies.max() > 1 else 0.0
     return Variable(name, kind, heaps=tuple(sorted(heaps)), step=step)
 
@@ -76,8 +85,12 @@ def _are_counts(levels: Floats, tallies: Floats) -> bool:
     return bool(is_small and not np.any(levels % 1) and levels[-1] < 1e9)
 
 
-def _heap(levels: Floats, tallies: Floats) -> float | None:
+def _heap(levels: Floats, tallies: Floats, given: str | None) -> float | None:
     """A zero, a floor, a ceiling, or a value that is too common to be only a favourite in rounding."""
+    top = int(tallies.argmax())
+    beside = np.delete(tallies[max(top - 2, 0) : top + 3], min(top, 2)).max(initial=0)
+    if given != COUNT and beside and tallies[top] >= max(_COMMON_SHARE * tallies.sum(), _HEAP_RATIO * beside):
+        return float(levels[top])  # However few the other values: a Student t would collapse onto this one.
     heap = heaped_share(levels, tallies)
     return heap[0] if heap and (heap[0] in (0, levels[0], levels[-1]) or heap[1] >= _COMMON_SHARE) else None
 

@@ -142,7 +142,7 @@ def _variables(
     require_columns(frame, names)
     if len(names) > MOST_COLUMNS:
         raise BicpickError(f"The data have {len(names):,} columns and the limit is {MOST_COLUMNS:,}. Choose fewer.")
-    given, is_tally = _checked_types(types, names), bool(np.any(counts > 1))
+    given, is_tally, n_obs = _checked_types(types, names), bool(np.any(counts > 1)), counts.sum()
     numbers, found = dict[str, Floats](), dict[str, Variable | str]()
     for name in names:
         column, is_named = frame[name], named is not None or (name in given and not isinstance(types, str))
@@ -158,7 +158,7 @@ def _variables(
             reason = "an identifier"
         has_step = len(names) <= 2 * MOST_FULL_COLUMNS
         found[name] = reason or variable_of_numbers(
-            name, values[seen], counts[seen], given.get(name), has_step=has_step
+            name, values[seen], counts[seen], given.get(name), n_obs=n_obs, has_step=has_step
         )
     encoded = {
         each: each.encoded_numbers(numbers[name]) if name in numbers else each.encoded(frame[name])
