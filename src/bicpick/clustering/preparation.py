@@ -72,7 +72,7 @@ def prepared_by(screen: Screen, extend: Extend, data: Any, choices: Choices, see
     """`screen` prepares rows in memory, given their share of all. `extend` goes from a sample's to a Dask table's."""
     rows, names = rows_of(data), choices.columns
     if names is not None:
-        names = list(dict.fromkeys(map(str, [names] if isinstance(names, str) else names)))
+        names = list(dict.fromkeys(map(str, [names] if isinstance(names, str | Real) else names)))
         choices = replace(choices, columns=names)
     if rows.is_in_memory:
         return screen(rows.first_rows(None), choices, 1)

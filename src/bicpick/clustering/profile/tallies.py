@@ -89,6 +89,8 @@ class LabelledRows:
             if is_constant or is_called_id or len(levels) > min(n_present / 2, _MOST_LEVELS):
                 return None
         texts = [_level_text(level) for level in levels]
+        if isinstance(column.dtype, pd.ArrowDtype):  # Arrow cannot sort a dictionary column.
+            levels = pd.array(levels.tolist())
         order = np.argsort(texts) if column.dtype == object and not is_number_column(column) else levels.argsort()
         counts = self._counts(codes[None] % (len(levels) + 1), len(levels) + 1)[0]
         return LevelTally(name, [texts[j] for j in order], counts[np.append(order, -1)])

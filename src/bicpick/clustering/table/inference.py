@@ -20,6 +20,7 @@ _ROWS_PER_LEVEL = 5  # With fewer, text is names, and numbers are a small sample
 _MOST_INFERRED_LEVELS = 60
 _COMMON_SHARE = 1 / 3
 _HEAP_RATIO = 5
+_TIMES = ("date", "datetime", "time", "timedelta", "period")
 _LEAST_VALUES = 10  # The components of a far longer table could fit fewer exactly, with an unbounded likelihood.
 _SMALL_COUNT = 5  # Where a tenth of the whole numbers are no larger, a density is a poor model of them.
 
@@ -52,10 +53,7 @@ def variable_of_labels(column: pd.Series, counts: Floats, given: str | None, *, 
     """For a column that is not numbers; or why it is left out."""
     name, dtype = str(column.name), column.dtype
     is_ordered = isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
-    if given in (CONTINUOUS, COUNT) or (given == ORDINAL and not is_ordered and column.nunique() > 2):
-        remedy = "code its levels as numbers, or make it an ordered category" if given == ORDINAL else "correct it"
-        raise BicpickError(f"Column '{name}' cannot be {given}, as it is not numeric; {remedy}, or give another type.")
-    if dtype.kind in "mM" and given is None:
+    if given is None and (dtype.kind in "mM" or pd.api.types.infer_dtype(column) in _TIMES):
         return "dates or times"
     try:
         labels = labels_of(column)
@@ -64,6 +62,9 @@ def variable_of_labels(column: pd.Series, counts: Floats, given: str | None, *, 
     levels = list(labels.categories)
     if len(levels) < 2:
         return "constant" if levels else "empty"
+    if given in (CONTINUOUS, COUNT) or (given == ORDINAL and not is_ordered and len(levels) > 2):
+        remedy = "code its levels as numbers, or make it an ordered category" if given == ORDINAL else "correct it"
+        raise BicpickError(f"Column '{name}' cannot be {given}, as it is not numeric; {remedy}, or give another type.")
     most = min(_MOST_INFERRED_LEVELS, max(counts[labels.codes >= 0].sum() / _ROWS_PER_LEVEL, 2))
     if given is None and not is_named and len(levels) > most:
         return "too many different labels"

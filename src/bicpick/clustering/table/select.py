@@ -1,6 +1,6 @@
 """`select_clusters`: from any table to its groups."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -70,7 +70,7 @@ def select_clusters(
     (2, [0.0])
     """
     seed = whole_number(seed, "seed")
-    if join not in (True, False):
+    if not isinstance(join, Hashable) or join not in (True, False):
         raise BicpickError(f"join must be True or False, not {join!r}.")
     prepared = prepare_table(data, Choices(columns, frequencies), types, seed)
     asked = None if n_components is None else checked_counts(n_components, prepared.n_obs, MOST_COMPONENTS)
