@@ -14,6 +14,7 @@ from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.table import estimates
 from bicpick.clustering.table.parts.base import Places
 from bicpick.clustering.table.product import TableMixture
+from bicpick.core.errors import BicpickError
 from bicpick.core.notes import counted
 
 
@@ -142,6 +143,9 @@ class _RowByRow:
         """The memberships, with a line for each cluster, and the log-densities."""
         firsts = np.flatnonzero(np.diff(self.clusters, prepend=-1))
         for block, joint in self.mixture.log_joint(self.parameters, rows):
-            peaks = np.where(np.isnan(rows[block]).all(axis=1), np.nan, joint.max(axis=0))
+            is_empty = np.isnan(rows[block]).all(axis=1)
+            peaks = np.where(is_empty, np.nan, joint.max(axis=0))
+            if not np.isfinite(peaks[~is_empty]).all():
+                raise BicpickError("A row is too far from every cluster to be placed; check its values and units.")
             shares = np.add.reduceat(np.exp(joint[:-1] - peaks), firsts)
             yield block, shares / shares.sum(axis=0), peaks + np.log(shares.sum(axis=0))

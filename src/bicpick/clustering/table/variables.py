@@ -50,8 +50,15 @@ class Variable:
 
     def encoded(self, column: pd.Series) -> list[Floats]:
         """A level that the fitted rows did not have says nothing about the cluster, so it is a gap."""
+        if self.levels == ("False", "True") and is_number_column(column):
+            return [_codes((0, 1), float_values(column))]
         if self.levels and isinstance(self.levels[0], str):
-            return [_codes(self.levels, labels_of(column))]
+            try:
+                return [_codes(self.levels, labels_of(column))]
+            except TypeError:
+                raise BicpickError(f"Column '{self.name}' of the new rows does not hold labels; convert it.") from None
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            column = column.astype(object)
         if not is_number_column(column) and column.notna().any():
             raise BicpickError(f"Column '{self.name}' of the new rows is not numeric; convert it first.")
         return self.encoded_numbers(float_values(column))
