@@ -19,9 +19,10 @@ from bicpick.clustering.table.joining import Joining, by_size
 from bicpick.clustering.table.model import ClustersModel
 from bicpick.clustering.table.product import TableMixture
 from bicpick.clustering.table.search import TableSearch
-from bicpick.clustering.table.variables import CONTINUOUS
+from bicpick.clustering.table.variables import CONTINUOUS, TableColumns
 from bicpick.core.comparison import DECISIVE
 from bicpick.core.fit import Fit
+from bicpick.core.notes import quoted
 from bicpick.runtime.workers import Workers
 
 NOT_IDENTIFIED = "not identified: these items cannot determine the parameters of so many classes"
@@ -50,10 +51,7 @@ class TableFits:
             if count not in counts or score < cutoff:
                 chosen.setdefault((count, mixtures[key].component.code), (mixtures[key], outcome.solutions[count][key]))
                 counts.add(count)
-        is_density = set(search.candidates.columns.types) == {CONTINUOUS} and not np.isnan(
-            self.data.sample.values.sum()
-        )
-        observations = self.data.observations("density" if is_density else "likelihood of categories, heaps or gaps")
+        observations = self.data.observations(self._measure(search.candidates.columns))
         fits = [*(self.fit(*each) for each in chosen.values()), *self._excluded(search, outcome, counts)]
         return [replace(fit, observations=observations) for fit in fits]
 
@@ -82,6 +80,13 @@ class TableFits:
         each = (CountFit(fit.model.n_components, fit, fit.model.mixture, fit.model.parameters) for fit in fits)
         with Workers(self.jobs) as workers:
             return fit_indices(each, self.data, workers).rename_axis("n_components")
+
+    def _measure(self, columns: TableColumns) -> str:
+        """Fits compare only if the same columns have a density, and the others a probability."""
+        measured = [variable.name for variable in columns.variables if variable.type == CONTINUOUS]
+        if len(measured) == len(columns.fields) and not np.isnan(self.data.sample.values.sum()):
+            return "density"
+        return "likelihood of categories, heaps or gaps" + f", with a density for {quoted(measured)}" * bool(measured)
 
     def _excluded(self, search: TableSearch, outcome: Outcome, fitted: set[int]) -> Iterator[Fit]:
         """The counts that were asked for or reached, and have no fit."""
