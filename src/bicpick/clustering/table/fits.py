@@ -46,6 +46,7 @@ class TableFits:
             dict[Cell, tuple[TableMixture, Solution]](),
         )
         scores = search.plan.scores(outcome.solutions, n_obs)
+        scores = {cell: score for cell, score in scores.items() if _has_enough_cells(mixtures[cell[1]], cell[0])}
         cutoff, counts = min(scores.values(), default=math.inf) + DECISIVE, set()
         for (count, key), score in scores.items():
             if count not in counts or score < cutoff:
@@ -97,7 +98,15 @@ class TableFits:
         for count in sorted(set(search.asked or reached) - fitted):
             mixture = search.candidates.mixtures[screened.get(count, search.plan.first_codes[-1])]
             status = SCREENED if count in screened else NO_FIT
-            status = NOT_IDENTIFIED if search.is_classes and not search.is_identified(count) else status
+            if not (search.is_identified(count) if search.is_classes else _has_enough_cells(mixture, count)):
+                status = NOT_IDENTIFIED
             fit = cluster_fit(mixture, count, self.data.n_obs, status, False)
             details = {**fit.details, "n_clusters": None if self.joins else count, "icl": math.nan}
             yield replace(fit, details={"n_components": count, **details, "n_starts": None, "n_reached": None})
+
+
+def _has_enough_cells(mixture: TableMixture, count: int) -> bool:
+    """A table of nothing but ratings and categories determines fewer parameters than it has cells."""
+    n_cells = math.prod(field.n_levels for field in mixture.component.treatment.columns.fields)
+    counts = mixture.parameter_counts(count)
+    return not 0 < n_cells <= sum(counts.values()) - counts.get("choice of columns", 0)

@@ -15,7 +15,7 @@ from bicpick.clustering.result import ClusterComparison
 from bicpick.clustering.sample import MOST_FULL_COLUMNS
 from bicpick.clustering.table.diagnostics import Findings
 from bicpick.clustering.table.families import CLASSES, family_in_words
-from bicpick.clustering.table.fits import TableFits
+from bicpick.clustering.table.fits import NOT_IDENTIFIED, TableFits
 from bicpick.clustering.table.joining import SIGNIFICANT
 from bicpick.clustering.table.variables import CATEGORICAL, TableColumns
 from bicpick.clustering.table.wording import item_tables, model_in_words, treatment_table
@@ -97,10 +97,17 @@ class ClustersComparison(ClusterComparison):
         return is_top and 2 * self.n_clusters > self.n_components
 
     @property
+    def _is_one_by_force(self) -> bool:
+        """Whether one component won only because two are not identified."""
+        return any(fit.status == NOT_IDENTIFIED and fit.details["n_components"] == 2 for fit in self)
+
+    @property
     def _caveat(self) -> str:
         fewest, most = self.n_clusters_range
         if self._is_at_top:
             return "The score is still falling at the end of the range"
+        if self._is_one_by_force:
+            return "So few items cannot identify two classes"
         if fewest < most:
             return f"The data allow {fewest} {'or' if most == fewest + 1 else 'to'} {most} clusters"
         is_trait = self.trait is not None and self.trait.bic < self.best.bic and self.n_clusters > 1
@@ -164,6 +171,9 @@ class ClustersComparison(ClusterComparison):
                 f"{fewest} to {most} clusters. Other rows may well give another count; look at the figure."
             )
             yield Note("borderline_clusters", message, doubt=True)
+        if self._is_one_by_force:
+            message = "So few items cannot identify two classes, so any groups would go unseen. Add columns."
+            yield Note("too_few_items", message, doubt=True)
         if self.data.is_sampled:
             yield Note("sampled_search", f"{self._sampling()} Dips were measured on the drawn rows.")
         if self._is_at_top or (len(self.counts) > 1 and self.n_components == self.counts[0] > 1):

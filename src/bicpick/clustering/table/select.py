@@ -77,6 +77,8 @@ def select_clusters(
 
     with Workers(jobs) as workers:
         search = TableSearch(prepared, asked, join, seed, workers)
+        if asked and search.is_classes and not search.is_identified(asked[0]):
+            raise BicpickError(f"These items cannot identify {asked[0]} latent classes; ask for fewer, or add items.")
         outcome = search.run()
         reference = (
             search.reference.joined(outcome.rare) if search.reference.n_obs < prepared.n_obs else search.reference
