@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bicpick.clustering.counts import described_counts
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.mixture import Solution
 from bicpick.clustering.indices import CountFit, fit_indices
@@ -22,7 +23,6 @@ from bicpick.clustering.table.search import TableSearch
 from bicpick.clustering.table.variables import CONTINUOUS, TableColumns
 from bicpick.core.comparison import DECISIVE
 from bicpick.core.fit import Fit
-from bicpick.core.notes import quoted
 from bicpick.runtime.workers import Workers
 
 NOT_IDENTIFIED = "not identified: these items cannot determine the parameters of so many classes"
@@ -84,10 +84,11 @@ class TableFits:
 
     def _measure(self, columns: TableColumns) -> str:
         """Fits compare only if the same columns have a density, and the others a probability."""
-        measured = [variable.name for variable in columns.variables if variable.type == CONTINUOUS]
+        measured = [j for j, variable in enumerate(columns.variables, 1) if variable.type == CONTINUOUS]
         if len(measured) == len(columns.fields) and not np.isnan(self.data.sample.values.sum()):
             return "density"
-        return "likelihood of categories, heaps or gaps" + f", with a density for {quoted(measured)}" * bool(measured)
+        where = f", with a density in clustered columns {described_counts(measured)}" if measured else ""
+        return f"likelihood of categories, heaps or gaps{where}"
 
     def _excluded(self, search: TableSearch, outcome: Outcome, fitted: set[int]) -> Iterator[Fit]:
         """The counts that were asked for or reached, and have no fit."""
