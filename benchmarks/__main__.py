@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.harness import Options, markdown
 from bicpick import BicpickWarning
 
-TOPICS: list[str] = ["counts", "real", "kmeans", "regression", "distributions", "mixtures", "scale"]
+TOPICS: list[str] = ["counts", "real", "kmeans", "regression", "distributions", "mixtures", "clusters", "scale"]
 
 
 def main() -> None:
@@ -17,12 +17,14 @@ def main() -> None:
     parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)}; all by default")
     parser.add_argument("--clusters", type=Path, help="a folder of labelled cluster sets, with an index.csv")
     parser.add_argument("--rscript", default=shutil.which("Rscript"), help="R, for the peers that need it")
+    parser.add_argument("--part", action="append", default=[], help="only this table of the clusters topic")
     arguments = parser.parse_args()
     if strangers := set(arguments.topics) - set(TOPICS):
         parser.error(f"unknown topic {strangers.pop()}; choose from {', '.join(TOPICS)}")
     warnings.simplefilter("ignore", BicpickWarning)
+    options = Options(arguments.clusters, arguments.rscript, arguments.part)
     for topic in arguments.topics or TOPICS:
-        for table in import_module(f"benchmarks.{topic}").run(Options(arguments.clusters, arguments.rscript)):
+        for table in import_module(f"benchmarks.{topic}").run(options):
             print(markdown(table), end="\n\n", flush=True)
 
 

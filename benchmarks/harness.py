@@ -19,6 +19,7 @@ T = TypeVar("T")
 class Options:
     clusters: Path | None
     rscript: str | None
+    parts: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
