@@ -163,7 +163,11 @@ class Grid:
         penalties = {code: plan.penalty((count, code), n_obs) for code in codes}
         key, tolerance = (plan.seed, self.key, self._n_rounds, count), 0.03 + rough_tolerance(n_obs)
         task = Task(count, penalties, self.solutions.get(count, {}), tolerance, plan.reach(count, n_obs), key, breadth)
-        task.head_starts = {code: plan.head_start((count, code), n_obs) for code in [*codes, *task.solutions]} if plan.is_thrifty else None
+        task.head_starts = (
+            {code: plan.head_start((count, code), n_obs) for code in [*codes, *task.solutions]}
+            if plan.is_thrifty
+            else None
+        )
         return task
 
     def _from_neighbours(self, count: int, sources: set[Cell] | None, breadth: int) -> Task | None:

@@ -86,7 +86,9 @@ class _Work:
                 self._try(code, [self._as_start(other, earlier[other].parameters) for other in others], tolerance)
                 if code in self.best and code in earlier:
                     self.best[code] = replace(new := self.best[code], n_starts=new.n_starts + earlier[code].n_starts)
-        if self.task.offers_refits and self.task.reach < math.inf:  # More rows may favour a family that was not followed.
+        if (
+            self.task.offers_refits and self.task.reach < math.inf
+        ):  # More rows may favour a family that was not followed.
             self.improved |= self.best.keys()
 
     def search(self) -> None:

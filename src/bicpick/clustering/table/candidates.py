@@ -54,7 +54,11 @@ class TableCandidates:
         """Fits are no longer offered to any other treatment."""
         for key, others in self.relatives.items():
             own = self.mixtures[key].component.treatment
-            others[:] = [each for each in others if (theirs := self.mixtures[each].component.treatment) is own or theirs in treatments]
+            others[:] = [
+                each
+                for each in others
+                if (theirs := self.mixtures[each].component.treatment) is own or theirs in treatments
+            ]
 
     def counterpart(self, key: str, number: int) -> str:
         """The same family under another treatment, or the nearest to it that its number of measurements allows."""

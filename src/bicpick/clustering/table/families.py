@@ -57,7 +57,13 @@ def measurements_in(family: str, treatment: Treatment) -> Part | None:
     if d <= MOST_FULL_COLUMNS and not code[3:]:
         # A component for an outlier does no harm here, as it is joined to its neighbour.
         return Measurements(Gaussian(family, treatment.floor, np.zeros(d), least_tailed_size=1))
-    return Factors(treatment.noise_floor, int(code[3:] or 0), is_shared=code[0] != "U", has_tails=code != family, holds_means=code[0] == "M")
+    return Factors(
+        treatment.noise_floor,
+        int(code[3:] or 0),
+        is_shared=code[0] != "U",
+        has_tails=code != family,
+        holds_means=code[0] == "M",
+    )
 
 
 def family_in_words(family: str) -> str:

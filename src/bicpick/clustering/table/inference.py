@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bicpick.clustering.sample import Floats
-from bicpick.clustering.table.variables import CATEGORICAL, CONTINUOUS, COUNT, ORDINAL, Variable, labels_of
+from bicpick.clustering.table.variables import CATEGORICAL, CONTINUOUS, COUNT, ORDINAL, TableVariable, labels_of
 from bicpick.core.errors import BicpickError
 from bicpick.data.levels import tally
 from bicpick.data.screening import heaped_share
@@ -27,7 +27,7 @@ _SMALL_COUNT = 5  # Where a tenth of the whole numbers are no larger, a density 
 
 def variable_of_numbers(
     name: str, values: Floats, counts: Floats, given: str | None, *, n_obs: float, has_step: bool
-) -> Variable | str:
+) -> TableVariable | str:
     """Or why it is left out. `values` have no gaps, `counts` are their frequencies, and the table has `n_obs` in all.
 
     The recording step is sought only if it `has_step`.
@@ -36,7 +36,7 @@ def variable_of_numbers(
     is_short = len(levels) <= min(_LONGEST_SCALE, tallies.sum() / _ROWS_PER_LEVEL)
     if given in (ORDINAL, CATEGORICAL) or (given is None and is_short):
         kind = given or (CATEGORICAL if len(levels) == 2 else ORDINAL)
-        return Variable(name, kind, _checked_levels(name, levels.tolist()))
+        return TableVariable(name, kind, _checked_levels(name, levels.tolist()))
     heaps: list[float] = []
     while tallies.max() > 1 and len(heaps) < 3 and (heap := _heap(levels, tallies, given)) is not None:
         heaps.append(heap)
@@ -46,10 +46,10 @@ def variable_of_numbers(
     if kind == CONTINUOUS and (len(levels) < 2 or tallies.sum() < min(_LEAST_VALUES, n_obs / 10)):
         return "nearly constant" if heaps else "nearly empty"
     step = recording_step(levels, tallies) if has_step and kind == CONTINUOUS and tallies.max() > 1 else 0.0
-    return Variable(name, kind, heaps=tuple(sorted(heaps)), step=step)
+    return TableVariable(name, kind, heaps=tuple(sorted(heaps)), step=step)
 
 
-def variable_of_labels(column: pd.Series, counts: Floats, given: str | None, *, is_named: bool) -> Variable | str:
+def variable_of_labels(column: pd.Series, counts: Floats, given: str | None, *, is_named: bool) -> TableVariable | str:
     """For a column that is not numbers; or why it is left out."""
     name, dtype = str(column.name), column.dtype
     is_ordered = isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
@@ -69,10 +69,10 @@ def variable_of_labels(column: pd.Series, counts: Floats, given: str | None, *, 
     if given is None and not is_named and len(levels) > most:
         return "too many different labels"
     kind = given or (ORDINAL if is_ordered and len(levels) > 2 else CATEGORICAL)
-    return with_levels(Variable(name, kind), levels, column)
+    return with_levels(TableVariable(name, kind), levels, column)
 
 
-def with_levels(variable: Variable, more: Iterable[Any], column: pd.Series) -> Variable:
+def with_levels(variable: TableVariable, more: Iterable[Any], column: pd.Series) -> TableVariable:
     """The levels are sorted, unless the column is a category with an order of its own."""
     levels = sorted({*variable.levels, *more})
     if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:

@@ -29,7 +29,7 @@ class ClustersModel:
         order = np.lexsort(np.array([-parameters[:, -1], clusters]))
         self.mixture, self.parameters, self.component_clusters = mixture, parameters[order], clusters[order]
         self.family, self._data = mixture.component.code, data
-        self._by_row = _RowByRow(mixture, self.parameters, self.component_clusters)
+        self._by_row = _ClustersByRow(mixture, self.parameters, self.component_clusters)
 
     @property
     def n_components(self) -> int:
@@ -105,7 +105,7 @@ class ClustersModel:
 
 
 @dataclass(frozen=True, eq=False)
-class _RowByRow:
+class _ClustersByRow:
     """What a mixture says of encoded rows. It holds no data, so that it can travel to Dask's workers."""
 
     mixture: TableMixture

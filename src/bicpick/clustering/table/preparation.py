@@ -23,7 +23,7 @@ from bicpick.clustering.screening import (
 )
 from bicpick.clustering.table.inference import variable_of_labels, variable_of_numbers, with_levels
 from bicpick.clustering.table.powers import products_of_columns
-from bicpick.clustering.table.variables import CATEGORICAL, CONTINUOUS, TYPES, TableColumns, Variable
+from bicpick.clustering.table.variables import CATEGORICAL, CONTINUOUS, TYPES, TableColumns, TableVariable
 from bicpick.core.checks import one_of, unknown
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, counted, quoted
@@ -97,7 +97,9 @@ def _sampled(screened: ClusterData, rows: Rows, found: Survey) -> ClusterData:
     return replace(data, notes=tuple(notes), table=found.sample)
 
 
-def _census(items: list[Variable], counter: str | None, frame: pd.DataFrame, number: int) -> tuple[Any, list[set[Any]]]:
+def _census(
+    items: list[TableVariable], counter: str | None, frame: pd.DataFrame, number: int
+) -> tuple[Any, list[set[Any]]]:
     counts = np.ones(len(frame)) if counter is None else checked_frequencies(frame[counter])
     is_used = frame.drop(columns=counter or []).notna().any(axis=1).to_numpy() & (counts > 0)
     levels = [item.unknown_levels(frame[item.name][is_used]) for item in items]
@@ -136,14 +138,14 @@ def _distinct_with_gaps(
 
 def _variables(
     frame: pd.DataFrame, named: Any, types: Types, counts: Floats, share: float
-) -> tuple[dict[Variable, list[Floats]], dict[str, str]]:
+) -> tuple[dict[TableVariable, list[Floats]], dict[str, str]]:
     """Each column that can be clustered, with its fields; and why each of the others cannot."""
     names = list(frame.columns) if named is None else named
     require_columns(frame, names)
     if len(names) > MOST_COLUMNS:
         raise BicpickError(f"The data have {len(names):,} columns and the limit is {MOST_COLUMNS:,}. Choose fewer.")
     given, is_tally, n_obs = _checked_types(types, names), bool(np.any(counts > 1)), counts.sum()
-    numbers, found = dict[str, Floats](), dict[str, Variable | str]()
+    numbers, found = dict[str, Floats](), dict[str, TableVariable | str]()
     for name in names:
         column, is_named = frame[name], named is not None or (name in given and not isinstance(types, str))
         if not is_number_column(column):
@@ -163,7 +165,7 @@ def _variables(
     encoded = {
         each: each.encoded_numbers(numbers[name]) if name in numbers else each.encoded(frame[name])
         for name, each in found.items()
-        if isinstance(each, Variable)
+        if isinstance(each, TableVariable)
     }
     found |= _combinations({each.name: numbers[each.name] for each in encoded if each.type == CONTINUOUS}, counts)
     if named is None and any(each.type != CATEGORICAL for each in encoded):

@@ -20,7 +20,7 @@ from bicpick.clustering.em.mixture import Mixture, Solution, Summary
 from bicpick.clustering.sample import Floats, Labels, Sample
 from bicpick.clustering.table.parts.base import Part
 from bicpick.clustering.table.parts.measurements import Measurements
-from bicpick.clustering.table.treatment import Treatment, TreatedRows
+from bicpick.clustering.table.treatment import TreatedRows, Treatment
 
 
 class Product(Component):

@@ -140,7 +140,9 @@ class TableSearch:
         for count in list(dict.fromkeys(count for count, _ in grid.scores() if count > 1))[:2]:
             key = leaders[count]
             start = candidates.mixtures[key].as_start(grid.solutions[count][key].parameters, sample)
-            if (assumptions := proposed(candidates.columns, sample, start.weights(sample))) not in candidates.treatments:
+            if (
+                assumptions := proposed(candidates.columns, sample, start.weights(sample))
+            ) not in candidates.treatments:
                 break
         else:
             return False

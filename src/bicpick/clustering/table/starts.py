@@ -25,7 +25,13 @@ class FirstStarts:
     """
 
     def __init__(
-        self, as_points: Callable[[Sample], Sample], scouted: Sample, top: int, n_random: int, seed: int, workers: Workers
+        self,
+        as_points: Callable[[Sample], Sample],
+        scouted: Sample,
+        top: int,
+        n_random: int,
+        seed: int,
+        workers: Workers,
     ) -> None:
         self._as_points, self._n_random, self._seed = as_points, n_random, seed
         points = as_points(scouted)

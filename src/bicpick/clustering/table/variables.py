@@ -27,7 +27,7 @@ class Field(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Variable:
+class TableVariable:
     """`levels` are those of an ordinal or categorical column, and `heaps` values with a probability of their own.
 
     A column with heaps makes two fields: the value, with a gap on a heap, and a category for which heap, if any.
@@ -100,7 +100,7 @@ def _codes(levels: Sequence[Any], values: Any) -> Floats:
 class TableColumns(Columns):
     """`names` and `variables` have an entry for each column of the table, and the arrays one for each field."""
 
-    variables: tuple[Variable, ...]
+    variables: tuple[TableVariable, ...]
 
     @cached_property
     def fields(self) -> list[Field]:

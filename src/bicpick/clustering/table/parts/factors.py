@@ -37,7 +37,15 @@ class Factors(Part):
     The columns are standardised, and `floor` is the least variance of each one's noise.
     """
 
-    def __init__(self, floor: Floats, rank: int = 0, *, is_shared: bool = True, has_tails: bool = False, holds_means: bool = False) -> None:
+    def __init__(
+        self,
+        floor: Floats,
+        rank: int = 0,
+        *,
+        is_shared: bool = True,
+        has_tails: bool = False,
+        holds_means: bool = False,
+    ) -> None:
         self.holds_means = holds_means
         self.floor, self.rank, self.is_shared, self.has_tails = floor, rank, is_shared, has_tails
         self.size = (rank + 2) * len(floor) + 1

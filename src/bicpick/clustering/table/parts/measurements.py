@@ -87,7 +87,8 @@ class Measurements(Part):
         pooled = np.tensordot(sides.mean(axis=0), covariances, 1) + gaps.T @ gaps
         found = np.empty((2, 2, len(at)))
         _pass(
-            rows.columns.take(at, axis=1), rows.gaps[at],
+            rows.columns.take(at, axis=1),
+            rows.gaps[at],
             packed(np.ones(2), sides @ means, pooled[None]),
             found[0],
             found[1],
