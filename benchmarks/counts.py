@@ -20,7 +20,7 @@ def run(options: Options) -> list[Table]:
 def _simulated() -> Table:
     right = dict.fromkeys(SCENARIOS, 0)
     for number, (name, draw) in enumerate(SCENARIOS.items()):
-        for seed in range(FIRST_SEED, _FIRST_SEED + PROBLEMS):
+        for seed in range(FIRST_SEED, FIRST_SEED + PROBLEMS):
             rows, n_clusters = draw(np.random.default_rng([number, seed]))
             right[name] += bicpick.select_kmeans(rows).n_clusters == n_clusters
     rows = [[name, f"{count} of {PROBLEMS}"] for name, count in right.items()]

@@ -71,7 +71,7 @@ def test_gaps_equal_a_plain_em(family, has_complete_rows):
 
 
 def test_the_fused_path_equals_the_general_one():
-    values, groups = two_groups(shared=False)
+    values, _ = two_groups(shared=False)
     result = select_clusters(np.exp(values / 3), 2)
     mixture, sample = result.best.model.mixture, result.data.sample
     halves = np.eye(2)[:, (sample.values[:, 0] > np.median(sample.values[:, 0])) * 1].copy()

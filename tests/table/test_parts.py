@@ -7,7 +7,7 @@ from scipy.special import log_softmax, logsumexp
 
 from bicpick.clustering.components.gaussian import Gaussian
 from bicpick.clustering.components.packing import packed, unpacked, with_layout
-from bicpick.clustering.table.parts.counts import Counts
+from bicpick.clustering.table.parts.counts import NegativeBinomials
 from bicpick.clustering.table.parts.factors import Factors
 from bicpick.clustering.table.parts.items import Categories, Ratings
 from bicpick.clustering.table.parts.measurements import Measurements
@@ -28,7 +28,7 @@ PARTS = {
     "own factors": Factors(np.full(D, 1e-9), 1, is_shared=False),
     "shared factors with tails": Factors(np.full(D, 1e-9), 2, has_tails=True),
     "own factors with tails": Factors(np.full(D, 1e-9), 2, is_shared=False, has_tails=True),
-    "counts": Counts(D),
+    "counts": NegativeBinomials(D),
     "categories": Categories(LEVELS),
     "ratings": Ratings(LEVELS),
 }
@@ -38,7 +38,7 @@ with_and_without_gaps = pytest.mark.parametrize("gaps", [0, 0.2], ids=["complete
 
 def values_for(part, gaps):
     random = np.random.default_rng(1)
-    if isinstance(part, Counts):
+    if isinstance(part, NegativeBinomials):
         values = random.negative_binomial(4, 4 / (6 + 9 * GROUPS[:, None]), (N_ROWS, D))
     elif isinstance(part, Categories | Ratings):
         values = random.binomial(np.array(LEVELS) - 1, 0.3 + 0.4 * GROUPS[:, None])
@@ -76,7 +76,7 @@ def scipy_log_density(part, parameters, values):
     if isinstance(part, Measurements | Factors):
         means, covariances, tail = gaussians_of(part, parameters)
         return [marginal_log_density(values, means[c], covariances[c], tail and 1 / tail) for c in range(2)]
-    if isinstance(part, Counts):
+    if isinstance(part, NegativeBinomials):
         means, shapes = part.means_and_shapes(parameters)
         return np.nansum(stats.nbinom.logpmf(values, shapes, shapes / (shapes + means[:, None])), axis=2)
     found = np.zeros((2, len(values)))

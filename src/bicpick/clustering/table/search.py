@@ -134,7 +134,7 @@ class TableSearch:
         return int(Joining(product, parameters, grid.sample).clusters().max()) + 1
 
     def _try_another_treatment(self, grid: Grid) -> bool:
-        """A new one that suits the best fit with several components, or else the next. True if it does better than that fit."""
+        """One that suits either of the two best counts above 1. True if it then leads at that count."""
         candidates, sample = self.candidates, grid.sample
         leaders = {count: key for count, key in reversed(grid.scores()) if count > 1}
         for count in list(dict.fromkeys(count for count, _ in grid.scores() if count > 1))[:2]:

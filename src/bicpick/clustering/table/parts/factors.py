@@ -32,7 +32,7 @@ class Factors(Part):
     """Each component has its means, and loadings on `rank` factors, which all may share. All share the noise.
 
     A component's parameters are the means, each factor's loadings, the noise's standard deviations, and the tail.
-    If the shared factors hold the means (`holds_means`), the means differ only along them (Baek, McLachlan and Flack 2010). A further
+    If it `holds_means`, the means differ only along the shared factors (Baek, McLachlan and Flack 2010). A further
     component then costs a parameter per factor, not per column, which lets BIC see groups in a wide table.
     The columns are standardised, and `floor` is the least variance of each one's noise.
     """
