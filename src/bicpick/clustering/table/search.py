@@ -119,7 +119,7 @@ class TableSearch:
         grid.explore(effort)
         while not self.asked and (top := max(grid.solutions)) < self.most_possible and (leader := grid.leader()):
             further = min(round(top * _CEILING_GROWTH), self.most_possible)
-            if leader[0] + 2 < self.ceiling:
+            if leader[0] + 2 < self.ceiling or further <= self.ceiling:
                 if not _is_catching_up(grid, top) or further in self._also:
                     return
                 self._also = [*self._also, further]

@@ -231,7 +231,7 @@ def _pass(columns: Floats, gaps: Labels, mixture: Floats, first: Floats, second:
                     is_same = is_same and gaps[row, a] == gaps[last, a]
                 if not is_same:
                     m, extra = _spread_of_gaps(precision, gaps[row], small[1], spread)
-                last = row
+                last = int(row)
                 for j in range(d if m and is_full else 0):
                     centred[j] = tile[j, r] - mixture[c, -1, j]
                 for a in range(m):
