@@ -17,7 +17,8 @@ COMMANDS = [command.callback.__name__ for command in app.registered_commands]
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_the_common_options(run_cli, command):
     words = run_cli(command, "--help").out.split()
-    assert {"--criterion", "--json", "--plot", "--report", "--seed", "--jobs", "--sheet"} <= set(words)
+    assert {"--json", "--plot", "--report", "--seed", "--jobs", "--sheet"} <= set(words)
+    assert ("--criterion" in words) == (command != "clusters")
 
 
 @pytest.mark.parametrize(

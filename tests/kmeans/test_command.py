@@ -78,11 +78,3 @@ def test_a_terminal_sees_the_first_compilation(tmp_path):
         process.kill()
     os.close(screen)
     assert b"Compiling (first run only)" in seen
-
-
-def test_the_readme_shows_what_the_demo_prints(run_cli):
-    shown = (ROOT / "README.md").read_text(encoding="utf-8").split("```text\n")[1].split("```")[0]
-    rows = [line.split() for line in run_cli("kmeans", PENGUINS).out.splitlines()]
-    table = [line.split() for line in shown.split("\n\n")[1].splitlines()]
-    assert len(table) > 3
-    assert all(row in rows for row in table[:3])

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.components.packing import unpacked, variances_of
-from bicpick.clustering.em.mixture import Mixture
+from bicpick.clustering.components.packing import unpacked, variances_of, with_layout
+from bicpick.clustering.em.mixture import EmRun, Mixture
 from bicpick.clustering.sample import Floats, Labels, Sample
 from bicpick.clustering.search.rare_rows import RowTest, far_from
 
@@ -60,6 +60,9 @@ class MomentMoves:
         moments, count = mixture.moments(parameters, sample), len(parameters) + n_new
         if not np.isfinite(moments).all():
             return [], []
+        if mixture.is_hard and _leads_to_collapse(mixture, moments, sample):
+            # The fit stopped a step short of that. Every start would take the step, in the clusters that it keeps.
+            moments = with_layout(parameters, moments.shape[1] > 2)
         own = splits(moments, self.scales, n_new, most, random)
         if not is_best:
             return own, []
@@ -72,6 +75,12 @@ class MomentMoves:
 
     def far_from(self, mixture: Mixture, parameters: Floats, sample: Sample, n_obs: int) -> RowTest:
         return far_from(mixture.as_start(parameters, sample), sample, n_obs)
+
+
+def _leads_to_collapse(mixture: Mixture, moments: Floats, sample: Sample) -> bool:
+    run = EmRun(mixture, mixture.component.start(moments, sample), sample.n_obs)
+    run.advance(run.request()(sample))
+    return run.solution is None
 
 
 def splits(moments: Floats, scales: Floats, n_new: int, most: int, random: np.random.Generator) -> list[Floats]:

@@ -102,14 +102,18 @@ class ClustersComparison(ClusterComparison):
         return any(fit.status == NOT_IDENTIFIED and fit.details["n_components"] == 2 for fit in self)
 
     @property
-    def _caveat(self) -> str:
+    def _range_in_words(self) -> str:
         fewest, most = self.n_clusters_range
+        return f"{fewest} {'or' if most == fewest + 1 else 'to'} {most} clusters" if fewest < most else ""
+
+    @property
+    def _caveat(self) -> str:
         if self._is_at_top:
             return "The score is still falling at the end of the range"
         if self._is_one_by_force:
             return "So few items cannot identify two classes"
-        if fewest < most:
-            return f"The data allow {fewest} {'or' if most == fewest + 1 else 'to'} {most} clusters"
+        if self._range_in_words:
+            return f"The data allow {self._range_in_words}"
         is_trait = self.trait is not None and self.trait.bic < self.best.bic and self.n_clusters > 1
         return "One continuous trait fits better than any classes" * is_trait
 
@@ -119,8 +123,8 @@ class ClustersComparison(ClusterComparison):
             found = f"{counted(k, 'latent class', 'latent classes')} by BIC" + ": no separate groups" * (k == 1)
         else:
             found = "no separate groups: 1 cluster" if self.n_clusters == 1 else f"{self.n_clusters} clusters"
-            how = f", joined from {k} components" if k > self.n_clusters else ""
-            found += f"{how} by BIC" if code == CLASSES or k == 1 else f"{how} by BIC ({code}: {family_in_words(code)})"
+            found += f", joined from the {k} components that BIC chose" if k > self.n_clusters else " by BIC"
+            found += "" if code == CLASSES or k == 1 else f" ({code}: {family_in_words(code)})"
         if self._caveat:
             return f"{self._caveat}, so the count is not settled. The best found is {found}."
         return f"{found[0].upper()}{found[1:]}."
@@ -164,13 +168,18 @@ class ClustersComparison(ClusterComparison):
             is_moot = self._fitter.joins and not self._is_near_tie
             yield replace(note, doubt=False) if is_moot else note
         yield from self._findings.notes(self.best)
-        fewest, most = self.n_clusters_range
-        if fewest < most:
+        if self._range_in_words:
             message = (
-                f"With a slightly other line for what counts as a dip, or in a fit that is nearly as good, there are "
-                f"{fewest} to {most} clusters. Other rows may well give another count; look at the figure."
+                "With a slightly stricter or looser test for a dip, or in a fit that is nearly as good, there are "
+                f"{self._range_in_words}. Other rows may well give another count; look at the figure."
             )
             yield Note("borderline_clusters", message, doubt=True)
+        if self.n_clusters == 1 < self.n_components:
+            message = (
+                f"The {self.n_components} components overlap too much to be separate groups. If you want segments of "
+                "a continuum, join=False (--no-join) keeps them."
+            )
+            yield Note("all_joined", message)
         if self._is_one_by_force:
             message = "So few items cannot identify two classes, so any groups would go unseen. Add columns."
             yield Note("too_few_items", message, doubt=True)

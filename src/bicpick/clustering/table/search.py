@@ -34,7 +34,6 @@ _FIRST_CEILING, _CEILING_GROWTH = 12, 1.7
 _COMPONENTS_PER_CLUSTER = 3  # Beyond this, more components only trace the shapes of the same clusters.
 _MOST_PROPOSALS = 3
 _RANDOM_STARTS = 10
-_MOST_CONVERGED_ROWS = 5_000
 
 
 class TableSearch:
@@ -111,7 +110,7 @@ class TableSearch:
             fits_every_cell=False,
             first_codes=[candidates.counterpart(family, newest) for family in ("EEE", "EEI")],
             relatives=candidates.relatives,
-            converges_each_count=self.is_classes or len(self.data.sample) <= _MOST_CONVERGED_ROWS,
+            converges_each_count=self.is_classes or self.data.sample.values.size <= _DEAR_WORK,
         )
 
     def _explore(self, grid: Grid, effort: Effort) -> None:

@@ -54,12 +54,10 @@ def item_tables(model: ClustersModel, most_lines: int, most_components: int = _M
     names = found.index.get_level_values("column")
     found = found[names.duplicated() | (names.map(names.value_counts()) > 2)]
     shown = found.iloc[:most_lines, :most_components]
-    columns = [
-        Column(
-            "answer", [f"{shortened(name, 20)} = {shortened(level, 16)}" for name, level in shown.index], numeric=False
-        ),
-        *(Column(str(number), [fixed(value, 3) for value in values]) for number, values in shown.items()),
-    ]
+    answers = [f"{shortened(name, 20)} = {shortened(level, 16)}" for name, level in shown.index]
+    columns = [Column("answer", ["(share of the population)", *answers], numeric=False)]
+    for (number, values), weight in zip(shown.items(), model.component_weights, strict=False):
+        columns.append(Column(str(number), [fixed(value, 3) for value in (weight, *values)]))
     whole = f"{counted(len(found), 'line')} and {counted(found.shape[1], 'class', 'classes')}"
     footer = f"The report and the JSON have all {whole}." if shown.size < found.size else ""
     return [Table("Item probabilities by class", columns, footer)]
@@ -72,7 +70,7 @@ def model_in_words(treatment: pd.DataFrame, has_gaps: bool) -> Iterator[str]:
         yield (
             "Measurements were Gaussian or Student t after a Box-Cox power, whose Jacobian is part of the likelihood, "
             "with covariances from the families of Celeux and Govaert (1995) or, for ten or more, of factor "
-            "analysers (McNicholas and Murphy 2008)."
+            "analysers (McNicholas and Murphy 2008; Baek, McLachlan and Flack 2010)."
         )
     kinds = {
         COUNT: "counts were negative binomial",

@@ -104,10 +104,19 @@ def best_plane(result: ClusterComparison, points: NDArray[np.float64]) -> Plane:
         return Plane(np.zeros(2), np.eye(2), (literal(columns.names[0]), literal(columns.names[1])))
     standard, centres = ((each - columns.offsets) / columns.scales for each in (points, model.means))
     axes, kind = separating_axes(standard, centres, model.weights)
-    leading = np.abs(axes).argmax(axis=0)
+    leading = leading_columns(axes.T)
     axes = axes * np.sign(axes[leading, [0, 1]])
     first, second = (f"{kind} {j + 1} (led by {literal(columns.names[leading[j]], 24)})" for j in range(2))
     return Plane(columns.offsets, axes / columns.scales[:, None], (first, second))
+
+
+def leading_columns(loadings: NDArray[np.float64]) -> list[int]:
+    """For each axis, a line of `loadings`, a strong column: if it can be, not that of the axis before."""
+    leading: list[int] = []
+    for line in np.abs(loadings):
+        line[leading[-1:]] /= 2
+        leading.append(int(line.argmax()))
+    return leading
 
 
 def separating_axes(
@@ -197,7 +206,7 @@ def draw_scatter(
     spans = np.nanmax(places, axis=0) - np.nanmin(places, axis=0)
     if np.any(spans > 2 * (high - low)):  # A few far rows would squeeze the rest into a corner.
         axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-        axes.set_title(f"{axes.get_title(loc='left')}, less far rows")
+        axes.set_title(f"{axes.get_title(loc='left')}; a few far rows are off the axes")
 
 
 def histogram_edges(values: NDArray[np.float64], step: float) -> NDArray[np.float64]:

@@ -161,7 +161,7 @@ def _draw_projection(figure: FigureBase, model: ClustersModel, sample: Sample, l
     has_gaps = np.isnan(fields).any(axis=1).mean() > _NOTICEABLE_GAPS  # A heap leaves one in its measurement too.
     fields = np.nan_to_num(fields - mean_and_variance(fields, sample.frequencies)[0])
     correlations = places.T @ fields / (np.linalg.norm(fields, axis=0) + 1e-300)
-    leading = np.abs(correlations).argmax(axis=1)
+    leading = panels.leading_columns(correlations)
     places *= np.copysign(1, correlations[np.arange(len(leading)), leading])
     names = [treatment.columns.names[treatment.columns.fields[j].source] for j in treatment.fields[leading]]
     captions = [f"{kind} {j + 1}\n(led by {literal(name, 24)})" for j, name in enumerate(names)]

@@ -12,6 +12,7 @@ import numpy as np
 from bicpick.clustering.sample import Floats, Labels
 from bicpick.clustering.table.parts.base import Expectation, Part, Places, member_gaps
 from bicpick.clustering.table.parts.tails import FIRST_TAIL, Dimensions, Tails, next_tail
+from bicpick.runtime.jit import kernel
 
 _LEAST_ROWS = 3  # Beyond one for each loading of a column that is a component's own.
 _USEFUL_DF = 50
@@ -101,10 +102,13 @@ class Factors(Part):
             inner, log_noise = (seen @ pairs.mT).reshape(len(scaled), len(seen), q, q), seen @ np.log(noise)
         inner = inner + np.eye(q)
         spreads, log_dets = np.linalg.inv(inner), np.linalg.slogdet(inner)[1] + log_noise
-        along = (scaled.reshape(len(scaled) * q, d) @ rows.values.T).reshape(len(scaled), q, n_rows).mT - offsets[:, at]
-        scores = along @ spreads[:, 0] if rows.gaps is None else (spreads[:, at] @ along[..., None])[..., 0]
+        along = (scaled.reshape(len(scaled) * q, d) @ rows.values.T).reshape(len(scaled), q, n_rows)
         distances = rows.squares @ (1 / noise) - 2 * centres @ rows.values.T + levels[:, at]
-        distances -= np.einsum("crq,crq->cr", along, scores)
+        if rows.gaps is None:
+            scores = (along := along.mT - offsets) @ spreads[:, 0]
+            distances -= np.einsum("crq,crq->cr", along, scores)
+        else:
+            scores = _scores_by_pattern(along, offsets.copy("C"), spreads.copy("C"), at, distances)
         tails = Tails(parameters[0, -1], distances, rows.dimensions)
         return tails.log_density(log_dets[:, at]), lambda weights: self._sums(
             parameters, rows, weights, tails, scores, spreads
@@ -133,13 +137,15 @@ class Factors(Part):
             gram[:, 1:, 1:] += sizes[:, None, None] * spreads[:, 0]
         else:
             means, loadings, noise = self.unpacked(parameters)
-            each, gaps = weighted.mT[..., None] * design[:, :, None], rows.gaps[rows.patterns]
-            each[:, :, 1:, 1:] += memberships[..., None, None] * spreads[:, rows.patterns]
-            gram, of_gaps = each.sum(axis=1), (each.reshape(k, n_rows, -1).mT @ gaps).reshape(k, q + 1, q + 1, d)
+            each, held = _grams_by_pattern(
+                design, weights.copy("C"), memberships.copy("C"), rows.patterns, len(rows.gaps)
+            )
+            each[:, :, 1:, 1:] += held[..., None, None] * spreads
+            gram, of_gaps = each.sum(axis=1), (each.reshape(*held.shape, -1).mT @ rows.gaps).reshape(k, q + 1, q + 1, d)
             lines = np.concatenate([means[:, None], np.broadcast_to(loadings, (k, q, d))], axis=1)
             expected = np.einsum("cabj,cbj->caj", of_gaps, lines)
             cross += expected
-            squares += np.sum(expected * lines, axis=1) + memberships @ gaps * noise
+            squares += np.sum(expected * lines, axis=1) + held @ rows.gaps * noise
         ends = np.column_stack([sizes, np.broadcast_to(derivatives, (k, 2))])
         return np.concatenate([cross.reshape(k, -1), squares, gram.reshape(k, -1), ends], axis=1)
 
@@ -209,6 +215,38 @@ class Factors(Part):
         if tail := parameters[0, -1]:
             rows /= np.sqrt(random.chisquare(1 / tail, (len(labels), 1)) * tail)
         return rows + means[labels]
+
+
+@kernel
+def _scores_by_pattern(along: Floats, offsets: Floats, spreads: Floats, patterns: Places, distances: Floats) -> Floats:
+    """Each row's expected factors under each component. What they explain is taken off the `distances`."""
+    scores = np.zeros((len(offsets), len(patterns), along.shape[1]))
+    for c in range(len(offsets)):
+        own = min(c, len(along) - 1)
+        for r, at in enumerate(patterns):
+            for a in range(along.shape[1]):
+                total = 0.0
+                for b in range(along.shape[1]):
+                    total += spreads[own, at, a, b] * (along[own, b, r] - offsets[c, at, b])
+                scores[c, r, a] = total
+                distances[c, r] -= total * (along[own, a, r] - offsets[c, at, a])
+    return scores
+
+
+@kernel
+def _grams_by_pattern(
+    design: Floats, weights: Floats, memberships: Floats, patterns: Places, n_patterns: int
+) -> tuple[Floats, Floats]:
+    """For each component and pattern of gaps, the weighted cross-products of `design` and the sum of memberships."""
+    k, _, size = design.shape
+    grams, sizes = np.zeros((k, n_patterns, size, size)), np.zeros((k, n_patterns))
+    for c in range(k):
+        for r, at in enumerate(patterns):
+            sizes[c, at] += memberships[c, r]
+            for a in range(size if memberships[c, r] > 1e-12 else 0):
+                for b in range(size):
+                    grams[c, at, a, b] += weights[c, r] * design[c, r, a] * design[c, r, b]
+    return grams, sizes
 
 
 def leading_axes(rows: Floats, rank: int) -> tuple[Floats, Floats]:
