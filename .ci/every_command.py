@@ -4,6 +4,7 @@ With no cache each process compiles its kernels anew, so the commands share this
 """
 
 import contextlib
+import csv
 import importlib
 import io
 import json
@@ -74,11 +75,22 @@ def check_command(command: str, file: str, arguments: list[str], winner: str, fi
     return best
 
 
+def check_predict(command: str) -> None:
+    try:
+        main(["predict", f"{command}.json", "penguins.parquet", "--out", "scored.csv"])
+    except SystemExit as ending:
+        assert not ending.code, f"bicpick predict ended with {ending.code} on the model of {command}"
+    heading, *rows = csv.reader(Path("scored.csv").read_text(encoding="utf-8").splitlines())
+    assert heading[-1] in ("cluster", "prediction") and sum(bool(row[-1]) for row in rows) == 342
+
+
 def check_commands() -> None:
     Path("models.csv").write_text(MODELS, encoding="utf-8")
     check_command("compare", "models.csv", [], "line", "pdf")
     for command, (arguments, winner) in COMMANDS.items():
-        best = check_command(command, "penguins.csv", arguments, winner, "svg" if command == "mixture" else "png")
+        saving = [*arguments, "--save", f"{command}.json"]
+        best = check_command(command, "penguins.csv", saving, winner, "svg" if command == "mixture" else "png")
+        check_predict(command)
         for file in ("penguins.parquet", "penguins.xlsx"):
             assert best_of(command, file, *arguments) == best, f"{command} differs on {file}"
 

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from bicpick.distributions.result import DistributionComparison as DistributionComparison
     from bicpick.distributions.search import select_distribution as select_distribution
     from bicpick.evidence.laplace import laplace_evidence as laplace_evidence
+    from bicpick.output.saved.files import load as load
+    from bicpick.output.saved.model import SavedModel as SavedModel
     from bicpick.regression.results.comparison import RegressionComparison as RegressionComparison
     from bicpick.regression.results.model import RegressionModel as RegressionModel
     from bicpick.regression.select import select_regression as select_regression
@@ -60,6 +62,8 @@ _EXPORTS = {
     "distributions.result": ["DistributionComparison"],
     "distributions.search": ["select_distribution"],
     "evidence.laplace": ["laplace_evidence"],
+    "output.saved.files": ["load"],
+    "output.saved.model": ["SavedModel"],
     "regression.results.comparison": ["RegressionComparison"],
     "regression.results.model": ["RegressionModel"],
     "regression.select": ["select_regression"],

@@ -24,6 +24,7 @@ LAYERS = [
 UPWARD_IN_A_FUNCTION = {
     ("core/comparison.py", "bicpick.output.plots"),
     ("core/comparison.py", "bicpick.output.report"),
+    ("core/comparison.py", "bicpick.output.saved"),
 }
 DASK = ("dask.", "distributed.", "bicpick.data.dask.")
 TREES = {

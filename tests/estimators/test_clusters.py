@@ -41,7 +41,8 @@ def test_any_table_keeps_its_categories_and_gaps(blobs):
     assert fitted.comparison_.to_dict() == bicpick.select_clusters(frame, 3, seed=5).to_dict()
     assert (fitted.n_clusters_, fitted.labels_[3], fitted.labels_[7]) == (3, fitted.labels_[0], -1)
     assert_array_equal(fitted.predict(frame), fitted.labels_)
-    assert_array_equal(fitted.predict(frame.assign(kind="new"))[8:], fitted.labels_[8:])
+    assert_array_equal(fitted.predict(frame.assign(kind=None))[8:], fitted.labels_[8:])
+    assert_array_equal(fitted.predict(frame.assign(kind="new")), -1)
     assert_array_equal(fitted.predict_proba(frame[8:]).argmax(axis=1), fitted.labels_[8:])
     assert_allclose(300 * fitted.score(frame), fitted.comparison_.best.log_likelihood)
 

@@ -10,7 +10,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 from benchmarks.workloads import linear
-from bicpick import BicpickError, select_regression
+from bicpick import BicpickError, BicpickWarning, select_regression
 from tests.regression.naive import codes, message
 
 NAMES = ["F.Undergrad", "price ($)", "1/0", "exit()", "a`b", "C", "log", "class", "x + z", "x:z"]
@@ -112,8 +112,8 @@ def test_predictions_replay_transforms_after_pickling(penguins):
     assert np.isnan(everything).tolist() == penguins["flipper_length_mm"].isna().tolist()
     assert restored.predict(penguins[200:201], average=True) == pytest.approx(everything[200:201])
     assert restored.to_dict() == result.to_dict()
-    with pytest.raises(BicpickError, match="'species' has the unseen level 'Emperor'"):
-        result.predict(penguins.assign(species="Emperor"))
+    with pytest.warns(BicpickWarning, match="'species' has the unseen category 'Emperor'"):
+        assert np.isnan(result.predict(penguins.assign(species="Emperor"))).all()
     with pytest.raises(BicpickError, match="Unknown column 'species'"):
         result.predict(penguins.drop(columns="species"))
 

@@ -59,12 +59,12 @@ def test_one_new_row_and_none(model, frame):
     assert model.predict_proba(frame[:0]).shape == (0, 2)
 
 
-def test_a_gap_is_summed_out_and_an_unseen_level_is_a_gap(model, frame):
+def test_a_gap_is_summed_out_and_an_unseen_level_has_no_density(model, frame):
     rows = frame[:20]
     whole = sum(np.exp(model.log_density(rows.assign(colour=colour))) for colour in ("red", "green", "blue"))
-    for colour in (None, "pink"):
-        assert model.log_density(rows.assign(colour=colour)) == pytest.approx(np.log(whole))
-    assert model.log_density(rows.assign(rating=9)) == pytest.approx(model.log_density(rows.assign(rating=np.nan)))
+    assert model.log_density(rows.assign(colour=None)) == pytest.approx(np.log(whole))
+    for unseen in (rows.assign(colour="pink"), rows.assign(rating=9)):
+        assert np.isnan(model.log_density(unseen)).all() and (model.predict(unseen) == -1).all()
 
 
 def test_a_row_with_no_value_has_no_cluster(model, frame):

@@ -11,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from bicpick.cli import clusters, compare, distribution, kmeans, mixture, regression
-from bicpick.cli.command import as_command
+from bicpick.cli import clusters, compare, distribution, kmeans, mixture, predict, regression
+from bicpick.cli.command import as_command, with_read_options
 from bicpick.core.display import printable
 from bicpick.core.errors import BicpickError
 from bicpick.version import __version__
@@ -31,6 +31,7 @@ for _search in (
     compare.compare,
 ):
     app.command()(as_command(_search))
+app.command()(with_read_options(predict.predict))
 
 
 def _print_version(wanted: bool) -> None:

@@ -44,6 +44,17 @@ def by_column(text: str | None, read: Callable[[str], T], expected: str) -> T | 
     raise BicpickError(f"Cannot read '{text}' as {expected} by column.")
 
 
+def cluster_column(labels: Any) -> Any:
+    """Skipped rows keep their place, with an empty cell."""
+    import numpy as np
+
+    from bicpick.clustering.data import SKIPPED
+    from bicpick.clustering.mixture.model import NOISE
+
+    spellings = {NOISE: "noise", SKIPPED: None}
+    return np.array([spellings.get(label, str(label)) for label in labels.tolist()], dtype=object)
+
+
 def membership_columns(memberships: Any, *, has_noise: bool = False) -> dict[str, Any]:
     """The chance that each row's label is wrong, and then the probability of each cluster."""
     names = [*range(memberships.shape[1] - has_noise), *["noise"] * has_noise]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from bicpick.cli.clustering import Frequencies, Labels, by_column, membership_columns, write_labels
-from bicpick.cli.command import DaskRun, split_list
+from bicpick.cli.command import DaskRun, Save, split_list
 from bicpick.core.comparison import Comparison
 
 
@@ -29,6 +29,7 @@ def clusters(
     frequencies: Frequencies = None,
     join: Annotated[bool, typer.Option(help="Count components with no dip between them as one cluster.")] = True,
     labels: Labels = None,
+    save: Save = None,
 ) -> Comparison:
     """What groups does this table have, if any?"""
     from bicpick.clustering.table.select import select_clusters
@@ -45,6 +46,8 @@ def clusters(
     )
     if labels is not None:
         write_labels(run, labels, _new_columns, result.best.model.labels, result.best.model.memberships)
+    if save is not None:
+        result.save(save)
     return result
 
 

@@ -38,12 +38,13 @@ if TYPE_CHECKING:
     from bicpick.data.files.folder import InputFolder
 
 Output = Annotated[Path, "output"]
+Save = Annotated[Output | None, Option(metavar="MODEL.json", help="Save the model, for bicpick predict.")]
 CriterionName = Annotated[str, Option(help="bic, aic, aicc or hqic.")]
 
-_FORMATS = "CSV, TSV or a whitespace table (also gzipped), Excel or Parquet; - for standard input"
+FORMATS = "CSV, TSV or a whitespace table (also gzipped), Excel or Parquet; - for standard input"
 _MANY = "or a folder or quoted pattern of Parquet or CSV files"
-_File = Annotated[str, Argument(metavar="FILE", help=f"{_FORMATS}.", show_default=False)]
-_Files = Annotated[str, Argument(metavar="FILE", help=f"{_FORMATS}; {_MANY}.", show_default=False)]
+_File = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}.", show_default=False)]
+_Files = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}; {_MANY}.", show_default=False)]
 _Seed = Annotated[int, Option(metavar="N", help="Seed for everything random.")]
 _Jobs = Annotated[int | None, Option(metavar="N", help="Threads; all cores by default. Never changes the answer.")]
 _Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster to run on, such as tcp://HOST:8786.")]
@@ -77,7 +78,7 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
     """Turn `search(run, *its own arguments and options)` into a command with the common ones too."""
     (first, *own), saving, reading = _parameters(search), _parameters(_saver)[2:], _parameters(_read_options)
     takes_many = first.annotation is DaskRun
-    file, *opening = _parameters(_open_files)[3:] if takes_many else _parameters(_open_file)[2:]
+    file, *opening = _parameters(_open_files)[3:] if takes_many else _parameters(open_file)[2:]
     showing = _parameters(_run)[3:]
     parameters = [file, *own, *saving, *showing, *opening, *reading]
     outputs = [parameter.name for parameter in parameters if _is_output(parameter)]
@@ -91,7 +92,7 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
             check_outputs(paths, 0 if given["file"] == "-" else Path(given["file"]))
         whole_number(given["seed"], "--seed")
         save = _saver(search.__name__, given["file"], **values(saving))
-        opener = partial(_open_files, paths) if takes_many else _open_file
+        opener = partial(_open_files, paths) if takes_many else open_file
         opened = opener(search.__name__, _read_options(**values(reading)), **values([file, *opening]))
         _run(lambda run: search(run, **values(own)), opened, save, **values(showing))
 
@@ -103,7 +104,7 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
 
 
 @contextmanager
-def _open_file(
+def open_file(
     task: str, read_options: "ReadOptions", file: _File, *, seed: _Seed = 0, jobs: _Jobs = None
 ) -> Iterator[FileRun]:
     from bicpick.data.files import read_table
@@ -136,7 +137,7 @@ def _open_files(
             )
         with (
             nullcontext() if scheduler is None else scheduling(scheduler, jobs) as client,
-            _open_file(task, read_options, file, jobs=jobs) as run,
+            open_file(task, read_options, file, jobs=jobs) as run,
         ):
             yield DaskRun(run.table, seed, jobs, client)
         return
@@ -234,6 +235,19 @@ def _read_options(
 
     lists = (tuple(items or ()) for items in (missing, split_list(text), split_list(numbers)))
     return ReadOptions(sheet, encoding, separator, decimal, whole_number(skip, "--skip"), header, *lists)
+
+
+def with_read_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Turn `function(read_options, *its own arguments and options)` into a command with the file flags."""
+    own, reading = _parameters(function)[1:], _parameters(_read_options)
+
+    def command(**given: Any) -> None:
+        function(_read_options(**{parameter.name: given.pop(parameter.name) for parameter in reading}), **given)
+
+    command.__signature__ = inspect.Signature([*own, *reading])  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *reading)}
+    command.__name__, command.__doc__ = function.__name__, function.__doc__
+    return command
 
 
 def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from bicpick.cli.command import CriterionName, FileRun, split_list
+from bicpick.cli.command import CriterionName, FileRun, Save, split_list
 from bicpick.core.comparison import Comparison
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, quoted
@@ -29,6 +29,7 @@ def distribution(
         bool, typer.Option("--free-location", help="Estimate where positive families start.")
     ] = False,
     criterion: CriterionName = "bic",
+    save: Save = None,
 ) -> Comparison:
     """Which distribution describes this column?"""
     from bicpick.data.frames import is_number_column, require_columns, stray_words
@@ -47,7 +48,7 @@ def distribution(
         column = numeric[0]
         if unused := [name for name in others if name != column]:
             notes.append(Note("columns_dropped", f"Used '{column}', the only numbers, and not {quoted(unused)}."))
-    return select_distribution(
+    result = select_distribution(
         frame[[column]],
         kind,
         families=split_list(families),
@@ -58,3 +59,6 @@ def distribution(
         seed=run.seed,
         jobs=run.jobs,
     ).with_notes(before=notes)
+    if save is not None:
+        result.save(save)
+    return result

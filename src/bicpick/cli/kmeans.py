@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from bicpick.cli.clustering import Columns, Frequencies, Labels, Step, steps_in, write_labels
-from bicpick.cli.command import DaskRun, split_list
+from bicpick.cli.command import DaskRun, Save, split_list
 from bicpick.core.comparison import Comparison
 
 
@@ -21,6 +21,7 @@ def kmeans(
     frequencies: Frequencies = None,
     step: Step = None,
     labels: Labels = None,
+    save: Save = None,
     refine: Annotated[bool, typer.Option(help="Reassign rows by cluster shape, where that changes the answer.")] = True,
     criterion: Annotated[str, typer.Option(help="bic, aic, aicc, hqic or standardized.")] = "bic",
     sigma: Annotated[float | None, typer.Option(help="A known spread, for --criterion standardized.")] = None,
@@ -43,6 +44,8 @@ def kmeans(
     )
     if labels is not None:
         write_labels(run, labels, _new_columns, result.best.model.labels)
+    if save is not None:
+        result.save(save)
     return result
 
 

@@ -5,8 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
-from bicpick.cli.clustering import Columns, Frequencies, Labels, Step, membership_columns, steps_in, write_labels
-from bicpick.cli.command import DaskRun, split_list
+from bicpick.cli.clustering import (
+    Columns,
+    Frequencies,
+    Labels,
+    Step,
+    cluster_column,
+    membership_columns,
+    steps_in,
+    write_labels,
+)
+from bicpick.cli.command import DaskRun, Save, split_list
 from bicpick.core.comparison import Comparison
 
 
@@ -23,6 +32,7 @@ def mixture(
     frequencies: Frequencies = None,
     step: Step = None,
     labels: Labels = None,
+    save: Save = None,
     noise: Annotated[bool, typer.Option("--noise", help="Add a uniform component that takes outliers.")] = False,
     criterion: Annotated[str, typer.Option(help="bic, icl, aic, aicc or hqic.")] = "bic",
 ) -> Comparison:
@@ -45,16 +55,10 @@ def mixture(
     if labels is not None:
         model = result.best.model
         write_labels(run, labels, partial(_new_columns, noise), model.labels, model.memberships)
+    if save is not None:
+        result.save(save)
     return result
 
 
 def _new_columns(has_noise: bool, labels: Any, memberships: Any) -> dict[str, Any]:
-    """Skipped rows keep their place, with empty cells."""
-    import numpy as np
-
-    from bicpick.clustering.data import SKIPPED
-    from bicpick.clustering.mixture.model import NOISE
-
-    spellings = {NOISE: "noise", SKIPPED: None}
-    clusters = np.array([spellings.get(label, str(label)) for label in labels.tolist()], dtype=object)
-    return {"cluster": clusters, **membership_columns(memberships, has_noise=has_noise)}
+    return {"cluster": cluster_column(labels), **membership_columns(memberships, has_noise=has_noise)}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from bicpick.cli.command import DaskRun, split_list
+from bicpick.cli.command import DaskRun, Save, split_list
 from bicpick.core.comparison import Comparison
 from bicpick.core.errors import BicpickError
 
@@ -26,6 +26,7 @@ def regression(
     offset: Annotated[str | None, typer.Option(metavar="COLUMN", help="Added to the linear predictor.")] = None,
     ebic_gamma: Annotated[float, typer.Option(help="The strength of the extended BIC's penalty.")] = 1.0,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For proving the winner.")] = 60.0,
+    save: Save = None,
 ) -> Comparison:
     """Which predictors?
 
@@ -35,7 +36,11 @@ def regression(
     """
     from bicpick.regression.select import select_regression
 
-    return select_regression(
+    if save is not None:
+        from bicpick.output.saved.regression import require_savable
+
+        require_savable(formula, list(run.table.frame.columns))
+    result = select_regression(
         formula,
         run.table.frame,
         family,
@@ -53,6 +58,9 @@ def regression(
         seed=run.seed,
         jobs=run.jobs,
     )
+    if save is not None:
+        result.save(save)
+    return result
 
 
 def _terms(text: str | None) -> list[str]:

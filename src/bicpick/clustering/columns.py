@@ -47,14 +47,14 @@ class Columns:
         return np.maximum(_FINEST_SHARE * self.scales, 4 * np.spacing(np.abs(self.offsets)))
 
     def apply(self, function: PerRow, new_rows: Any) -> Any:
-        """`function` of what `read` gives; lazily for a Dask table."""
+        """`function` of what `read_new` gives; lazily for a Dask table."""
         if not is_partitioned(new_rows):
-            return function(self.read(new_rows))
+            return function(self.read_new(new_rows))
         rows = rows_of(new_rows)
         if not hasattr(new_rows, "columns") and not hasattr(new_rows, "index"):
             rows = replace(rows, columns=self.by_position(len(rows.columns)))  # type: ignore[type-var]
         self.require_among(rows.columns)
-        return self.map(function, rows.only(self.names), self.read)
+        return self.map(function, rows.only(self.names), self.read_new)
 
     def map(self, function: PerRow, rows: Rows, read: Callable[[pd.DataFrame], Floats]) -> Any:
         kind = function(np.zeros((1, len(self.offsets))))
@@ -63,6 +63,10 @@ class Columns:
     def read(self, new_rows: Any) -> Floats:
         """New rows less the offsets, NaN where missing: a table by name, an array by position."""
         return self.stacked(self.vectors(new_rows))
+
+    def read_new(self, new_rows: Any) -> Floats:
+        """`read`, for rows to predict, which may hold what the fitted rows did not."""
+        return self.read(new_rows)
 
     def stacked(self, vectors: Sequence[Floats], room: Floats | None = None) -> Floats:
         values = np.empty((len(vectors[0]), len(vectors))) if room is None else room[: len(vectors[0])]

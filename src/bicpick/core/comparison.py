@@ -313,6 +313,15 @@ class Comparison:
 
         return write_text(path, as_latex(self.tables(whole_number(most, "most", least=1))))
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the best model as JSON, for `bicpick.load` and `bicpick predict`. It holds no rows and no code."""
+        self._save(path)
+
+    def _save(self, path: str | PathLike[str], **options: Any) -> None:
+        from bicpick.output.saved.files import save
+
+        save(self, path, **options)
+
     def plot(self, path: str | PathLike[str] | None = None, *, kind: str = "overview") -> "Figure":
         """Draw the result, and save it if given a `path` that ends in .png, .svg or .pdf."""
         from bicpick.output import plots

@@ -31,6 +31,11 @@ class DistributionComparison(Comparison):
         self._sample = UnivariateSample(replace(sample.rows), sample.step)  # A copy drops what was worked out.
         self.goodness = goodness_of_fit(self.best.model, self.best.n_params, sample)
 
+    @property
+    def column(self) -> str:
+        """The name of the values."""
+        return self._column
+
     def answer(self) -> str:
         return f"Best distribution by {self.ranked_by.label}: {self.best.name} ({self._in_words(self.best)})."
 

@@ -66,24 +66,24 @@ class ClustersBIC(ClusterMixin, SearchEstimator):
         return self
 
     def predict(self, X: Any) -> NDArray[np.int64]:
-        """The most probable cluster of each row. A gap, or a new level, leaves the other columns to decide."""
+        """The most probable cluster of each row. A gap leaves the other columns to decide; a new level gives -1."""
         frame = self._table(X)
         return self.comparison_.best.model.predict(frame)
 
     def predict_proba(self, X: Any) -> Floats:
-        """Each row's probability of each cluster; NaN for a row with no value."""
+        """Each row's probability of each cluster; NaN for a row with no value or with a new level."""
         frame = self._table(X)
         return self.comparison_.best.model.predict_proba(frame)
 
     def score_samples(self, X: Any) -> Floats:
-        """The log-likelihood of each row's observed cells, which is 0 if it has none."""
+        """The log-likelihood of each row's observed cells, which is 0 if it has none and NaN for a new level."""
         frame = self._table(X)
         found = self.comparison_.best.model.log_density(frame)
-        return np.where(np.isnan(found), 0.0, found)
+        return np.where(frame[list(self.comparison_.data.columns.names)].isna().all(axis=1), 0.0, found)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-likelihood of the rows."""
-        return float(self.score_samples(X).mean())
+        """The mean log-likelihood of the rows that have one."""
+        return float(pd.Series(self.score_samples(X)).mean())
 
     def _table(self, X: Any, *, fitting: bool = False) -> pd.DataFrame:
         """A table keeps the types of its columns. An array holds numbers."""

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.feature_selection import SelectorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
@@ -112,6 +113,15 @@ class _SubsetModel(SelectorMixin, SearchEstimator):
         return self.support_
 
 
+def _score_of_known(metric: Any, y: Any, found: NDArray[Any], is_known: NDArray[np.bool_], weights: Any) -> float:
+    """So that a category which only the test rows have does not cost a fold its score."""
+    check_consistent_length(y, found, weights)
+    if not is_known.any():
+        return np.nan
+    weights = None if weights is None else np.asarray(weights)[is_known]
+    return float(metric(np.asarray(y)[is_known], found[is_known], sample_weight=weights))
+
+
 def _factor_places(X: Any) -> list[int]:
     """The columns of a table that are neither numbers nor true and false. An array has none."""
     columns = [column for _, column in as_frame(X).items()] if hasattr(X, "columns") else []
@@ -194,8 +204,13 @@ class SubsetRegressor(RegressorMixin, _SubsetModel):
         return self
 
     def predict(self, X: Any) -> Floats:
-        """The mean response for each row."""
+        """The mean response for each row; NaN, with a warning, for an unseen category."""
         return self._mean_response(X)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """R squared over the rows that have a prediction."""
+        means = self._mean_response(X)
+        return _score_of_known(r2_score, y, means, ~np.isnan(means), sample_weight)
 
 
 class SubsetClassifier(ClassifierMixin, _SubsetModel):
@@ -238,6 +253,14 @@ class SubsetClassifier(ClassifierMixin, _SubsetModel):
         return np.column_stack([1 - chances, chances])
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The more probable class of each row."""
-        places = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[places]
+        """The more probable class of each row; NaN, with a warning, for an unseen category."""
+        labels, is_known = self._classified(X)
+        return labels if is_known.all() else np.where(is_known, labels.astype(object), np.nan)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy over the rows that have a prediction."""
+        return _score_of_known(accuracy_score, y, *self._classified(X), sample_weight)
+
+    def _classified(self, X: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        chances = self.predict_proba(X)
+        return self.classes_[chances.argmax(axis=1)], ~np.isnan(chances[:, 1])

@@ -53,7 +53,7 @@ class KMeansModel:
     @cached_property
     def labels(self) -> NDArray[np.int64]:
         """One per input row; -1 where the row was skipped."""
-        return self._data.per_row(partial(_labels, self.candidate.rule, self._numbers))
+        return self._data.per_row(partial(labels_under, self.candidate.rule, self.numbers))
 
     @property
     def sizes(self) -> NDArray[np.int64]:
@@ -85,7 +85,7 @@ class KMeansModel:
 
     def predict(self, new_rows: Any) -> NDArray[np.int64]:
         """The cluster of each new row, by the rule that labelled the data; -1 where a value is missing."""
-        return self._data.columns.apply(partial(_labels, self.candidate.rule, self._numbers), new_rows)
+        return self._data.columns.apply(partial(labels_under, self.candidate.rule, self.numbers), new_rows)
 
     def as_mixture(self) -> Fit:
         """These parameters scored as a mixture, which unlike a partition compares with other densities."""
@@ -123,11 +123,12 @@ class KMeansModel:
         return np.lexsort(unpacked(self.gaussians)[1].T[::-1])
 
     @property
-    def _numbers(self) -> NDArray[np.int64]:
+    def numbers(self) -> NDArray[np.int64]:
+        """The label of each cluster of the candidate's rule."""
         return np.argsort(self._order)
 
 
-def _labels(rule: Rule, numbers: NDArray[np.int64], values: Floats) -> NDArray[np.int64]:
+def labels_under(rule: Rule, numbers: NDArray[np.int64], values: Floats) -> NDArray[np.int64]:
     if not np.isnan(values.sum()):
         return numbers[rule(values)]
     complete = ~np.isnan(values).any(axis=1)

@@ -60,6 +60,11 @@ class MixtureModel:
     def noise_weight(self) -> float:
         return 0.0 if self._box is None else max(0.0, 1 - float(self.weights.sum()))
 
+    @property
+    def noise_log_density(self) -> float | None:
+        """ln of the noise component's uniform density, or None without one."""
+        return None if self._box is None else self._mixture.mixture.log_noise_density
+
     @cached_property
     def labels(self) -> NDArray[np.int64]:
         """Each input row's most probable cluster."""

@@ -71,7 +71,7 @@ class ClustersModel:
     def predict(self, new_rows: Any) -> NDArray[np.int64]:
         """The most probable cluster of each row: a table by column name, or an array by position.
 
-        A gap, or a level that the fitted rows did not have, leaves the other columns to decide.
+        A gap leaves the other columns to decide. A level that the fitted rows did not have gives -1, and one warning.
         """
         return self._data.columns.apply(self._by_row.labels, new_rows)
 

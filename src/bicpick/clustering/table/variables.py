@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bicpick.clustering.columns import Columns
 from bicpick.clustering.sample import Floats
 from bicpick.core.errors import BicpickError
+from bicpick.data.categories import Unscored, as_label
 from bicpick.data.frames import float_values, is_number_column
 
 CONTINUOUS, COUNT, ORDINAL, CATEGORICAL = TYPES = ("continuous", "count", "ordinal", "categorical")
@@ -49,7 +50,7 @@ class TableVariable:
         return [own, Field(source, CATEGORICAL, len(self.heaps) + 1)] if self.heaps else [own]
 
     def encoded(self, column: pd.Series) -> list[Floats]:
-        """A level that the fitted rows did not have says nothing about the cluster, so it is a gap."""
+        """A value that is not among the levels is a gap."""
         if self.levels == ("False", "True") and is_number_column(column):
             return [_codes((0, 1), float_values(column))]
         if self.levels and isinstance(self.levels[0], str):
@@ -84,7 +85,7 @@ class TableVariable:
 def labels_of(column: pd.Series) -> pd.Categorical:
     """The cells as text, so that True is 'True' however a file or a partition was read."""
     codes, distinct = pd.factorize(column)
-    texts = [f"{label:.15g}" if isinstance(label, float) else str(label) for label in distinct]
+    texts = list(map(as_label, distinct))
     again, labels = pd.factorize(np.array(texts, dtype=object))
     return pd.Categorical.from_codes(np.append(again, -1)[codes], labels)
 
@@ -120,6 +121,21 @@ class TableColumns(Columns):
 
     def is_skipped(self, values: Floats) -> Any:
         return np.isnan(values).all(axis=1)
+
+    def read_new(self, new_rows: Any) -> Floats:
+        """A row with an unseen level is left with no value, and so gets no cluster."""
+        frame = self.frame_of(new_rows).reset_index(drop=True)
+        vectors, unscored = [], Unscored(len(frame))
+        for variable in self.variables:
+            if variable.levels:
+                places = unscored.places(variable.levels, frame[variable.name])
+                vectors.append(np.where(places < 0, np.nan, places))
+            else:
+                vectors += variable.encoded(frame[variable.name])
+        values = self.stacked(vectors)
+        values[unscored.rows] = np.nan
+        unscored.warn()
+        return values
 
     def vectors(self, new_rows: Any) -> list[Floats]:
         frame = self.frame_of(new_rows)

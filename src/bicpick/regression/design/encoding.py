@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -22,12 +22,14 @@ from pandas.api.types import infer_dtype, is_bool_dtype, is_hashable
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import counted, quoted
+from bicpick.data.categories import Unscored
 from bicpick.data.frames import float_values, is_number_column, require_columns
 from bicpick.regression.design.formula import FUNCTIONS, Expression, Term, term_label
 from bicpick.regression.model_space import Floats
 
 INTERCEPT = "Intercept"
 MOST_LEVELS = 2_000
+SUMMAND = "_summand"
 _RESCALING = re.compile(r"(center|scale|standardize|poly)\(")
 _SPLINE_SETTINGS = ("knots", "lower_bound", "upper_bound")
 
@@ -45,8 +47,26 @@ class _CountingSums(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if isinstance(node.op, ast.Add | ast.Sub):
-            node.left = ast.Call(ast.Name("_summand"), [node.left], [])
+            node.left = ast.Call(ast.Name(SUMMAND), [node.left], [])
         return self.generic_visit(node)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        """pandas takes -True for false."""
+        if isinstance(node.op, ast.USub) and not isinstance(node.operand, ast.Constant):
+            node.operand = ast.Call(ast.Name(SUMMAND), [node.operand], [])
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        """NumPy would work out log1p(True) and its like in half precision."""
+        types = getattr(getattr(np, ast.unparse(node.func).removeprefix("np."), None), "types", ())
+        if "e->e" in types and "?->?" not in types and node.args:
+            node.args[0] = ast.Call(ast.Name(SUMMAND), [node.args[0]], [])
+        return self.generic_visit(node)
+
+
+def syntax_tree(expression: Expression) -> ast.Expression:
+    """The code as it is run. A transform's state is kept under the text of its call in this tree."""
+    return _CountingSums().visit(ast.parse(expression.code or "", mode="eval"))
 
 
 def _summand(values: Any) -> Any:
@@ -57,15 +77,14 @@ def evaluate(expression: Expression, frame: pd.DataFrame, state: dict[str, Any])
     """The expression's values. Transforms such as `poly` keep what they learn in `state`."""
     if expression.code is None:
         return frame[expression.names[0]]
-    scope = {**FUNCTIONS, "C": _Factor, "_summand": _summand, "cbind": lambda *parts: np.column_stack(parts)}
+    scope = {**FUNCTIONS, "C": _Factor, SUMMAND: _summand, "cbind": lambda *parts: np.column_stack(parts)}
     for placeholder, name in expression.columns:
         # Floats, because whole numbers overflow silently.
         is_number = is_number_column(frame[name])
         scope[placeholder] = pd.Series(float_values(frame[name]), frame.index) if is_number else frame[name]
     try:
         with np.errstate(all="ignore"):
-            code = ast.unparse(_CountingSums().visit(ast.parse(expression.code, mode="eval")))
-            values = stateful_eval(code, scope, None, state, None)
+            values = stateful_eval(ast.unparse(syntax_tree(expression)), scope, None, state, None)
     except Exception as error:  # A formula is the user's code, and can fail in any way.
         raise BicpickError(f"Cannot work out '{expression.label}': {error}. Mend the formula.") from error
     return getattr(values, "__wrapped__", values)
@@ -130,9 +149,9 @@ class Variable:
     coding: Floats | None = None
     checksum: int | None = None
 
-    def read(self, frame: pd.DataFrame) -> NDArray[Any]:
-        """Level numbers for a factor, and otherwise columns by rows."""
-        values = self._convert(evaluate(self.expression, frame, copy.deepcopy(self.state)), frame.index)
+    def read(self, frame: pd.DataFrame, unscored: Unscored | None = None) -> NDArray[Any]:
+        """Level numbers for a factor, and otherwise columns by rows. An unseen level is refused, or `unscored`."""
+        values = self._convert(evaluate(self.expression, frame, copy.deepcopy(self.state)), frame.index, unscored)
         if self.checksum is not None and self.checksum != zlib.crc32(values.tobytes()):
             raise BicpickError(
                 f"'{self.expression.label}' depends on all the rows together, so it would mean something else for "
@@ -169,8 +188,9 @@ class Variable:
     @property
     def only_rescales(self) -> bool:
         """Whether, beside an intercept, what it learns changes its coefficients and no model's fit."""
-        calls = [re.sub(r"\s", "", call) for call, state in self.state.items() if state]
-        return calls == [re.sub(r"\s", "", self.expression.code or "")] and bool(_RESCALING.match(calls[0]))
+        calls = [call for call, state in self.state.items() if state]
+        is_outermost = len(calls) == 1 and calls[0] == ast.unparse(syntax_tree(self.expression))
+        return is_outermost and bool(_RESCALING.match(calls[0]))
 
     def require_row_wise(self, *, may_learn: bool = True) -> None:
         """Refuse a transform that cannot be worked out on one partition at a time."""
@@ -181,13 +201,16 @@ class Variable:
                 "knots, lower_bound and upper_bound)."
             )
 
-    def _convert(self, values: Any, rows: pd.Index) -> NDArray[Any]:
+    def _convert(self, values: Any, rows: pd.Index, unscored: Unscored | None = None) -> NDArray[Any]:
         label = self.expression.label
         if self.coding is None:
             return as_numbers(values, label, rows)
-        codes, found = pd.factorize(pd.Series(values.data if isinstance(values, _Factor) else values))
+        values = pd.Series(values.data if isinstance(values, _Factor) else values)
+        codes, found = pd.factorize(values)
         if (codes < 0).any():
             raise BicpickError(f"'{label}' is undefined in row {rows[np.argmin(codes)] + 1}; mend the formula.")
+        if unscored is not None and self.checksum is None:
+            return np.maximum(unscored.places(self.levels, values.set_axis(rows).rename(label)), 0)
         places = {level: place for place, level in enumerate(self.levels)}
         if unseen := [level_label(level) for level in found if level not in places]:
             raise BicpickError(
@@ -316,19 +339,22 @@ class Encoding:
         terms = [names[owner] for owner in np.searchsorted(self.starts, columns, side="right")]
         return pd.DataFrame({"term": terms}, index=[self.column_labels[column] for column in columns])
 
-    def read(self, frame: pd.DataFrame, terms: Sequence[int]) -> Values:
-        """The values of the variables behind `terms`, from complete rows."""
+    def read(self, frame: pd.DataFrame, terms: Sequence[int], unscored: Unscored) -> Values:
+        """The values of the variables behind `terms`, from complete new rows."""
         parts = dict.fromkeys(part for term in terms for part in self.terms[term])
         require_columns(frame, (name for part in parts for name in part.names))
-        return {part: self.variables[part].read(frame) for part in parts}
+        return {part: self.variables[part].read(frame, unscored) for part in parts}
 
     def matrix(self, values: Values, rows: slice, terms: Sequence[int], out: Floats | None = None) -> Floats:
         """Columns by rows: the intercept, then `terms`."""
         n_rows = rows.stop - rows.start
         blocks = [np.ones((int(self.intercept), n_rows))]
         for term in terms:
-            block, *others = (self.variables[part].columns(values[part], rows) for part in self.terms[term])
-            for other in others:
-                block = (block[:, None] * other[None]).reshape(-1, n_rows)
-            blocks.append(block)
+            parts = (self.variables[part].columns(values[part], rows) for part in self.terms[term])
+            blocks.append(reduce(crossed, parts))
         return np.concatenate(blocks, out=out)
+
+
+def crossed(first: Floats, second: Floats) -> Floats:
+    """The columns of an interaction, with those of `second` changing fastest."""
+    return (first[:, None] * second[None]).reshape(-1, first.shape[1])

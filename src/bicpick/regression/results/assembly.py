@@ -133,7 +133,7 @@ class ResultBuilder:
             table.iloc[np.argsort(layout.columns)],
             self.fits(averages.median_model(space))[0],
             tuple(terms),
-            Ensemble(coefficients, ensemble.weights),
+            Ensemble(coefficients.sorted_indices(), ensemble.weights),
             posterior.sampling,
         )
 

@@ -12,6 +12,7 @@ from bicpick.core.display import Column, Table, fixed, probability, significant
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.core.writing import FilePath
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.model_space import Floats
 from bicpick.regression.results.model import predict
@@ -133,7 +134,8 @@ class RegressionComparison(Comparison):
         Returns
         -------
         array
-            One number per row, NaN where a value is missing. A Dask table gives a lazy Dask array.
+            One number per row, NaN where a value is missing and, with one warning, for an unseen category.
+            A Dask table gives a lazy Dask array.
 
         Examples
         --------
@@ -142,10 +144,25 @@ class RegressionComparison(Comparison):
         >>> result.predict({"x": [3, 10]}, average=True).round(1).tolist()
         [6.0, 19.9]
         """
+        return predict(self.spec, *self.ensemble(average=average), data, offset)
+
+    def save(self, path: FilePath, *, winner_only: bool = False) -> None:
+        """Write the best model, and any average over models, as JSON for `bicpick.load` and `bicpick predict`.
+
+        `winner_only` leaves the average out. A transform that is not on the fixed list is refused.
+        """
+        self._save(path, winner_only=winner_only)
+
+    @property
+    def spec(self) -> DesignSpec:
+        return self._record.spec
+
+    def ensemble(self, *, average: bool) -> tuple[tuple[int, ...], Ensemble]:
+        """What `predict` uses: the numbers of some terms, and weighted models with coefficients for them."""
         if not average:
-            return self.best.model.predict(data, offset=offset)
+            return self.best.model.ensemble()
         averaged = self._require_average()
-        return predict(self._record.spec, averaged.terms, averaged.ensemble, data, offset)
+        return averaged.terms, averaged.ensemble
 
     def _require_average(self) -> AveragedResult:
         if self._averaged is None:

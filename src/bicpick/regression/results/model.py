@@ -12,8 +12,9 @@ from scipy.sparse import csr_array
 from scipy.special import ndtr, stdtr
 
 from bicpick.core.errors import BicpickError
+from bicpick.data.categories import Unscored
 from bicpick.data.frequencies import given_per_row
-from bicpick.data.rows import rows_of
+from bicpick.data.rows import Rows, rows_of
 from bicpick.regression.design.encoding import as_numbers
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.model_space import Floats
@@ -81,7 +82,8 @@ class RegressionModel:
         Returns
         -------
         array
-            One number per row, NaN where a value is missing. A Dask table gives a lazy Dask array.
+            One number per row, NaN where a value is missing and, with one warning, for an unseen category.
+            A Dask table gives a lazy Dask array.
 
         Examples
         --------
@@ -90,7 +92,11 @@ class RegressionModel:
         >>> result.best.model.predict({"x": [3, None]}).round(1).tolist()
         [6.0, nan]
         """
-        return predict(self._spec, self._terms, Ensemble(csr_array(self._estimates[None]), np.ones(1)), data, offset)
+        return predict(self._spec, *self.ensemble(), data, offset)
+
+    def ensemble(self) -> tuple[tuple[int, ...], Ensemble]:
+        """The numbers of its terms, and its coefficients as an average of one model."""
+        return self._terms, Ensemble(csr_array(self._estimates[None]), np.ones(1))
 
     def __repr__(self) -> str:
         return f"{self._spec.family.title.capitalize()} of {self._spec.response}\n{self.coefficients}"
@@ -99,19 +105,23 @@ class RegressionModel:
 def predict(spec: DesignSpec, terms: Sequence[int], ensemble: Ensemble, data: Any, offset: ArrayLike | None) -> Floats:
     """The weighted mean of the predictions of models whose coefficients are for the intercept and `terms`."""
     encoding = spec.encoding
-    if spec.offset_given_as_values != (offset is not None):
-        had, advice = ("an", "pass offset=") if offset is None else ("no", "pass none")
-        raise BicpickError(f"The search had {had} offset given as values, so {advice} for the new rows.")
     parts = [part for term in terms for part in encoding.terms[term]] + [shift.expression for shift in spec.offsets]
     names = list(dict.fromkeys(name for part in parts for name in part.names))
     rows = rows_of(data)
-    if not rows.is_in_memory and offset is not None:
-        raise BicpickError("An offset given as values cannot follow a Dask table; search again with it as a column.")
+    require_offset(spec.offset_given_as_values, offset, rows)
     for variable in spec.variables:
         if not rows.is_in_memory and variable.expression in parts:
             variable.require_row_wise()
     rows.require_columns(names)
     return rows.only(names or rows.columns[:1]).map(partial(_means, spec, terms, names, ensemble, offset), np.float64)
+
+
+def require_offset(was_given_as_values: bool, offset: ArrayLike | None, rows: Rows) -> None:
+    if was_given_as_values != (offset is not None):
+        had, advice = ("an", "pass offset=") if offset is None else ("no", "pass none")
+        raise BicpickError(f"The search had {had} offset given as values, so {advice} for the new rows.")
+    if not rows.is_in_memory and offset is not None:
+        raise BicpickError("An offset given as values cannot follow a Dask table; search again with it as a column.")
 
 
 def _means(
@@ -121,14 +131,15 @@ def _means(
     given = pd.Series(np.zeros(len(frame))) if offset is None else given_per_row("offset", offset, frame)
     frame = frame[names].reset_index(drop=True)
     frame = frame[frame.notna().to_numpy(dtype=bool).all(axis=1) & given.notna().to_numpy()]
-    means = np.full(len(given), np.nan)
+    means, unscored = np.full(len(given), np.nan), Unscored(len(given))
     if not len(frame):
         return means
-    values = encoding.read(frame, terms)
+    values = encoding.read(frame, terms, unscored)
     offsets = [shift.read(frame)[0] for shift in spec.offsets]
     shifts = as_numbers(given[frame.index], "offset", frame.index)[0] + sum(offsets)
     for rows in block_slices(len(frame), _BLOCK_CELLS // max(ensemble.coefficients.shape) + 1):
         linear = ensemble.coefficients @ encoding.matrix(values, rows, terms) + shifts[rows]
         with np.errstate(over="ignore"):
             means[frame.index[rows]] = ensemble.weights @ spec.family.inverse_link(linear)
-    return means
+    unscored.warn()
+    return np.where(unscored.rows, np.nan, means)

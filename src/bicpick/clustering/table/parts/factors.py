@@ -80,7 +80,7 @@ class Factors(Part):
         loadings = lines[: 1 if self.is_shared else None, 1:-1]
         return lines[:, 0], loadings, np.maximum(np.square(lines[0, -1]), self.floor)
 
-    def _packed(self, means: Floats, loadings: Floats, noise: Floats, tail: float) -> Floats:
+    def packed(self, means: Floats, loadings: Floats, noise: Floats, tail: float) -> Floats:
         parameters, d = np.empty((len(means), self.size)), len(noise)
         parameters[:, :d], parameters[:, d : -d - 1] = means, loadings.reshape(len(loadings), self.rank * d)
         parameters[:, -d - 1 : -1], parameters[:, -1] = np.sqrt(np.maximum(noise, self.floor)), tail
@@ -116,7 +116,7 @@ class Factors(Part):
         loadings = loadings if self.is_shared else (loadings * np.sqrt(shares)[:, None, None])[shares > 0]
         loadings = np.vstack([*loadings, member_gaps(means, sides)])
         both = Factors(self.floor, len(loadings))
-        return np.diff(both.expect(both._packed(sides @ means, loadings[None], noise, 0), rows)[0], axis=0)[0, at], 0.0
+        return np.diff(both.expect(both.packed(sides @ means, loadings[None], noise, 0), rows)[0], axis=0)[0, at], 0.0
 
     def _sums(
         self, parameters: Floats, rows: FactorRows, memberships: Floats, tails: Tails, scores: Floats, spreads: Any
@@ -174,7 +174,7 @@ class Factors(Part):
         scale = sizes.sum() / weights.sum()  # For Student t's, this reaches the same maximum sooner.
         loadings = explained * np.sqrt(scale / sizes)[:, None, None]
         tail = min(next_tail(parameters[0, -1], *statistics[0, -2:]), self._heaviest_tail(k, sizes.sum()))
-        return self._packed(means, loadings, left / weights.sum(), tail)
+        return self.packed(means, loadings, left / weights.sum(), tail)
 
     def _heaviest_tail(self, n_components: int, n_obs: float) -> float:
         return max(n_obs / self._n_exact(n_components) - 1, 0) / (2 * len(self.floor)) * self.has_tails
@@ -199,7 +199,7 @@ class Factors(Part):
         shares = np.array([weights[group].sum() for group in groups]) / weights.sum()
         left = np.maximum(1 - np.einsum("c,cqj->j", shares, np.square(loadings)), 0.01)
         tail = min(FIRST_TAIL, self._heaviest_tail(len(means), weights.sum()))
-        return self._packed(means, loadings * scales, left * np.square(scales), tail)
+        return self.packed(means, loadings * scales, left * np.square(scales), tail)
 
     def sample(self, parameters: Floats, labels: Labels, random: np.random.Generator) -> Floats:
         means, loadings, noise = self.unpacked(parameters)

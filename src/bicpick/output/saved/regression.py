@@ -1,0 +1,270 @@
+"""A saved regression: variables, terms made of them, and weighted models with coefficients for some terms."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from bicpick.core.errors import BicpickError
+from bicpick.data.categories import GAP, Unscored
+from bicpick.data.frequencies import given_per_row
+from bicpick.data.rows import rows_of
+from bicpick.output.saved.document import Entry, Level, plain_level
+from bicpick.output.saved.expressions import Replay, numbers, read_expression, tree_of, unsavable
+from bicpick.output.saved.model import SavedModel, require_inputs
+from bicpick.regression.design.encoding import MOST_LEVELS, Encoding, Variable, crossed
+from bicpick.regression.design.formula import parse
+from bicpick.regression.design.reader import MOST_COLUMNS
+from bicpick.regression.model_space import Floats
+from bicpick.regression.results.comparison import RegressionComparison
+from bicpick.regression.results.model import require_offset
+from bicpick.regression.search.averages import Ensemble
+from bicpick.runtime.workers import block_slices
+
+INVERSE_LINKS: dict[str, Any] = {"identity": np.positive, "log": np.exp, "logit": expit}
+
+_BLOCK_CELLS = 2_000_000
+
+
+def require_savable(formula: str, columns: Sequence[str]) -> None:
+    """Refuse now what `entries` would refuse after the search. The response is never replayed."""
+    parsed = parse(formula, columns)
+    for expression in (*parsed.offsets, *(part for term in parsed.terms for part in term)):
+        tree_of(expression)
+
+
+def entries(result: RegressionComparison, winner_only: bool = False) -> dict[str, Any]:
+    spec, best = result.spec, result.ensemble(average=False)
+    link = next((name for name, inverse in INVERSE_LINKS.items() if inverse is spec.family.inverse_link), None)
+    if link is None:
+        raise BicpickError(f"A model of the {spec.family.name} family cannot be saved; choose a built-in family.")
+    average = None if winner_only or result.inclusion is None else result.ensemble(average=True)
+    encoding, terms = spec.encoding, (average or best)[0]
+    parts = list(dict.fromkeys(part for term in terms for part in encoding.terms[term]))
+    needed = {part for term in best[0] for part in encoding.terms[term]}
+    variables = []
+    for part in parts:
+        try:
+            variables.append(_variable_entries(encoding.variables[part]))
+        except BicpickError as error:
+            hint = "" if part in needed else " The best model does without it, so winner_only=True would do too."
+            raise BicpickError(f"{error}{hint}") from None
+    dispersion, places = result.best.model.dispersion, {part: place for place, part in enumerate(parts)}
+    return {
+        "family": spec.family.name,
+        "link": link,
+        "response": spec.response,
+        "classes": list(map(plain_level, spec.classes)),
+        "dispersion": None if dispersion == math.inf else dispersion,
+        "variables": variables,
+        "terms": [
+            {"name": encoding.labels[t], "variables": [places[part] for part in encoding.terms[t]]} for t in terms
+        ],
+        "offsets": list(map(_variable_entries, spec.offsets)),
+        "takes_offset": spec.offset_given_as_values,
+        "best": _model_entries(encoding, *best, is_sparse=False)[0],
+        "average": average and _model_entries(encoding, *average, is_sparse=True),
+    }
+
+
+def _variable_entries(variable: Variable) -> dict[str, Any]:
+    if variable.checksum is not None:
+        raise unsavable(variable.expression)
+    factor, levels = None, list(map(plain_level, variable.levels))
+    if (coding := variable.coding) is not None:
+        absent = np.flatnonzero(~coding.any(axis=0))[:1]
+        is_plain = np.array_equal(coding, np.delete(np.eye(len(levels)), absent, axis=0))
+        reference = levels[absent[0]] if is_plain and absent.size else None
+        factor = {"levels": levels, "reference": reference, "contrasts": None if is_plain else coding}
+    return {"name": variable.expression.label, "value": tree_of(variable.expression, variable.state), "factor": factor}
+
+
+def _model_entries(encoding: Encoding, terms: Sequence[int], ensemble: Ensemble, *, is_sparse: bool) -> list[Any]:
+    """Each model lists only its own terms, if `is_sparse`."""
+    first, models = int(encoding.intercept), []
+    ends = np.cumsum([first, *np.diff(encoding.starts)[list(terms)]])
+    for number, weight in enumerate(ensemble.weights):
+        intercept, *blocks = np.split(ensemble.coefficients[[number]].toarray()[0], ends[:-1])
+        own = [(term, block) for term, block in zip(terms, blocks, strict=True) if block.any() or not is_sparse]
+        predictor = {"intercept": intercept[0] if first else 0.0, "coefficients": [block for _, block in own]}
+        names = [encoding.labels[term] for term, _ in own]
+        models.append({"weight": weight, "terms": names, "linear_predictors": [predictor]})
+    return models
+
+
+@dataclass(frozen=True, eq=False)
+class _SavedVariable:
+    """A factor has `levels`, and a `coding` of columns by levels."""
+
+    name: str
+    replay: Replay
+    levels: tuple[Level, ...] = ()
+    coding: Floats | None = None
+
+    @classmethod
+    def of(cls, entry: Entry) -> "_SavedVariable":
+        name, replay, factor = entry["name"].text(), read_expression(entry["value"]), entry["factor"]
+        if factor.is_null:
+            return cls(name, replay)
+        factor.require(replay.width is None, "null for a basis")
+        levels, reference = factor["levels"].levels(), factor["reference"]
+        factor["levels"].require(len(levels) <= MOST_LEVELS, f"at most {MOST_LEVELS:,}")
+        reference.require(reference.is_null or reference.level() in levels, "null or one of the levels")
+        if factor["contrasts"].is_null:
+            coding = np.eye(len(levels))[[level != reference.value for level in levels]]
+        else:
+            coding = factor["contrasts"].array(None, len(levels))
+        factor.require(len(coding), "coded as at least one column")
+        return cls(name, replay, levels, coding)
+
+    @property
+    def width(self) -> int:
+        return self.replay.width or 1 if self.coding is None else len(self.coding)
+
+    def read(self, frame: pd.DataFrame, unscored: Unscored) -> Any:
+        """Level numbers for a factor, and otherwise columns by rows. An unscored row gets any that are harmless."""
+        values = self.replay.values(frame)
+        if self.coding is not None:
+            places = unscored.places(self.levels, values.rename(self.name))
+            unscored.add(frame.index[places == GAP], f"'{self.name}' is undefined")
+            return np.maximum(places, 0)
+        values = numbers(values)[None] if self.replay.width is None else values.T
+        is_bad = ~np.isfinite(values).all(axis=0)
+        why = "undefined or outside the range that was fitted" if self.replay.width else "infinite or undefined"
+        unscored.add(frame.index[is_bad], f"'{self.name}' is {why}")
+        return np.where(is_bad, 0.0, values)
+
+    def columns(self, values: Any, rows: slice) -> Floats:
+        return values[:, rows] if self.coding is None else self.coding[:, values[rows]]
+
+
+_SavedTerm = tuple[_SavedVariable, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Predictor:
+    """Weighted models, with coefficients for an intercept and for the columns of `terms`."""
+
+    terms: tuple[_SavedTerm, ...]
+    offsets: tuple[_SavedVariable, ...]
+    ensemble: Ensemble
+    inverse_link: Any
+
+    @property
+    def variables(self) -> list[_SavedVariable]:
+        return list(dict.fromkeys([*(part for term in self.terms for part in term), *self.offsets]))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for variable in self.variables for name in variable.replay.columns))
+
+    def means(self, offset: Any, frame: pd.DataFrame) -> Floats:
+        given = np.zeros(len(frame)) if offset is None else numbers(given_per_row("offset", offset, frame))
+        means, unscored = np.full(len(frame), np.nan), Unscored(len(frame))
+        frame = frame[list(self.columns)].reset_index(drop=True)
+        frame = frame[frame.notna().to_numpy(dtype=bool).all(axis=1) & np.isfinite(given)]
+        values = {variable: variable.read(frame, unscored) for variable in self.variables}
+        shifts = given[frame.index] + sum(values[shift][0] for shift in self.offsets)
+        for rows in block_slices(len(frame), _BLOCK_CELLS // max(self.ensemble.coefficients.shape) + 1):
+            blocks = [np.ones((1, rows.stop - rows.start))]
+            blocks += [reduce(crossed, (part.columns(values[part], rows) for part in term)) for term in self.terms]
+            linear = self.ensemble.coefficients @ np.concatenate(blocks) + shifts[rows]
+            with np.errstate(over="ignore"):
+                means[frame.index[rows]] = self.ensemble.weights @ self.inverse_link(linear)
+        unscored.warn()
+        return np.where(unscored.rows, np.nan, means)
+
+
+def _width(term: _SavedTerm) -> int:
+    return math.prod(part.width for part in term)
+
+
+def _read_ensemble(models: Iterable[Entry], terms: Mapping[str, _SavedTerm]) -> Ensemble:
+    starts = dict(zip(terms, np.cumsum([1, *map(_width, terms.values())]).tolist(), strict=False))
+    weights, values, places, ends = [], [], list[int](), [0]
+    for model in models:
+        weights.append(model["weight"].number(above=0))
+        (predictor,), names = model["linear_predictors"].items(1), model["terms"].items()
+        model["terms"].distinct(name.text() for name in names)
+        values.append([predictor["intercept"].number()])
+        places.append(0)
+        for name, block in zip(names, predictor["coefficients"].items(len(names)), strict=True):
+            start, width = name.choice(starts), _width(name.choice(terms))
+            values.append(block.array(width).tolist())
+            places += range(start, start + width)
+        ends.append(len(places))
+    shape = (len(weights), 1 + sum(map(_width, terms.values())))
+    return Ensemble(csr_array((np.concatenate(values), places, ends), shape), np.array(weights))
+
+
+class SavedRegression(SavedModel):
+    """The best model, with its `terms`, and the average over models if `has_average`.
+
+    `classes` are the two levels of a binomial outcome, and `dispersion` is as in `RegressionModel`.
+    """
+
+    def __init__(self, document: Entry) -> None:
+        super().__init__(document)
+        model = document["model"]
+        self.family, self.response = model["family"].text(), model["response"].text()
+        self.classes = tuple(level.level() for level in model["classes"].items())
+        model["classes"].require(len(self.classes) in (0, 2), "empty, or two levels")
+        self.dispersion = None if model["dispersion"].is_null else model["dispersion"].number(least=0)
+        self.takes_offset, self.has_average = model["takes_offset"].flag(), not model["average"].is_null
+        self._variables = list(map(_SavedVariable.of, model["variables"].items()))
+        offsets = tuple(map(_SavedVariable.of, model["offsets"].items()))
+        model["offsets"].require(all(each.coding is None and each.width == 1 for each in offsets), "plain numbers")
+        names = model["terms"].distinct(term["name"].text() for term in model["terms"].items())
+        terms = dict(zip(names, map(self._read_term, model["terms"].items()), strict=True))
+        model["terms"].require(sum(map(_width, terms.values())) <= MOST_COLUMNS, f"at most {MOST_COLUMNS:,} columns")
+
+        def predictor(entry: Entry, models: list[Entry], own: Mapping[str, _SavedTerm]) -> _Predictor:
+            ensemble = _read_ensemble(models, own)
+            entry.require(math.isclose(ensemble.weights.sum(), 1), "of a total weight of 1")
+            return _Predictor(tuple(own.values()), offsets, ensemble, model["link"].choice(INVERSE_LINKS))
+
+        best, average = model["best"], model["average"]
+        self._best = predictor(best, [best], {name.text(): name.choice(terms) for name in best["terms"].items()})
+        self._average = predictor(average, average.items(least=1), terms) if self.has_average else None
+        self.terms, self.columns = [name.text() for name in best["terms"].items()], self._best.columns
+
+    def _read_term(self, entry: Entry) -> _SavedTerm:
+        places = (place.whole(0, len(self._variables) - 1) for place in entry["variables"].items(least=1))
+        return tuple(self._variables[place] for place in entry["variables"].distinct(places))
+
+    @property
+    def categories(self) -> Mapping[str, Sequence[Level]]:
+        factors = (each for each in self._variables if each.levels and each.replay.is_column)
+        return {factor.replay.columns[0]: factor.levels for factor in factors}
+
+    def predict(self, data: Any, *, average: bool = False, offset: ArrayLike | None = None) -> Floats:
+        """The mean response for each row, a probability in the binomial family.
+
+        Parameters
+        ----------
+        data : table
+            It needs the columns that the model uses, and no others.
+        average : bool
+            Use the posterior average of every model's mean instead of the winner's.
+        offset : array, optional
+            One number per row. Give it only if the search had its offset as values rather than as a column.
+
+        Returns
+        -------
+        array
+            NaN where a value is missing. NaN too, with one warning, for an unseen category and where a transform
+            is undefined. A Dask table gives a lazy Dask array.
+        """
+        predictor, rows = self._average if average else self._best, rows_of(data)
+        if predictor is None:
+            raise BicpickError("This file holds the best model alone. Save a search with averaging for the average.")
+        require_offset(self.takes_offset, offset, rows)
+        require_inputs(predictor.columns, rows.columns)
+        return rows.only(predictor.columns or rows.columns[:1]).map(partial(predictor.means, offset), np.float64)
