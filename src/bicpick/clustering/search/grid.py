@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from bicpick.clustering.sample import Sample
-from bicpick.clustering.search.plan import Cell, Plan, Solutions, rough_tolerance
+from bicpick.clustering.search.plan import Cell, Plan, Solutions, near, rough_tolerance
 from bicpick.clustering.search.task import REFIT_CYCLES, WORTHWHILE, Task, Worker
 from bicpick.runtime import progress
 from bicpick.runtime.workers import Workers
@@ -62,6 +62,7 @@ class Grid:
             tasks = self._first_tasks(self.plan.next_counts(self.solutions, leader and leader[0]), effort)
             due = {count for cell in news for count in self._beside(cell[0])}
             due = {count for count in due if visits[count] < effort.visits * max(1, _CHEAP_COUNTS // count)}
+            due |= {count for cell in news for count in self._beside(cell[0]) if self._is_outdone(count, cell)}
             tasks += [task for count in due if (task := self._from_neighbours(count, news, effort.breadth))]
             for task in tasks if self.plan.is_thrifty and effort.carelessness else ():
                 task.exchanges = not task.solutions or task.n_clusters == (leader or (0,))[0]
@@ -150,6 +151,12 @@ class Grid:
         scores = replace(self.plan, counts=self.solutions).scores(self.solutions, self.sample.n_obs)
         curve = {count: score for (count, _), score in reversed(scores.items())}.values()
         return 0.0 if self.plan.fits_every_cell or not curve else max(curve) - min(curve)
+
+    def _is_outdone(self, count: int, cell: Cell) -> bool:
+        """Whether a fit with fewer clusters is far likelier than any with this count, which is then not at its best."""
+        own = max((solution.log_likelihood for solution in self.solutions[count].values()), default=math.inf)
+        lead = self.solutions[cell[0]][cell[1]].log_likelihood - own
+        return cell[0] < count and cell[1] in self.solutions[count] and lead > near(self.sample.n_obs)
 
     def _beside(self, count: int) -> list[int]:
         """The nearest counts below and above, if one split or merge of each cluster can get from there to here."""
