@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from bicpick.core.fit import Fit as Fit
     from bicpick.core.notes import Note as Note
     from bicpick.core.observations import Observations as Observations
+    from bicpick.core.stability import Stability as Stability
     from bicpick.distributions.result import DistributionComparison as DistributionComparison
     from bicpick.distributions.search import select_distribution as select_distribution
     from bicpick.evidence.laplace import laplace_evidence as laplace_evidence
@@ -59,6 +60,7 @@ _EXPORTS = {
     "core.fit": ["Fit"],
     "core.notes": ["Note"],
     "core.observations": ["Observations"],
+    "core.stability": ["Stability"],
     "distributions.result": ["DistributionComparison"],
     "distributions.search": ["select_distribution"],
     "evidence.laplace": ["laplace_evidence"],

@@ -20,11 +20,13 @@ LAYERS = [
     {"cli"},
     {"__init__", "__main__"},
 ]
-# A result draws and writes itself on request; what does that loads only then.
+# A result draws and writes itself on request; what does that loads only then. It also resamples on request.
 UPWARD_IN_A_FUNCTION = {
     ("core/comparison.py", "bicpick.output.plots"),
     ("core/comparison.py", "bicpick.output.report"),
     ("core/comparison.py", "bicpick.output.saved"),
+    ("core/comparison.py", "bicpick.runtime.workers"),
+    ("core/stability.py", "bicpick.runtime.progress"),
 }
 DASK = ("dask.", "distributed.", "bicpick.data.dask.")
 TREES = {

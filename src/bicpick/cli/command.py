@@ -30,6 +30,7 @@ from bicpick.cli.folders import find_files, is_folder
 from bicpick.core.checks import whole_number
 from bicpick.core.comparison import Comparison, note_text
 from bicpick.core.errors import BicpickError, BicpickWarning
+from bicpick.core.stability import resample_count
 from bicpick.core.writing import check_outputs, write_text
 from bicpick.runtime.progress import show_progress, stage
 
@@ -47,6 +48,9 @@ _File = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}.", show_default
 _Files = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}; {_MANY}.", show_default=False)]
 _Seed = Annotated[int, Option(metavar="N", help="Seed for everything random.")]
 _Jobs = Annotated[int | None, Option(metavar="N", help="Threads; all cores by default. Never changes the answer.")]
+_Resamples = Annotated[
+    int | None, Option(metavar="N", help="For the stability check; as many as it needs by default. 0 skips it.")
+]
 _Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster to run on, such as tcp://HOST:8786.")]
 
 
@@ -79,7 +83,7 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
     (first, *own), saving, reading = _parameters(search), _parameters(_saver)[2:], _parameters(_read_options)
     takes_many = first.annotation is DaskRun
     file, *opening = _parameters(_open_files)[3:] if takes_many else _parameters(open_file)[2:]
-    showing = _parameters(_run)[3:]
+    showing = [each for each in _parameters(_run)[3:] if (search.__name__, each.name) != ("compare", "resamples")]
     parameters = [file, *own, *saving, *showing, *opening, *reading]
     outputs = [parameter.name for parameter in parameters if _is_output(parameter)]
 
@@ -157,11 +161,13 @@ def _run(
     save: Callable[[Comparison], None],
     *,
     as_json: Annotated[bool, Option("--json", help="Print the whole result as JSON.")] = False,
+    resamples: _Resamples = None,
 ) -> None:
+    resample_count(resamples or 0, "--resamples")
     with show_progress(), warnings.catch_warnings(), opened as run:
         warnings.simplefilter("ignore", BicpickWarning)  # The notes are printed below.
         try:
-            result = search(run).with_notes(before=run.table.notes)
+            result = search(run).with_notes(before=run.table.notes).checked(resamples, jobs=run.jobs)
         except BicpickError as error:
             raise BicpickError(run.table.located(str(error))) from error
         with stage("Saving"):

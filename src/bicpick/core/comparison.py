@@ -15,6 +15,7 @@ from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed, quoted, warn_of_doubts
 from bicpick.core.origins import remember
 from bicpick.core.ranking import Prior, Row, rank
+from bicpick.core.stability import UNCERTAIN, Resampler, Stability, check_stability, resample_count
 from bicpick.core.writing import write_text
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ class Comparison:
     """
 
     task: ClassVar[str] = "compare"
+    _stability: Stability | None = None
+    _resamples_asked: int | None = None
 
     def __init__(
         self,
@@ -135,6 +138,59 @@ class Comparison:
         """The ranked rows that are another answer than `of`, best first."""
         return (row for row in self.rows if row.ok and row.identity != of.identity)
 
+    # Stability
+
+    def stability(self, resamples: int | None = None, *, seed: int | None = None, jobs: int | None = None) -> Stability:
+        """Would the answer recur? Repeats the choice on resamples of the rows.
+
+        The result remembers its latest check, and from then on its text, JSON and report lead with it.
+
+        Parameters
+        ----------
+        resamples : Exactly this many. By default the check stops once its verdict is plain.
+        seed : For the resamples; by default, the search's.
+        jobs : The number of threads; by default, one for each core. The check does not depend on it.
+
+        Returns
+        -------
+        A `Stability`, with the `verdict`, "firm" or "uncertain", and the `share` of resamples that agree.
+
+        Raises
+        ------
+        BicpickError
+            For the result of `compare`, whose models cannot be refitted.
+
+        Examples
+        --------
+        >>> import numpy as np, bicpick
+        >>> result = bicpick.select_distribution(np.random.default_rng(0).lognormal(size=500), families="normal")
+        >>> result.best.name
+        'normal'
+        """
+        from bicpick.runtime.workers import Workers
+
+        resamples = None if resamples is None else resample_count(resamples, least=1)
+        seed = whole_number((self.seed or 0) if seed is None else seed, "seed")
+        if self._stability is None or (self._resamples_asked, self._stability.seed) != (resamples, seed):
+            with Workers(jobs) as workers:
+                self._stability = check_stability(self._resampler(seed, workers), resamples, seed, workers.map)
+            self._resamples_asked = resamples
+        return self._stability
+
+    def _resampler(self, seed: int, workers: Any) -> Resampler:
+        """How a search repeats its choice. `workers` are the `Workers` of this check."""
+        raise BicpickError(
+            "These models were fitted elsewhere and cannot be refitted to resamples, so there is no stability check. "
+            "Read the standard errors of their differences instead, or choose with one of the select_ functions."
+        )
+
+    def checked(self, resamples: int | None = None, *, jobs: int | None = None) -> Self:
+        """This result after the check that commands and reports run. 0 skips it; None accepts any made already."""
+        is_search = type(self)._resampler is not Comparison._resampler
+        if (is_search and self._stability is None) if resamples is None else resample_count(resamples):
+            self.stability(resamples, jobs=jobs)
+        return self
+
     # Notes
 
     def with_notes(self, *, before: Iterable[Note] = (), after: Iterable[Note] = ()) -> Self:
@@ -178,6 +234,11 @@ class Comparison:
 
     # Wording
 
+    def opening(self) -> list[str]:
+        """The lines that every presentation starts with: the headline first, which is the check's if one was run."""
+        verdict = [] if self._stability is None else [self._stability.headline()]
+        return [*verdict, self.answer(), self.certainty(), self.data_used()]
+
     def answer(self) -> str:
         """The answer, in a sentence."""
         return f"Best model by {self.ranked_by.label}: {self.best.name}."
@@ -194,13 +255,15 @@ class Comparison:
 
     def _certainty_against(self, rival: str, delta: float, share: float | None) -> str:
         lead = f"{self.ranked_by.label} difference {fixed(delta)}"
-        if self.ranked_by.weights == "probability":
+        is_uncertain = self._stability is not None and self._stability.verdict == UNCERTAIN
+        if self.ranked_by.weights == "probability" and not is_uncertain:
             verdict = f"The evidence over the runner-up, {rival}, is {evidence_in_words(delta)} ({lead})."
         else:
             verdict = f"The runner-up is {rival} ({lead})."
         if share is None:
             return verdict
-        return f"{str(self.ranked_by.weights).capitalize()} {probability(share)}. {verdict}"
+        condition = "" if self._stability is None else ", conditional on the models tried"
+        return f"{str(self.ranked_by.weights).capitalize()} {probability(share)}{condition}. {verdict}"
 
     def data_used(self) -> str:
         """Which rows and columns the result rests on."""
@@ -209,6 +272,10 @@ class Comparison:
     def method(self) -> str:
         """What was done, for the methods section of a paper."""
         return f"{counted(len(self), 'model')} were ranked by {self.ranked_by.label}."
+
+    def methods(self) -> str:
+        """`method`, and then the stability check if one was run."""
+        return self.method() if self._stability is None else f"{self.method()} {self._stability.method()}"
 
     def tables(self, most: int = 10) -> list[Table]:
         """Tables for people: first the ranking, cut to `most` rows, then any that the task adds."""
@@ -221,6 +288,10 @@ class Comparison:
     def report_tables(self, most: int) -> list[Table]:
         """The tables of the report, which has room for what the terminal cuts."""
         return self.tables(most)
+
+    def stability_tables(self, most: int = 10) -> list[Table]:
+        """The tables of the stability check, which follow the others; none if it was not run."""
+        return [] if self._stability is None else self._stability.tables(most)
 
     def _score_columns(self, rows: Sequence[Row], shares: Sequence[float | None] | None = None) -> list[Column]:
         columns = [
@@ -267,7 +338,8 @@ class Comparison:
                 "n_obs": self.n_obs,
                 "models": models,
                 "best": {**models[0], "parameter_counts": self.best.parameter_counts, "parameters": self._parameters()},
-                "notes": [{"code": note.code, "message": note.message} for note in self.notes],
+                "notes": [{"code": note.code, "message": note.message, "doubt": note.doubt} for note in self.notes],
+                "stability": None if self._stability is None else self._stability.to_dict(),
                 **self._task_entries(),
             }
         )
@@ -282,18 +354,20 @@ class Comparison:
 
     def to_text(self, *, notes: bool = True, width: int = 100) -> str:
         """The result as the terminal shows it."""
-        opening = (self.answer(), self.certainty(), self.data_used())
-        parts = ["\n".join(textwrap.fill(printable(line), width) for line in opening)]
-        parts += [table.to_text(width) for table in self.tables()]
+        parts = ["\n".join(textwrap.fill(printable(line), width) for line in self.opening())]
+        parts += [table.to_text(width) for table in (*self.tables(), *self.stability_tables())]
         if notes:
             parts.append("\n".join(note_text(note, width) for note in self.notes))
         return "\n\n".join(filter(None, parts))
 
-    def to_html(self, path: str | PathLike[str] | None = None) -> str:
-        """A self-contained report: answer, figures, tables, notes and methods. Also saved, if given a `path`."""
+    def to_html(self, path: str | PathLike[str] | None = None, *, resamples: int | None = None) -> str:
+        """A self-contained report: answer, figures, tables, notes and methods. Also saved, if given a `path`.
+
+        It runs the `stability` check if none has been run. `resamples` sets their number, and 0 skips it.
+        """
         from bicpick.output.report.page import render
 
-        return write_text(path, render(self))
+        return write_text(path, render(self.checked(resamples)))
 
     def to_csv(self, path: str | PathLike[str] | None = None) -> str:
         """One row per model, best first, at full precision. Also saved, if given a `path`."""
@@ -305,13 +379,17 @@ class Comparison:
         """The tables, rounded, with the best `most` models. Also saved, if given a `path`."""
         from bicpick.output.report.tables import as_markdown
 
-        return write_text(path, as_markdown(self.tables(whole_number(most, "most", least=1))))
+        return write_text(path, as_markdown(self._exported_tables(most)))
 
     def to_latex(self, path: str | PathLike[str] | None = None, *, most: int = 10) -> str:
         """The tables for LaTeX with booktabs, rounded, with the best `most` models. Also saved, if given a `path`."""
         from bicpick.output.report.tables import as_latex
 
-        return write_text(path, as_latex(self.tables(whole_number(most, "most", least=1))))
+        return write_text(path, as_latex(self._exported_tables(most)))
+
+    def _exported_tables(self, most: int) -> list[Table]:
+        most = whole_number(most, "most", least=1)
+        return [*self.tables(most), *self.stability_tables(most)]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the best model as JSON, for `bicpick.load` and `bicpick predict`. It holds no rows and no code."""
@@ -332,8 +410,9 @@ class Comparison:
         return self.to_text()
 
     def _repr_html_(self) -> str:
-        opening = f"<b>{as_html(self.answer())}</b> {as_html(self.certainty())} {as_html(self.data_used())}"
-        tables = "".join(table.to_html() for table in self.tables())
+        headline, *rest = map(as_html, self.opening())
+        opening = " ".join([f"<b>{headline}</b>", *rest])
+        tables = "".join(table.to_html() for table in (*self.tables(), *self.stability_tables()))
         notes = "".join(f"<li>{as_html(note.message)}</li>" for note in self.notes)
         # These classes keep MathJax from reading dollar signs in names as formulas.
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{opening}</p>{tables}<ul>{notes}</ul></div>'

@@ -49,7 +49,7 @@ def render(comparison: Comparison, source: str | None = None) -> str:
         warnings=[note for note in comparison.notes if note.doubt],
         remarks=[note for note in comparison.notes if not note.doubt],
         figures=list(_figures(comparison)),
-        tables=comparison.report_tables(MOST_MODELS),
+        tables=[*comparison.report_tables(MOST_MODELS), *comparison.stability_tables(MOST_MODELS)],
         methods=" ".join(filter(None, _methods(comparison))),
         version=__version__,
     )
@@ -71,7 +71,7 @@ def _figures(comparison: Comparison) -> Iterator[tuple[str, str]]:
 
 
 def _methods(comparison: Comparison) -> Iterator[str]:
-    yield comparison.method()
+    yield comparison.methods()
     if definition := _DEFINITIONS.get(comparison.criterion):
         yield (
             f"{definition}, for p estimated parameters, n = {comparison.n_obs:,} observations and maximised "
