@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +15,9 @@ from bicpick.clustering.em.mixture import Mixture
 from bicpick.clustering.families import TAILS, candidate_name, described
 from bicpick.clustering.profile.breakdown import Breakdown, break_down
 from bicpick.clustering.profile.tables import brief_tables, cluster_frame, full_tables, profile_entry
+from bicpick.clustering.sample import Sample
 from bicpick.clustering.screening import NOT_NUMERIC
+from bicpick.clustering.stability import ClusterResampler, Clusters
 from bicpick.core.checks import whole_number
 from bicpick.core.comparison import NEAR_TIE, Comparison
 from bicpick.core.criteria import Criterion
@@ -25,6 +27,8 @@ from bicpick.core.fit import OK, Fit
 from bicpick.core.notes import Note, counted, listed, warn_of_doubts
 from bicpick.core.origins import remember
 from bicpick.core.ranking import Row
+from bicpick.core.stability import Resampler
+from bicpick.runtime.workers import Workers
 
 _CAVEATS = {
     "continuum": "The clusters are slices of a continuum",
@@ -115,6 +119,21 @@ class ClusterComparison(Comparison, ABC):
     @abstractmethod
     def _finish(self, fit: Fit, any_family: bool) -> Fit:
         """The fit run on to convergence."""
+
+    def _resampler(self, seed: int, workers: Any) -> Resampler:
+        caveat = self._caveat or "No other count was tried" * (len(self.counts) == 1)
+        choose = partial(self._chosen_again, seed, workers)
+        return ClusterResampler(
+            self.data, self.n_clusters, self.best.model.labels_of, choose, seed, caveat, self._nouns
+        )
+
+    @abstractmethod
+    def _chosen_again(self, seed: int, workers: Workers, subset: Sample, number: int) -> tuple[int, Clusters]:
+        """The number of clusters that the search would choose for these rows, and their labels."""
+
+    @property
+    def _nouns(self) -> tuple[str, str]:
+        return "cluster", "clusters"
 
     def best_per_count(self) -> list[Row]:
         """The best row of each count that has one, best first."""

@@ -83,6 +83,10 @@ class KMeansModel:
         """The degrees of freedom of the Student t tails, or None for Gaussian clusters."""
         return degrees_of_freedom(self.gaussians)
 
+    def labels_of(self, encoded: Floats) -> NDArray[np.int64]:
+        """For the package's own use: the labels of rows as the search holds them."""
+        return labels_under(self.candidate.rule, self.numbers, encoded)
+
     def predict(self, new_rows: Any) -> NDArray[np.int64]:
         """The cluster of each new row, by the rule that labelled the data; -1 where a value is missing."""
         return self._data.columns.apply(partial(labels_under, self.candidate.rule, self.numbers), new_rows)

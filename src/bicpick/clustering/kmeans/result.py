@@ -16,6 +16,8 @@ from bicpick.clustering.kmeans.model import KMeansModel
 from bicpick.clustering.kmeans.search import KMeansSearch
 from bicpick.clustering.kmeans.textbook import STANDARDIZED
 from bicpick.clustering.result import ClusterComparison, cluster_fit
+from bicpick.clustering.sample import Sample
+from bicpick.clustering.stability import Clusters
 from bicpick.core.display import Table
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed
@@ -60,6 +62,9 @@ class KMeansComparison(ClusterComparison):
         finished = _fit(self._search, found.n_clusters, code, found)
         details = {**finished.details, "refined": fit.details["refined"] or is_unrefined}
         return replace(finished, details=details, observations=fit.observations)
+
+    def _chosen_again(self, seed: int, workers: Workers, subset: Sample, number: int) -> tuple[int, Clusters]:
+        return self._search.chosen_again(self.n_clusters, subset, seed, number, workers)
 
     def tables(self, most: int = 10) -> list[Table]:
         ranking, *rest = super().tables(most)

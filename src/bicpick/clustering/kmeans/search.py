@@ -11,13 +11,14 @@ from bicpick.clustering.data import ClusterData
 from bicpick.clustering.families import CLOSED_FORMS, TAILS
 from bicpick.clustering.gaps import has_clear_gap
 from bicpick.clustering.kmeans import candidates, plain, refinement
-from bicpick.clustering.kmeans.candidates import REFINED, Candidate, Candidates, NearestCentre, first_best
+from bicpick.clustering.kmeans.candidates import REFINED, Candidate, Candidates, MostProbable, NearestCentre, first_best
 from bicpick.clustering.kmeans.model import KMeansModel
 from bicpick.clustering.kmeans.path import plain_metric
 from bicpick.clustering.kmeans.textbook import STANDARDIZED, checked_sigma
 from bicpick.clustering.kmeans.tiles import tiled
-from bicpick.clustering.sample import MOST_FULL_COLUMNS, Sample
+from bicpick.clustering.sample import MOST_FULL_COLUMNS, Labels, Sample
 from bicpick.clustering.search import driver
+from bicpick.clustering.search.contenders import Contenders
 from bicpick.clustering.search.finishing import SCREENED, advance_together, beside
 from bicpick.clustering.search.grid import KEYS, Grid
 from bicpick.clustering.search.moves import MomentMoves
@@ -25,6 +26,7 @@ from bicpick.clustering.search.plan import Cell, Plan, Solutions, with_helpers
 from bicpick.clustering.search.rare_rows import far_from, rare_rows
 from bicpick.core.comparison import DECISIVE
 from bicpick.core.criteria import Criterion
+from bicpick.core.errors import BicpickError
 from bicpick.runtime.workers import Workers
 
 CHANCE_CUT = "excluded: it wins narrowly, by a cut with no clear gap"
@@ -52,6 +54,7 @@ class KMeansSearch:
         self.default_top = min(math.ceil(math.sqrt(data.n_obs)), DEFAULT_MOST_CLUSTERS)
         self.counts, self.rules, self.solutions = list[int](), dict[Cell, NearestCentre](), Solutions()
         self.shortfall, self.chance_cuts = 0.0, list[tuple[float, Candidate]]()
+        self._contenders: Contenders | None = None
 
     def run(self, asked: list[int] | None, refine: bool, workers: Workers) -> None:
         data, path = self.data, plain.KMeansPath(self.table, self.data.sample, self.metrics, workers)
@@ -67,6 +70,7 @@ class KMeansSearch:
         if plan is not None and plan.codes and not self._is_k_means_enough(leader, plan, workers):
             outcome = driver.search(self.data, plan, workers)
             self.data, self.shortfall = replace(data, rare=outcome.rare), outcome.shortfall
+            self._contenders = outcome.contenders
             for count, held in outcome.solutions.items():
                 codes = [code for code in plan.contenders(count, held, data.n_obs) if code in plan.codes]
                 self.solutions |= {count: {code: held[code] for code in codes}} if codes and count in allowed else {}
@@ -103,6 +107,27 @@ class KMeansSearch:
                 found += [each for each in refined if each.code == code]
         score, best = first_best([(table.score(each), each) for each in found or [candidate]])
         return replace(best if score < math.inf else candidate, is_converged=True)
+
+    def chosen_again(self, count: int, subset: Sample, seed: int, number: int, workers: Workers) -> tuple[int, Labels]:
+        """The count and the labels for a subset of the rows, where all of them chose `count`."""
+        if self._contenders is None or count not in self.solutions:
+            path = plain.KMeansPath(self.table, subset, self.metrics, workers)
+            reach = max(3, count // 10)
+            path.walk([each for each in self.counts if each == 1 or abs(each - count) <= reach], seed + number)
+            path.polish_leaders()
+            for _, leader in path.candidates.leaders():
+                return leader.n_clusters, leader.rule(subset.values)
+            raise BicpickError("No partition of these rows is sound.")
+        grid = self._contenders.searched(subset, seed, number, workers)[0]
+        scores = grid.scores()
+        cutoff = min(scores.values()) + DECISIVE
+        for count, code in scores:  # As in `_settle_leader`. The fewest clusters among the close fits always pass.
+            gaussians = grid.solutions[count][code].parameters
+            labels = MostProbable(gaussians, self.data.columns.rounding)(subset.values)
+            is_narrow = any(other < count and score < cutoff for (other, _), score in scores.items())
+            if not is_narrow or has_clear_gap(gaussians, subset, labels):
+                break
+        return count, labels
 
     def _walk(self, path: plain.KMeansPath, counts: Sequence[int]) -> None:
         path.walk(counts, self.seed)

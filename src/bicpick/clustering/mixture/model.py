@@ -89,6 +89,10 @@ class MixtureModel:
         """For each input row, the probability that its label is wrong."""
         return self._data.per_row(self._mixture.uncertainty, np.nan)
 
+    def labels_of(self, encoded: Floats) -> NDArray[np.int64]:
+        """For the package's own use: the labels of rows as the search holds them."""
+        return self._mixture.labels(encoded)
+
     def predict(self, new_rows: Any) -> NDArray[np.int64]:
         """The most probable cluster of each row: a table by column name, or an array by position."""
         return self._data.columns.apply(self._mixture.labels, new_rows)

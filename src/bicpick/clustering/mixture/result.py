@@ -17,9 +17,11 @@ from bicpick.clustering.indices import CountFit, fit_indices, indices_records, i
 from bicpick.clustering.mixture.model import MixtureModel
 from bicpick.clustering.mixture.noise import Box
 from bicpick.clustering.result import ClusterComparison, cluster_fit
+from bicpick.clustering.sample import Sample
 from bicpick.clustering.search.driver import Outcome, converged
 from bicpick.clustering.search.finishing import SCREENED
 from bicpick.clustering.search.plan import ICL, Cell, fine_tolerance
+from bicpick.clustering.stability import Clusters
 from bicpick.core.criteria import BIC, Criterion, criterion_named
 from bicpick.core.display import Column, Table, fixed
 from bicpick.core.fit import Fit
@@ -104,6 +106,13 @@ class MixtureComparison(ClusterComparison):
 
     def _finish(self, fit: Fit, any_family: bool) -> Fit:
         return fit if fit.details["converged"] else self._fitter.finished(fit)
+
+    def _chosen_again(self, seed: int, workers: Workers, subset: Sample, number: int) -> tuple[int, Clusters]:
+        grid, (count, code) = self._fitter.outcome.contenders.searched(subset, seed, number, workers)
+        model = MixtureModel(
+            grid.plan.mixtures[code], grid.solutions[count][code].parameters, self.data, self._noise_box
+        )
+        return count, model.labels_of(subset.values)
 
     @property
     def families(self) -> list[str]:

@@ -8,6 +8,7 @@ from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.iteration import Stopping
 from bicpick.clustering.em.mixture import EmRun, Mixture, Solution
 from bicpick.clustering.sample import Floats, Sample
+from bicpick.clustering.search.contenders import Contenders
 from bicpick.clustering.search.finishing import Finishing, advance_together
 from bicpick.clustering.search.grid import KEYS, Effort, Grid, Spread
 from bicpick.clustering.search.plan import LARGEST_SAMPLE, Cell, Plan, Solutions, fine_tolerance, rough_tolerance
@@ -26,13 +27,14 @@ class Outcome:
     """`solutions` are on all rows, and `screened` cells were fitted to a sample alone.
 
     `shortfall` is 0 if the best fit was found twice; otherwise how much worse the closest repeat of the search scored.
-    `rare` are the rows that the fit to the sample could not explain.
+    `rare` are the rows that the fit to the sample could not explain. `contenders` can repeat the search on other rows.
     """
 
     solutions: Solutions
     screened: set[Cell]
     shortfall: float
     rare: Sample
+    contenders: Contenders
 
 
 def search(data: ClusterData, plan: Plan, workers: Workers, spread: Spread | None = None) -> Outcome:
@@ -62,11 +64,12 @@ def finished(grid: Grid, data: ClusterData, shortfall: float = 0) -> Outcome:
             leading = list(dict.fromkeys(code for _, code in grid.scores()))[:2]
             grid.fill_gaps(plan.codes if grid.sample.values.size < _CHEAP_WORK or not leading else leading, breadth=9)
         grid.converge()
-        return Outcome(grid.solutions, set(), shortfall, rare)
+        return Outcome(grid.solutions, set(), shortfall, rare, Contenders.of(plan, grid.solutions, data.n_obs))
     grid.add(count for count, _ in rare_cells)
     finishing = Finishing(grid, data)
     finishing.enter(enriched, rare_cells)
-    return Outcome(finishing.solutions(), finishing.screened(), shortfall, rare)
+    solutions = finishing.solutions()
+    return Outcome(solutions, finishing.screened(), shortfall, rare, Contenders.of(plan, solutions, data.n_obs))
 
 
 def converged(mixture: Mixture, parameters: Floats, data: ClusterData, workers: Workers) -> Solution | None:

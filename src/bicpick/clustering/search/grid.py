@@ -20,8 +20,10 @@ from bicpick.runtime.workers import Workers
 
 Spread = Callable[[Worker, Iterable[Task]], Iterable[Any]]
 
-# Each grid of a search has its own key to random streams. Repeats and larger samples count on from theirs.
-KEYS = SimpleNamespace(first=0, twin=1, rare_rows=3, trial=4, lone_count=5, repeats=6, larger=10)
+# Each grid of a search has its own key to random streams. Repeats and further samples count on from theirs.
+KEYS = SimpleNamespace(
+    first=0, twin=1, rare_rows=3, trial=4, lone_count=5, repeats=6, scouting=9, larger=10, resamples=100
+)
 _CHEAP_COUNTS = 10  # Fewer clusters take less time, so they get more visits in proportion.
 
 

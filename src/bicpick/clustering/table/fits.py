@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.mixture import Solution
 from bicpick.clustering.indices import CountFit, fit_indices
 from bicpick.clustering.result import cluster_fit
-from bicpick.clustering.sample import Sample
+from bicpick.clustering.sample import Floats, Sample
+from bicpick.clustering.search.contenders import Contenders
 from bicpick.clustering.search.driver import Outcome, converged
 from bicpick.clustering.search.finishing import SCREENED
 from bicpick.clustering.search.plan import Cell, fine_tolerance
@@ -35,6 +37,7 @@ class TableFits:
 
     data: ClusterData
     reference: Sample
+    contenders: Contenders
     joins: bool
     jobs: int | None
 
@@ -56,12 +59,16 @@ class TableFits:
         fits = [*(self.fit(*each) for each in chosen.values()), *self._excluded(search, outcome, counts)]
         return [replace(fit, observations=observations) for fit in fits]
 
-    def fit(self, mixture: TableMixture, solution: Solution) -> Fit:
-        parameters, n_obs = solution.parameters, self.data.n_obs
+    def model(self, mixture: Any, parameters: Floats, rows: Sample) -> ClustersModel:
+        """With the components joined as the dips among these `rows` say."""
         clusters = by_size(np.arange(len(parameters)), parameters[:, -1])
         if self.joins and len(parameters) > 1:
-            clusters = Joining(mixture.component, parameters, self.reference).clusters()
-        model = ClustersModel(mixture, parameters, clusters, self.data)
+            clusters = Joining(mixture.component, parameters, rows).clusters()
+        return ClustersModel(mixture, parameters, clusters, self.data)
+
+    def fit(self, mixture: TableMixture, solution: Solution) -> Fit:
+        parameters, n_obs = solution.parameters, self.data.n_obs
+        model = self.model(mixture, parameters, self.reference)
         is_converged = solution.gain <= fine_tolerance(mixture, n_obs)
         fit = cluster_fit(mixture, len(parameters), n_obs, solution.log_likelihood, is_converged)
         starts = {"n_starts": solution.n_starts, "n_reached": solution.n_reached}

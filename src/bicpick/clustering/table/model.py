@@ -68,6 +68,10 @@ class ClustersModel:
         """For each input row, the probability that its label is wrong."""
         return self._data.per_row(self._by_row.uncertainty, np.nan)
 
+    def labels_of(self, encoded: Floats) -> NDArray[np.int64]:
+        """For the package's own use: the labels of rows as the search holds them."""
+        return self._by_row.labels(encoded)
+
     def predict(self, new_rows: Any) -> NDArray[np.int64]:
         """The most probable cluster of each row: a table by column name, or an array by position.
 

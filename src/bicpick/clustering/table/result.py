@@ -12,7 +12,8 @@ from bicpick.clustering.counts import described_counts
 from bicpick.clustering.indices import indices_records, indices_table
 from bicpick.clustering.profile.tables import brief_tables
 from bicpick.clustering.result import ClusterComparison
-from bicpick.clustering.sample import MOST_FULL_COLUMNS
+from bicpick.clustering.sample import MOST_FULL_COLUMNS, Sample
+from bicpick.clustering.stability import Clusters
 from bicpick.clustering.table.diagnostics import Findings
 from bicpick.clustering.table.families import CLASSES, family_in_words
 from bicpick.clustering.table.fits import NOT_IDENTIFIED, TableFits
@@ -24,6 +25,7 @@ from bicpick.core.criteria import BIC
 from bicpick.core.display import Column, Table, fixed, probability
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted
+from bicpick.runtime.workers import Workers
 
 _RIVAL_SHARE = 0.01  # Of the curve's whole fall: another start, or a slightly other model, could make that up.
 _MOST_REPORTED = 2_000
@@ -77,6 +79,15 @@ class ClustersComparison(ClusterComparison):
 
     def _finish(self, fit: Fit, any_family: bool) -> Fit:
         return fit if fit.details["converged"] else self._fitter.finished(fit)
+
+    def _chosen_again(self, seed: int, workers: Workers, subset: Sample, number: int) -> tuple[int, Clusters]:
+        grid, (count, key) = self._fitter.contenders.searched(subset, seed, number, workers)
+        model = self._fitter.model(grid.plan.mixtures[key], grid.solutions[count][key].parameters, subset)
+        return model.n_clusters, model.labels_of(subset.values)
+
+    @property
+    def _nouns(self) -> tuple[str, str]:
+        return ("class", "classes") if self._columns.is_all_categorical else super()._nouns
 
     def _numeric_categories(self) -> Collection[str]:
         return [variable.name for variable in self._columns.variables if variable.type == CATEGORICAL]
@@ -136,10 +147,7 @@ class ClustersComparison(ClusterComparison):
             return (
                 "No other count was weighed against it." if len(self.compared()) == 1 else f"Every fit makes {count}."
             )
-        count = counted(
-            rival.fit.details["n_clusters"],
-            *(("class", "classes") if self._columns.is_all_categorical else ("cluster",)),
-        )
+        count = counted(rival.fit.details["n_clusters"], *self._nouns)
         if self.n_components > self.n_clusters:
             # BIC weighs densities. It has no say in where one is cut into clusters.
             return (

@@ -57,7 +57,9 @@ class TableSearch:
     def run(self) -> driver.Outcome:
         data, candidates, scouted = self.data, self.candidates, self.reference
         scouted = (
-            scouted if len(scouted) <= 2 * _SAMPLE_ROWS else scouted.drawn(_SCOUTED_ROWS, random_stream(self.seed, 9))
+            scouted
+            if len(scouted) <= 2 * _SAMPLE_ROWS
+            else scouted.drawn(_SCOUTED_ROWS, random_stream(self.seed, KEYS.scouting))
         )
         unskewed = proposed(candidates.columns, scouted, scouted.frequencies[None])
         for assumptions in dict.fromkeys([plain_assumptions(candidates.columns), unskewed]):
