@@ -30,6 +30,7 @@ from bicpick.core.ranking import Row
 from bicpick.core.stability import Resampler
 from bicpick.runtime.workers import Workers
 
+_STRONG_LEAD = 6.0  # Kass and Raftery's line for strong evidence.
 _CAVEATS = {
     "continuum": "The clusters are slices of a continuum",
     "falling": "The score is still falling at the end of the range",
@@ -122,10 +123,16 @@ class ClusterComparison(Comparison, ABC):
 
     def _resampler(self, seed: int, workers: Any) -> Resampler:
         caveat = self._caveat or "No other count was tried" * (len(self.counts) == 1)
-        choose = partial(self._chosen_again, seed, workers)
-        return ClusterResampler(
-            self.data, self.n_clusters, self.best.model.labels_of, choose, seed, caveat, self._nouns
+        # Subsets have less power than all the rows, so they can agree on the smaller of two counts that are close.
+        rivals = (row for row in self.rows if row.ok and row.fit.details["n_clusters"] != self.n_clusters)
+        if not caveat and any(row.delta < _STRONG_LEAD for row in rivals):
+            caveat = "On all the rows, another count scores nearly as well"
+        choose, labels, size = (
+            partial(self._chosen_again, seed, workers),
+            self.best.model.labels_of,
+            self.best.details[self.count_key],
         )
+        return ClusterResampler(self.data, self.n_clusters, labels, choose, seed, caveat, self._nouns, size)
 
     @abstractmethod
     def _chosen_again(self, seed: int, workers: Workers, subset: Sample, number: int) -> tuple[int, Clusters]:

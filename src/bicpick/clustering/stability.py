@@ -21,8 +21,8 @@ from bicpick.runtime.workers import random_stream
 HOLDS_TOGETHER = 0.75  # The mean Jaccard index from which a cluster counts as stable (Hennig 2007).
 
 _SHARES = (0.5, 0.8)
-_MOST_ROWS, _ROWS_PER_CLUSTER = 10_000, 200
-_CHEAP_WORK = 1e4  # Rows x columns x clusters.
+_MOST_ROWS, _ROWS_PER_COMPONENT = 10_000, 200
+_CHEAP_WORK = 1e4  # Rows x columns x components.
 _STREAM = 20
 
 Clusters = NDArray[np.integer[Any]]
@@ -86,14 +86,16 @@ class ClusterResampler(Resampler):
     seed: int
     caveat: str
     nouns: tuple[str, str]
+    n_components: int
+    firm_share: float = 0.85
 
     def __post_init__(self) -> None:
         sample = self.data.sample
-        self._reach = min(max(_MOST_ROWS, _ROWS_PER_CLUSTER * self.answer) / len(sample), 1)
+        self._reach = min(max(_MOST_ROWS, _ROWS_PER_COMPONENT * self.n_components) / len(sample), 1)
         low, high = (round(share * self._reach * sample.n_obs) for share in _SHARES)
         self.scheme = f"random subsets, in turn of about {low:,} and {high:,} of the {self.data.n_obs:,} observations"
-        is_cheap = self._reach * sample.values.size * self.answer < _CHEAP_WORK
-        self.least, self.most = (20, 40) if is_cheap else (10, 16)
+        is_cheap = self._reach * sample.values.size * self.n_components < _CHEAP_WORK
+        self.least, self.most = (20, 30) if is_cheap else (10, 14)
 
     def repeat(self, number: int) -> Replicate:
         sample, share = self.data.sample, self._reach * _SHARES[number % len(_SHARES)]

@@ -18,7 +18,7 @@ from bicpick.clustering.search.contenders import Contenders
 from bicpick.clustering.search.driver import Outcome, converged
 from bicpick.clustering.search.finishing import SCREENED
 from bicpick.clustering.search.plan import Cell, fine_tolerance
-from bicpick.clustering.table.joining import Joining, by_size
+from bicpick.clustering.table.joining import SIGNIFICANT, Joining, by_size
 from bicpick.clustering.table.model import ClustersModel
 from bicpick.clustering.table.product import TableMixture
 from bicpick.clustering.table.search import TableSearch
@@ -43,12 +43,9 @@ class TableFits:
 
     def all(self, search: TableSearch, outcome: Outcome) -> list[Fit]:
         """For each count its best fit, and those of other families that could take any weight from the winner."""
-        mixtures, n_obs, chosen = (
-            search.candidates.mixtures,
-            self.data.n_obs,
-            dict[Cell, tuple[TableMixture, Solution]](),
-        )
-        scores = search.plan.scores(outcome.solutions, n_obs)
+        mixtures, n_obs = search.candidates.mixtures, self.data.n_obs
+        chosen: dict[Cell, tuple[TableMixture, Solution]] = {}
+        scores = self.contenders.plan.scores(outcome.solutions, n_obs)
         scores = {cell: score for cell, score in scores.items() if _has_enough_cells(mixtures[cell[1]], cell[0])}
         cutoff, counts = min(scores.values(), default=math.inf) + DECISIVE, set()
         for (count, key), score in scores.items():
@@ -59,11 +56,11 @@ class TableFits:
         fits = [*(self.fit(*each) for each in chosen.values()), *self._excluded(search, outcome, counts)]
         return [replace(fit, observations=observations) for fit in fits]
 
-    def model(self, mixture: Any, parameters: Floats, rows: Sample) -> ClustersModel:
+    def model(self, mixture: Any, parameters: Floats, rows: Sample, least_depth: float = SIGNIFICANT) -> ClustersModel:
         """With the components joined as the dips among these `rows` say."""
         clusters = by_size(np.arange(len(parameters)), parameters[:, -1])
         if self.joins and len(parameters) > 1:
-            clusters = Joining(mixture.component, parameters, rows).clusters()
+            clusters = Joining(mixture.component, parameters, rows).clusters(least_depth)
         return ClustersModel(mixture, parameters, clusters, self.data)
 
     def fit(self, mixture: TableMixture, solution: Solution) -> Fit:
@@ -100,11 +97,11 @@ class TableFits:
     def _excluded(self, search: TableSearch, outcome: Outcome, fitted: set[int]) -> Iterator[Fit]:
         """The counts that were asked for or reached, and have no fit."""
         screened = dict(sorted(outcome.screened))
-        reached = [count for count in outcome.solutions if count in search.plan.counts]
+        reached = [count for count in outcome.solutions if count in self.contenders.plan.counts]
         if search.is_classes and not search.is_identified(top := max(reached) + 1):
             reached.append(top)
         for count in sorted(set(search.asked or reached) - fitted):
-            mixture = search.candidates.mixtures[screened.get(count, search.plan.first_codes[-1])]
+            mixture = search.candidates.mixtures[screened.get(count, self.contenders.plan.first_codes[-1])]
             status = SCREENED if count in screened else NO_FIT
             if not (search.is_identified(count) if search.is_classes else _has_enough_cells(mixture, count)):
                 status = NOT_IDENTIFIED

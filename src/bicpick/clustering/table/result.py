@@ -82,7 +82,9 @@ class ClustersComparison(ClusterComparison):
 
     def _chosen_again(self, seed: int, workers: Workers, subset: Sample, number: int) -> tuple[int, Clusters]:
         grid, (count, key) = self._fitter.contenders.searched(subset, seed, number, workers)
-        model = self._fitter.model(grid.plan.mixtures[key], grid.solutions[count][key].parameters, subset)
+        # A dip's depth grows as the root of the rows, so this is the test that a table of the full size would pass.
+        depth = SIGNIFICANT * min(subset.n_obs / self._fitter.reference.n_obs, 1) ** 0.5
+        model = self._fitter.model(grid.plan.mixtures[key], grid.solutions[count][key].parameters, subset, depth)
         return model.n_clusters, model.labels_of(subset.values)
 
     @property

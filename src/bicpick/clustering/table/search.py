@@ -55,12 +55,8 @@ class TableSearch:
         self.is_identified = cache(partial(is_identified, [field.n_levels for field in fields]))
 
     def run(self) -> driver.Outcome:
-        data, candidates, scouted = self.data, self.candidates, self.reference
-        scouted = (
-            scouted
-            if len(scouted) <= 2 * _SAMPLE_ROWS
-            else scouted.drawn(_SCOUTED_ROWS, random_stream(self.seed, KEYS.scouting))
-        )
+        data, candidates = self.data, self.candidates
+        scouted = self.reference.drawn(_SCOUTED_ROWS, random_stream(self.seed, KEYS.scouting))
         unskewed = proposed(candidates.columns, scouted, scouted.frequencies[None])
         for assumptions in dict.fromkeys([plain_assumptions(candidates.columns), unskewed]):
             candidates.add(assumptions, self.workers)
@@ -80,7 +76,6 @@ class TableSearch:
         self._explore(grid, self._effort._replace(leader_breadth=3 - is_dear, quiet_rounds=1))
         if self.is_classes:  # Each count is a row of a paper's table.
             grid.explore(Effort(breadth=6, visits=2), grid.scores())
-        self.plan = grid.plan
         return driver.finished(grid, data)
 
     def _scout(self, treatment: Treatment, rows: Sample) -> tuple[FirstStarts, list[int]]:
