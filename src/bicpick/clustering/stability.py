@@ -95,7 +95,7 @@ class ClusterResampler(Resampler):
         low, high = (round(share * self._reach * sample.n_obs) for share in _SHARES)
         self.scheme = f"random subsets, in turn of about {low:,} and {high:,} of the {self.data.n_obs:,} observations"
         is_cheap = self._reach * sample.values.size * self.n_components < _CHEAP_WORK
-        self.least, self.most = (20, 30) if is_cheap else (10, 14)
+        self.least, self.most = (20, 30) if is_cheap else (8, 12)
 
     def repeat(self, number: int) -> Replicate:
         sample, share = self.data.sample, self._reach * _SHARES[number % len(_SHARES)]
