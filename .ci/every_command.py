@@ -92,7 +92,7 @@ def check_commands() -> None:
         best = check_command(command, "penguins.csv", saving, winner, "svg" if command == "mixture" else "png")
         check_predict(command)
         for file in ("penguins.parquet", "penguins.xlsx"):
-            assert best_of(command, file, *arguments) == best, f"{command} differs on {file}"
+            assert best_of(command, file, *arguments, "--resamples", "0") == best, f"{command} differs on {file}"
 
 
 if __name__ == "__main__":

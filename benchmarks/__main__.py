@@ -9,7 +9,17 @@ from pathlib import Path
 from benchmarks.harness import Options, markdown
 from bicpick import BicpickWarning
 
-TOPICS: list[str] = ["counts", "real", "kmeans", "regression", "distributions", "mixtures", "clusters", "scale"]
+TOPICS: list[str] = [
+    "counts",
+    "real",
+    "kmeans",
+    "regression",
+    "distributions",
+    "mixtures",
+    "clusters",
+    "stability",
+    "scale",
+]
 
 
 def main() -> None:
@@ -17,7 +27,7 @@ def main() -> None:
     parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)}; all by default")
     parser.add_argument("--clusters", type=Path, help="a folder of labelled cluster sets, with an index.csv")
     parser.add_argument("--rscript", default=shutil.which("Rscript"), help="R, for the peers that need it")
-    parser.add_argument("--part", action="append", default=[], help="only this table of the clusters topic")
+    parser.add_argument("--part", action="append", default=[], help="only this table of clusters or stability")
     arguments = parser.parse_args()
     if strangers := set(arguments.topics) - set(TOPICS):
         parser.error(f"unknown topic {strangers.pop()}; choose from {', '.join(TOPICS)}")

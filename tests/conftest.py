@@ -14,6 +14,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+SEARCHES = ("clusters", "kmeans", "mixture", "regression", "distribution")
 
 
 @pytest.fixture
@@ -41,9 +42,11 @@ class Outcome:
 
 @pytest.fixture
 def run_cli(capsys):
-    """Run a command in this process."""
+    """Run a command in this process. A search skips its stability check unless `checked` or given --resamples."""
 
-    def run(*arguments):
+    def run(*arguments, checked=False):
+        if arguments and arguments[0] in SEARCHES and not checked and "--resamples" not in arguments:
+            arguments = (arguments[0], "--resamples", 0, *arguments[1:])
         capsys.readouterr()
         with pytest.raises(SystemExit) as ending:
             main([str(argument) for argument in arguments])

@@ -104,6 +104,11 @@ def test_an_uncertain_answer_is_not_called_strong_evidence():
     assert "The choice on 8 resamples" in result.to_markdown()
 
 
+def test_a_near_tie_is_never_firm():
+    check = Tossed([FITS[0], Fit(-100.5, 3, 500, name="curve")]).stability()
+    assert (check.share, check.verdict) == (1, "uncertain")
+
+
 def test_refusals():
     with pytest.raises(BicpickError, match="cannot be refitted"):
         Comparison(FITS).stability()

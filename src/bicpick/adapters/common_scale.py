@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bicpick.adapters.differences import rows_of_fit
 from bicpick.adapters.fits import with_more_params
 from bicpick.adapters.likelihoods import PSEUDO_LIKELIHOOD
 from bicpick.adapters.matching import Match, ObservedValues, match
@@ -159,8 +160,12 @@ def _rescaled(fit: Fit, how: Match, base: str, observations: Observations) -> Fi
             "confirms that the rows are the same. Check that they are."
         )
         fit = replace(fit, notes=(*fit.notes, Note("rows_unconfirmed", message, doubt=True)))
+    if how.row_jacobians is None or how.is_unconfirmed:
+        fit = replace(fit, row_log_likelihoods=None)
     if not how.curves:
         return fit
+    if how.row_jacobians is not None and (rows := rows_of_fit(fit)) is not None:
+        fit = replace(fit, row_log_likelihoods=rows + how.row_jacobians)
     what = listed(dict.fromkeys(curve.name for curve in how.curves))
     if not math.isfinite(how.log_jacobian):
         raise BicpickError(

@@ -5,6 +5,9 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
+from bicpick.adapters.likelihoods import Floats
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
 from bicpick.core.observations import Observations
@@ -22,13 +25,18 @@ NOT_CONVERGED = Note(
 
 
 def itemised_fit(
-    log_likelihood: float, counts: Mapping[str, float], observations: Observations, notes: Iterable[Note] = ()
+    log_likelihood: float | Floats, counts: Mapping[str, float], observations: Observations, notes: Iterable[Note] = ()
 ) -> Fit:
-    """Each row of the observations counts as often as it occurred."""
+    """Each row of the observations counts as often as it occurred. Only independent rows give a value for each."""
     assert observations.values is not None
     n_obs = len(observations.values) if observations.frequencies is None else int(observations.frequencies.sum())
+    rows = np.asarray(log_likelihood, dtype=np.float64) if np.ndim(log_likelihood) else None
+    if rows is not None:
+        log_likelihood = rows.sum() if observations.frequencies is None else observations.frequencies @ rows
     fit = Fit(float(log_likelihood), sum(counts.values()), n_obs, observations=observations, notes=tuple(notes))
-    return replace(fit, parameter_counts={item: count for item, count in counts.items() if count})
+    return replace(
+        fit, row_log_likelihoods=rows, parameter_counts={item: count for item, count in counts.items() if count}
+    )
 
 
 def beside_library(fit: Fit, library: str, own_bic: Callable[[], float], reasons: Iterable[str]) -> Fit:

@@ -1,6 +1,6 @@
 """Log-likelihoods of a response given its fitted means, with every constant kept.
 
-Each takes a `Response` and the means, and returns the sum over rows. Where a family has a
+Each takes a `Response` and the means, and returns each row's, which `Response.total` adds up. Where a family has a
 dispersion, it is set to its maximum-likelihood value unless the caller fixes it.
 """
 
@@ -97,47 +97,49 @@ def normal_at_best_variance(sum_of_squares: float, n_values: float, data_size: f
     return -n_values / 2 * (math.log(2 * math.pi * sum_of_squares / n_values) + 1)
 
 
-def gaussian(response: Response, means: Floats, dispersion: float | None = None) -> float:
+def gaussian(response: Response, means: Floats, dispersion: float | None = None) -> Floats:
     y, weights = response.values, response.weights
     return _normal_form(response, weights * (y - means) ** 2, weights * y**2, dispersion)
 
 
-def inverse_gaussian(response: Response, means: Floats, dispersion: float | None = None) -> float:
+def inverse_gaussian(response: Response, means: Floats, dispersion: float | None = None) -> Floats:
     y, weights = response.values, response.weights
     deviances = weights * (y - means) ** 2 / (y * means**2)
-    return _normal_form(response, deviances, weights / y, dispersion) - 1.5 * response.total(np.log(y))
+    return _normal_form(response, deviances, weights / y, dispersion) - 1.5 * np.log(y)
 
 
-def _normal_form(response: Response, deviances: Floats, sizes: Floats, dispersion: float | None) -> float:
-    deviance, n_obs = response.total(deviances), response.n_obs
-    from_weights = response.total(np.log(response.weights)) / 2
+def _normal_form(response: Response, deviances: Floats, sizes: Floats, dispersion: float | None) -> Floats:
     if dispersion is None:
-        return from_weights + normal_at_best_variance(deviance, n_obs, response.total(sizes))
-    return from_weights - (n_obs * math.log(2 * math.pi * dispersion) + deviance / dispersion) / 2
+        deviance = response.total(deviances)
+        if not math.isfinite(most := normal_at_best_variance(deviance, response.n_obs, response.total(sizes))):
+            return np.full(len(deviances), most)
+        dispersion = deviance / response.n_obs
+    return (np.log(response.weights) - math.log(2 * math.pi * dispersion) - deviances / dispersion) / 2
 
 
-def gamma(response: Response, means: Floats, dispersion: float | None = None) -> float:
+def gamma(response: Response, means: Floats, dispersion: float | None = None) -> Floats:
     excess = response.values / means - 1
     half_deviances = excess - np.log(response.values / means)
 
-    def at(dispersion: float) -> float:
+    def at(dispersion: float) -> Floats:
         shape = response.weights / dispersion
         constant = np.log(shape / (2 * math.pi)) / 2 - stirling_error(shape)
-        return response.total(constant - shape * half_deviances - np.log(response.values))
+        return constant - shape * half_deviances - np.log(response.values)
 
     guess = 2 * response.total(response.weights * half_deviances) / response.n_obs
-    return over_dispersion(at, guess) if dispersion is None else at(dispersion)
+    return over_dispersion(response, at, guess) if dispersion is None else at(dispersion)
 
 
-def over_dispersion(log_likelihood: Callable[[float], float], guess: float) -> float:
-    """The maximum over the dispersion, which lies within a few factors of `guess`."""
+def over_dispersion(response: Response, log_likelihoods: Callable[[float], Floats], guess: float) -> Floats:
+    """At the maximum over the dispersion, which lies within a few factors of `guess`."""
     if not guess > 1e-24:
-        return math.inf if math.isfinite(guess) else math.nan
+        return np.full(len(response.values), math.inf if math.isfinite(guess) else math.nan)
 
     def loss(log_ratio: float) -> float:
-        return -log_likelihood(guess * math.exp(log_ratio))
+        return -response.total(log_likelihoods(guess * math.exp(log_ratio)))
 
-    return -float(optimize.minimize_scalar(loss, bounds=(-8, 8), method="bounded", options={"xatol": 1e-8}).fun)
+    best = optimize.minimize_scalar(loss, bounds=(-8, 8), method="bounded", options={"xatol": 1e-8})
+    return log_likelihoods(guess * math.exp(best.x))
 
 
 def rates_as_counts(response: Response, means: Floats) -> tuple[Response, Floats]:
@@ -148,15 +150,15 @@ def rates_as_counts(response: Response, means: Floats) -> tuple[Response, Floats
     return replace(response, values=np.round(counts), weights=np.ones_like(counts)), means * response.weights
 
 
-def poisson(response: Response, means: Floats) -> float:
+def poisson(response: Response, means: Floats) -> Floats:
     y = response.values
     require_counts(y, "Poisson")
-    return response.total(response.weights * (special.xlogy(y, means) - means - special.gammaln(y + 1)))
+    return response.weights * (special.xlogy(y, means) - means - special.gammaln(y + 1))
 
 
-def binomial(response: Response, chances: Floats, trials: Floats) -> float:
+def binomial(response: Response, chances: Floats, trials: Floats) -> Floats:
     """`response.values` are the successes."""
     successes, failures = response.values, trials - response.values
     ways = special.gammaln(trials + 1) - special.gammaln(successes + 1) - special.gammaln(failures + 1)
     outcomes = special.xlogy(successes, chances) + special.xlog1py(failures, -chances)
-    return response.total(response.weights * (ways + outcomes))
+    return response.weights * (ways + outcomes)

@@ -52,11 +52,15 @@ class Curve(NamedTuple):
 
 
 class Match(NamedTuple):
-    """How a sample was made from the base. `log_jacobian` takes its log-likelihood to the base's scale."""
+    """How a sample was made from the base. `log_jacobian` takes its log-likelihood to the base's scale.
+
+    `row_jacobians` does so for each row. It is None where the rows are in another order, and so cannot be paired.
+    """
 
     curves: tuple[Curve, ...] = ()
     log_jacobian: float = 0.0
     is_unconfirmed: bool = False
+    row_jacobians: Floats | float | None = 0.0
 
 
 class Pairs(NamedTuple):
@@ -77,7 +81,7 @@ def match(base: ObservedValues, other: ObservedValues) -> Match | None:
             return found._replace(is_unconfirmed=_is_patterned(base.values) and _predictors_differ(base, other))
     for pairs in _reorderings(base, other):
         if found := _same(pairs) or _transformed(pairs, base):
-            return _confirmed(found, base, other)
+            return _confirmed(found._replace(row_jacobians=None), base, other)
     return None
 
 
@@ -120,15 +124,15 @@ def _recoded(pairs: Pairs, base: ObservedValues, other: ObservedValues) -> Match
 def _transformed(pairs: Pairs, base: ObservedValues) -> Match | None:
     if base.source.measure not in ("density", "classification"):
         return None
-    curves, log_jacobian = [], 0.0
+    curves, row_jacobians = [], np.zeros(len(pairs.counts))
     for first, second in zip(pairs.base.T, pairs.other.T, strict=True):
         if not agree(first, second):
             if (found := recognise(first, second)) is None:
                 return None
             curve, log_slopes = found
             curves.append(curve)
-            log_jacobian += float(pairs.counts @ log_slopes)
-    return Match(tuple(curves), log_jacobian)
+            row_jacobians += log_slopes
+    return Match(tuple(curves), float(pairs.counts @ row_jacobians), row_jacobians=row_jacobians)
 
 
 def _reorderings(base: ObservedValues, other: ObservedValues) -> Iterator[Pairs]:

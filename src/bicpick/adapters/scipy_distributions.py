@@ -68,7 +68,9 @@ def _scored(family: Any, parameters: dict[str, float], response: Response, notes
             "or take off a parameter that you fixed with extra_params=-1."
         )
         notes.append(Note("not_maximum", message, doubt=True))
-    return itemised_fit(value, counts, response.observations("mass" if is_discrete else "density"), notes)
+    return itemised_fit(
+        log_density(response.values, *point), counts, response.observations("mass" if is_discrete else "density"), notes
+    )
 
 
 def _counting_note(estimated: list[str], fixed: dict[str, float]) -> Note:

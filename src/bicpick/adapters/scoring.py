@@ -8,15 +8,17 @@ from numbers import Real
 from typing import Any
 
 from bicpick.adapters.common_scale import on_one_scale
+from bicpick.adapters.differences import standard_errors
 from bicpick.adapters.fits import LIBRARY_DIFFERS, with_more_params
 from bicpick.adapters.registry import adapt
 from bicpick.adapters.training import Training
 from bicpick.core.comparison import Comparison
 from bicpick.core.criteria import Criterion, criterion_named
+from bicpick.core.display import Column, fixed
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
-from bicpick.core.notes import Note, counted, quoted, warn_of_doubts
-from bicpick.core.ranking import Prior
+from bicpick.core.notes import Note, counted, listed, quoted, warn_of_doubts
+from bicpick.core.ranking import Prior, Row
 
 
 def _minus_twice_log_evidence(fit: Fit) -> float:
@@ -84,7 +86,7 @@ def compare(
 
     Returns
     -------
-    A `Comparison`, best first.
+    A `Comparison`, best first. Where rows are independent, its `standard_errors` are those of the differences.
 
     Examples
     --------
@@ -140,7 +142,39 @@ def _gathered_notes(fits: Sequence[Fit]) -> list[Note]:
 
 
 class ModelComparison(Comparison):
-    """The ranking of models that were fitted elsewhere."""
+    """The ranking of models that were fitted elsewhere.
+
+    `standard_errors` has that of each model's `delta` by name, where it is known.
+    """
+
+    def __init__(self, fits: Iterable[Fit], **ranking: Any) -> None:
+        super().__init__(fits, **ranking)
+        self.standard_errors = standard_errors(self.best, [row.fit for row in self.rows if row.ok])
+
+    def _lead(self, rival: str, delta: float) -> str:
+        error = self.standard_errors.get(rival)
+        return super()._lead(rival, delta) + ("" if error is None else f", standard error {fixed(error)}")
+
+    def certainty(self) -> str:
+        rivals = self._rivals(self.rows[0])
+        close = [row.fit.name for row in rivals if row.delta < 2 * self.standard_errors.get(row.fit.name, 0)]
+        caveat = (
+            f" The lead over {listed(close, most=4)} is less than two standard errors, so another sample could well "
+            "reverse it."
+        )
+        return super().certainty() + (caveat if close else "")
+
+    def _score_columns(self, rows: Sequence[Row], shares: Sequence[float | None] | None = None) -> list[Column]:
+        columns = super()._score_columns(rows, shares)
+        if self.standard_errors:
+            errors = Column("std. error", [fixed(self.standard_errors.get(row.fit.name)) for row in rows])
+            columns.insert([column.heading for column in columns].index("delta") + 1, errors)
+        return columns
+
+    def _records(self) -> list[dict[str, Any]]:
+        return [
+            row | {"delta_std_error": self.standard_errors.get(row["name"], math.nan)} for row in super()._records()
+        ]
 
     def method(self) -> str:
         if self.ranked_by.name == LAPLACE.name:
@@ -154,4 +188,9 @@ class ModelComparison(Comparison):
         }
         codes = {note.code for note in self.notes}
         done = "".join(sentence for code, sentence in steps.items() if code in codes)
+        if self.standard_errors:
+            done += (
+                " The standard errors of the differences from the best model come from the variance of the rows' "
+                "log-likelihood ratios, and assume independent rows (Vuong 1989)."
+            )
         return f"We ranked {counted(len(self), 'model')} of {counted(self.n_obs, 'observation')} by {how}.{done}"

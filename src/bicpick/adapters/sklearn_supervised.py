@@ -74,7 +74,8 @@ def linear(model: Any, training: Training) -> Fit:
     counts = coefficient_counts(full)
     weights = response.weights * response.frequencies
     best = least_squares(full, response.values, weights)
-    fitted, maximum = likelihoods.gaussian(response, means), likelihoods.gaussian(response, best)
+    at_maximum = likelihoods.gaussian(response, best)
+    fitted, maximum = response.total(likelihoods.gaussian(response, means)), response.total(at_maximum)
     precision = np.finfo(model.coef_.dtype).eps
     is_rounding = np.abs(means - best).max() <= 100 * precision * np.abs(response.values).max()
     if maximum > fitted + NEGLIGIBLE and not is_rounding:
@@ -83,7 +84,7 @@ def linear(model: Any, training: Training) -> Fit:
         if getattr(model, "rank_", -1) + model.fit_intercept >= sum(counts.values()):
             raise other_data(f"its coefficients are not their least-squares solution ({WEIGHTS_HINT})")
         notes.append(fits.lost_precision(fitted, maximum, "Standardise the predictors, or refit with tol=1e-12."))
-    return itemised_fit(maximum, {**counts, "error variance": 1}, response.observations("density"), notes)
+    return itemised_fit(at_maximum, {**counts, "error variance": 1}, response.observations("density"), notes)
 
 
 def _require_balanced_residuals(model: Any, response: Response, means: Floats) -> None:
@@ -237,7 +238,7 @@ def logistic(model: Any, training: Training) -> Fit:
         refit = "scikit-learn penalises by default; refit with LogisticRegression(C=np.inf)."
         notes.append(penalised("Every non-zero coefficient is counted.", refit, doubt=True))
     observations = response.observations("mass", are_labels=True)
-    return itemised_fit(response.total(response.weights * per_row), counts, observations, notes)
+    return itemised_fit(response.weights * per_row, counts, observations, notes)
 
 
 def _logistic_penalty(model: Any) -> Penalty:

@@ -27,7 +27,8 @@ def gaussian_mixture(model: Any, training: Training) -> Fit:
     data = training.matrix(model)
     _require_same_mean(model.weights_.astype(model.means_.dtype) @ model.means_, data)
     (n_obs, n_columns), n_clusters = data.shape, len(model.weights_)
-    log_likelihood = float(model.score_samples(training.features(model)).sum(dtype=np.float64))
+    per_row = model.score_samples(training.features(model))
+    log_likelihood = float(per_row.sum(dtype=np.float64))
     # EM had settled at lower_bound_ a row. Means alone do not tell one standardised table from another.
     if model.converged_ and log_likelihood / n_obs < model.lower_bound_ - max(10 * model.tol, 0.01):
         raise other_data("their likelihood is below the one at which its EM ended")
@@ -40,7 +41,7 @@ def gaussian_mixture(model: Any, training: Training) -> Fit:
     elif (last_gain := log_likelihood - n_obs * model.lower_bound_) > 0.5:
         message = f"EM stopped while still gaining {last_gain:.2g} in log-likelihood a step. Refit with tol=1e-8."
         notes.append(Note("not_maximum", message, doubt=True))
-    return replace(itemised_fit(log_likelihood, counts, Observations(data), notes), status=status)
+    return replace(itemised_fit(per_row, counts, Observations(data), notes), status=status)
 
 
 def _variance_floor(model: Any, data: Floats) -> tuple[str, list[Note]]:

@@ -43,7 +43,7 @@ def _classes(result: Any, response: Response, counts: dict[str, float]) -> Fit:
     per_row = np.asarray(model.loglikeobs(np.asarray(result.params))).reshape(response.n_obs, -1).sum(axis=1)
     design = design_of(model) if np.ndim(result.params) == 2 else results.free_design(result, response)
     notes = [*(separation_notes(design, np.exp(per_row)) or results.shortfall_notes(result)), *fitting_notes(result)]
-    return as_fit(result, per_row.sum(), counts, response.observations("mass", are_labels=True), notes)
+    return as_fit(result, per_row, counts, response.observations("mass", are_labels=True), notes)
 
 
 def counts(result: Any) -> Fit:
@@ -65,7 +65,7 @@ def zero_inflated(result: Any) -> Fit:
 
 def _count_fit(result: Any, response: Response, items: dict[str, float]) -> Fit:
     require_counts(response.values, "count")
-    log_likelihood = result.model.loglikeobs(np.asarray(result.params)).sum()
+    log_likelihood = result.model.loglikeobs(np.asarray(result.params))
     notes = [*results.shortfall_notes(result), *fitting_notes(result)]
     reason = "it miscounts the parameters of this design"
     return as_fit(result, log_likelihood, items, response.observations("mass"), notes, reason)
@@ -75,6 +75,6 @@ def beta(result: Any) -> Fit:
     model = result.model
     response = response_of(model, model.endog)
     items = {**mean_counts(result, response), "precision": rank(np.asarray(model.exog_precision, dtype=np.float64))}
-    log_likelihood = model.loglike(np.asarray(result.params))
+    log_likelihood = model.loglikeobs(np.asarray(result.params))
     notes = [*results.shortfall_notes(result), *fitting_notes(result)]
     return as_fit(result, log_likelihood, items, response.observations("density"), notes)

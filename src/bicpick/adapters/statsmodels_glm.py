@@ -32,7 +32,7 @@ PSEUDO = Note(
 class GlmScore(NamedTuple):
     """What a family contributes to the fit."""
 
-    log_likelihood: float
+    log_likelihoods: Floats
     response: Response
     measure: str
     dispersion_count: dict[str, float]
@@ -51,14 +51,14 @@ def generalised_linear(result: Any) -> Fit:
         raise BicpickError(f"bicpick does not know the GLM family {family}; build a bicpick.Fit from its likelihood.")
     scored = FAMILIES[family](result, family, response, means)
     notes = [*scored.notes, *fitting_notes(result, response)]
-    if math.isfinite(scored.log_likelihood) and not results.is_selected(result):
+    if np.isfinite(scored.log_likelihoods).all() and not results.is_selected(result):
         notes += results.shortfall_notes(result, scale=result.scale)
     if scored.measure == "mass" and scored.response.is_weighted:
         notes.append(PSEUDO)
     counts = {**mean_counts(result, response), **scored.dispersion_count}
     observations = scored.response.observations(scored.measure)
     zero_weights = "it keeps rows of zero weight" if len(response.values) < len(model.endog) else ""
-    return as_fit(result, scored.log_likelihood, counts, observations, notes, scored.reason, zero_weights)
+    return as_fit(result, scored.log_likelihoods, counts, observations, notes, scored.reason, zero_weights)
 
 
 def _continuous(result: Any, family: str, response: Response, means: Floats) -> GlmScore:
@@ -68,7 +68,7 @@ def _continuous(result: Any, family: str, response: Response, means: Floats) -> 
     return _with_dispersion(CONTINUOUS[family](response, means, dispersion), response, "density", family, dispersion)
 
 
-def _with_dispersion(value: float, response: Response, measure: str, family: str, fixed: float | None) -> GlmScore:
+def _with_dispersion(value: Floats, response: Response, measure: str, family: str, fixed: float | None) -> GlmScore:
     name = "error variance" if family == "Gaussian" else "dispersion"
     if fixed is not None:
         note = Note("taken_as_known", f"The {name} is taken as known, at scale={fixed:.6g}, and is not counted.")
@@ -100,12 +100,12 @@ def _tweedie(result: Any, family: str, response: Response, means: Floats) -> Glm
             "or with the Poisson, Gamma or InverseGaussian family."
         )
 
-    def at(dispersion: float) -> float:
-        return response.total(tweedie.loglike_obs(response.values, means, response.weights, dispersion))
+    def at(dispersion: float) -> Floats:
+        return tweedie.loglike_obs(response.values, means, response.weights, dispersion)
 
     fixed = _fixed_dispersion(result)
     pearson = response.total(response.weights * (response.values - means) ** 2 / means**tweedie.var_power)
-    value = likelihoods.over_dispersion(at, pearson / response.n_obs) if fixed is None else at(fixed)
+    value = likelihoods.over_dispersion(response, at, pearson / response.n_obs) if fixed is None else at(fixed)
     measure = "density with a probability mass at zero" if (response.values == 0).any() else "density"
     scored = _with_dispersion(value, response, measure, family, fixed)
     return scored._replace(notes=[*scored.notes, _taken_as_known("var_power", tweedie.var_power)])
@@ -135,7 +135,7 @@ def _negative_binomial(result: Any, family: str, response: Response, means: Floa
     _refuse_quasi(result, "negative-binomial", "statsmodels' NegativeBinomial, which estimates alpha")
     likelihoods.require_counts(response.values, "negative binomial")
     negative_binomial = result.model.family
-    value = response.total(negative_binomial.loglike_obs(response.values, means, response.weights))
+    value = negative_binomial.loglike_obs(response.values, means, response.weights)
     return GlmScore(value, response, "mass", {}, [_taken_as_known("alpha", negative_binomial.alpha)])
 
 

@@ -11,7 +11,7 @@ from bicpick.adapters import likelihoods
 from bicpick.adapters import statsmodels_results as results
 from bicpick.adapters.design import least_squares, rank
 from bicpick.adapters.fits import NEGLIGIBLE, itemised_fit, lost_precision
-from bicpick.adapters.likelihoods import Response
+from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.adapters.statsmodels_results import as_fit, design_of, fitting_notes, mean_counts, response_of
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
@@ -38,7 +38,8 @@ def weighted_least_squares(result: Any) -> Fit:
 def generalised_least_squares(result: Any) -> Fit:
     model = result.model
     response = response_of(model, _one_response(model))
-    log_likelihood, notes = _least_squares_likelihood(result, model.wexog, Response.of(model.wendog))
+    whitened, notes = _least_squares_likelihood(result, model.wexog, Response.of(model.wendog))
+    log_likelihood = whitened.sum()
     if model.sigma is not None:
         whitener = np.asarray(model.cholsigmainv)
         log_likelihood += np.log(np.diag(whitener) if whitener.ndim == 2 else whitener).sum()
@@ -51,7 +52,7 @@ def generalised_least_squares(result: Any) -> Fit:
 def autoregressive_errors(result: Any) -> Fit:
     """GLSAR, whose likelihood is conditional on the first rows."""
     model = result.model
-    log_likelihood, notes = _least_squares_likelihood(result, model.wexog, Response.of(model.wendog))
+    whitened, notes = _least_squares_likelihood(result, model.wexog, Response.of(model.wendog))
     counts = mean_counts(result, response_of(model, _one_response(model)))
     counts |= {"autocorrelations": int(np.count_nonzero(model.rho)), "error variance": 1}
     advice = (
@@ -60,7 +61,7 @@ def autoregressive_errors(result: Any) -> Fit:
     )
     observations = Response.of(model.endog[model.order :]).observations("density", row_advice=advice)
     reason = "it counts neither the error variance nor the autocorrelations"
-    return as_fit(result, log_likelihood, counts, observations, notes, reason)
+    return as_fit(result, whitened.sum(), counts, observations, notes, reason)
 
 
 def _one_response(model: Any) -> Any:
@@ -72,22 +73,24 @@ def _one_response(model: Any) -> Any:
     return model.endog
 
 
-def _least_squares_likelihood(result: Any, design: Any, response: Response) -> tuple[float, list[Note]]:
-    fitted = likelihoods.gaussian(response, design @ np.asarray(result.params))
+def _least_squares_likelihood(result: Any, design: Any, response: Response) -> tuple[Floats, list[Note]]:
+    as_fitted = likelihoods.gaussian(response, design @ np.asarray(result.params))
     if results.is_selected(result):
-        return fitted, []
-    maximum = likelihoods.gaussian(response, least_squares(design, response.values, response.weights))
+        return as_fitted, []
+    at_maximum = likelihoods.gaussian(response, least_squares(design, response.values, response.weights))
+    fitted, maximum = response.total(as_fitted), response.total(at_maximum)
     if fitted + NEGLIGIBLE < maximum < math.inf:
-        return maximum, [lost_precision(fitted, maximum, "Rescale the predictors and refit.")]
-    return max(fitted, maximum), []
+        return at_maximum, [lost_precision(fitted, maximum, "Rescale the predictors and refit.")]
+    return at_maximum if maximum > fitted else as_fitted, []
 
 
 def quantile_regression(result: Any) -> Fit:
     """The asymmetric Laplace density, which is the one that the quantile's coefficients maximise."""
     response = response_of(result.model, result.model.endog)
     residuals, quantile = np.asarray(result.resid), result.q
-    loss = np.mean(residuals * (quantile - (residuals < 0)))
-    log_likelihood = response.n_obs * (math.log(quantile * (1 - quantile) / loss) - 1) if loss > 0 else math.inf
+    losses = residuals * (quantile - (residuals < 0))
+    loss = np.mean(losses)
+    log_likelihood = math.log(quantile * (1 - quantile) / loss) - losses / loss if loss > 0 else math.inf
     note = Note("convention", "Quantile regression is scored as a model with asymmetric Laplace errors.")
     counts = {**mean_counts(result, response), "error scale": 1}
     reason = "it assumes no distribution"

@@ -1,6 +1,7 @@
 """Reading what all statsmodels results have in common."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -90,9 +91,16 @@ def has_converged(result: Any) -> bool:
 
 
 def as_fit(
-    result: Any, value: float, counts: Mapping[str, float], observations: Observations, notes: list[Note], *reasons: str
+    result: Any,
+    value: float | Floats,
+    counts: Mapping[str, float],
+    observations: Observations,
+    notes: list[Note],
+    *reasons: str,
 ) -> Fit:
     """The fit with the log-likelihood `value`. The `reasons` are why statsmodels' own BIC may be another number."""
     fit = fits.itemised_fit(value, counts, observations, notes)
+    if str(getattr(result, "cov_type", "")).casefold().startswith(("cluster", "hac", "nw-")):
+        fit = replace(fit, row_log_likelihoods=None)  # The user has said that the rows are not independent.
     library = "statsmodels' own .bic"
     return fits.beside_library(fit, library, lambda: getattr(result, "bic_llf", None) or result.bic, reasons)

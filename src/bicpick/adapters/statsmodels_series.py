@@ -145,7 +145,7 @@ def autoregression(result: Any) -> Fit:
     model = result.model
     values = np.asarray(model.endog, dtype=np.float64)[model.hold_back :]
     response = Response.of(values)
-    log_likelihood = likelihoods.gaussian(response, values - np.asarray(result.resid))
+    log_likelihood = response.total(likelihoods.gaussian(response, values - np.asarray(result.resid)))
     n_lags = len(model.ar_lags or ())
     counts = {"trend and slopes": rank(model._x) - n_lags, "autoregressive": n_lags, "error variance": 1}
     observations = response.observations("density", row_advice=AUTOREG_ROWS)

@@ -4,6 +4,7 @@ import copy
 import math
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -15,7 +16,7 @@ from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed, quoted, warn_of_doubts
 from bicpick.core.origins import remember
 from bicpick.core.ranking import Prior, Row, rank
-from bicpick.core.stability import UNCERTAIN, Resampler, Stability, check_stability, resample_count
+from bicpick.core.stability import FIRM, Resampler, Stability, check_stability, resample_count
 from bicpick.core.writing import write_text
 
 if TYPE_CHECKING:
@@ -163,9 +164,10 @@ class Comparison:
         Examples
         --------
         >>> import numpy as np, bicpick
-        >>> result = bicpick.select_distribution(np.random.default_rng(0).lognormal(size=500), families="normal")
-        >>> result.best.name
-        'normal'
+        >>> result = bicpick.select_distribution(np.random.default_rng(0).lognormal(size=2000))
+        >>> check = result.stability()
+        >>> check.answer, check.verdict
+        ('lognormal', 'firm')
         """
         from bicpick.runtime.workers import Workers
 
@@ -173,8 +175,11 @@ class Comparison:
         seed = whole_number((self.seed or 0) if seed is None else seed, "seed")
         if self._stability is None or (self._resamples_asked, self._stability.seed) != (resamples, seed):
             with Workers(jobs) as workers:
-                self._stability = check_stability(self._resampler(seed, workers), resamples, seed, workers.map)
-            self._resamples_asked = resamples
+                check = check_stability(self._resampler(seed, workers), resamples, seed, workers.map)
+            # Resamples are smaller, and so can agree on the simpler of two answers that all the rows find level.
+            if check.verdict == FIRM and any(note.code == "near_tie" and note.doubt for note in self.notes):
+                check = replace(check, reason="On all the rows, another answer scores almost as well.")
+            self._stability, self._resamples_asked = check, resamples
         return self._stability
 
     def _resampler(self, seed: int, workers: Any) -> Resampler:
@@ -184,10 +189,13 @@ class Comparison:
             "Read the standard errors of their differences instead, or choose with one of the select_ functions."
         )
 
+    @property
+    def _has_choice_to_check(self) -> bool:
+        return type(self)._resampler is not Comparison._resampler
+
     def checked(self, resamples: int | None = None, *, jobs: int | None = None) -> Self:
         """This result after the check that commands and reports run. 0 skips it; None accepts any made already."""
-        is_search = type(self)._resampler is not Comparison._resampler
-        if (is_search and self._stability is None) if resamples is None else resample_count(resamples):
+        if (self._has_choice_to_check and self._stability is None) if resamples is None else resample_count(resamples):
             self.stability(resamples, jobs=jobs)
         return self
 
@@ -253,10 +261,17 @@ class Comparison:
         share = None if winner.posterior is None else sum(filter(None, shares))
         return self._certainty_against(rival.fit.name, rival.delta, share)
 
+    @property
+    def _grades_evidence(self) -> bool:
+        """A lead is not called strong once resamples have failed to confirm it."""
+        return self.ranked_by.weights == "probability" and (self._stability is None or self._stability.verdict == FIRM)
+
+    def _lead(self, rival: str, delta: float) -> str:
+        return f"{self.ranked_by.label} difference {fixed(delta)}"
+
     def _certainty_against(self, rival: str, delta: float, share: float | None) -> str:
-        lead = f"{self.ranked_by.label} difference {fixed(delta)}"
-        is_uncertain = self._stability is not None and self._stability.verdict == UNCERTAIN
-        if self.ranked_by.weights == "probability" and not is_uncertain:
+        lead = self._lead(rival, delta)
+        if self._grades_evidence:
             verdict = f"The evidence over the runner-up, {rival}, is {evidence_in_words(delta)} ({lead})."
         else:
             verdict = f"The runner-up is {rival} ({lead})."
@@ -325,11 +340,11 @@ class Comparison:
         """One row per model, best first, at full precision."""
         import pandas as pd
 
-        return pd.DataFrame([_record(row) for row in self.rows])
+        return pd.DataFrame(self._records())
 
     def to_dict(self) -> dict[str, Any]:
         """The whole result as strict JSON values: anything not finite becomes None."""
-        models = [_record(row) for row in self.rows]
+        models = self._records()
         return _plain(
             {
                 "format": JSON_FORMAT,
@@ -343,6 +358,9 @@ class Comparison:
                 **self._task_entries(),
             }
         )
+
+    def _records(self) -> list[dict[str, Any]]:
+        return [_record(row) for row in self.rows]
 
     def _parameters(self) -> Mapping[str, Any]:
         """The winner's estimates in the data's own units, for `to_dict`."""

@@ -30,6 +30,8 @@ class Fit:
     same_as : Another candidate that is the very same model, so that the two share one model's weight.
     log_evidence : ln p(data | model), where it is known.
     observations : The modelled values, so that `compare` can check that all fits describe the same data.
+    row_log_likelihoods : For independent rows, the log-likelihood of each, or a function that returns them. With them
+        `compare` gives standard errors. They must add up to `log_likelihood`, each as often as its row occurred.
     model : The fitted model itself.
 
     Examples
@@ -50,6 +52,7 @@ class Fit:
     same_as: str | None = field(default=None, kw_only=True)
     log_evidence: float | None = field(default=None, kw_only=True)
     observations: Observations | None = field(default=None, kw_only=True, compare=False)
+    row_log_likelihoods: Any = field(default=None, kw_only=True, compare=False)
     model: Any = field(default=None, kw_only=True, compare=False)
 
     def __post_init__(self) -> None:

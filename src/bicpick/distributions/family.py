@@ -3,6 +3,7 @@
 That is by Newton's method, and by Nelder and Mead's simplex where there are kinks.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,15 @@ _SLACK = 8
 
 # From the optimiser's parameters to one distribution, which has the method `log_likelihood(rows)`.
 DistributionAt = Callable[[Floats], Any]
+
+
+class WorkMeter(threading.local):
+    """What this thread's evaluations of likelihoods should have taken, by their number and sizes and no clock."""
+
+    microseconds = 0
+
+
+meter = WorkMeter()
 
 
 class NoFitError(Exception):
@@ -84,9 +94,14 @@ def to_vanishing(value: float) -> float:
 
 
 def likelihood(distribution_at: DistributionAt, rows: Tally, sample: UnivariateSample) -> Function:
+    # A long column is resampled as its sketch, so passes over all its rows are not counted.
+    n_exact, n_intervals = (rows.exact.size, rows.lower.size) if rows.sketch is rows else (0, 0)
+    micros = (40 + n_exact // 30) * bool(n_exact) + (150 + n_intervals // 3) * bool(n_intervals)
+
     def objective(theta: Floats) -> float:
         if sample.stop[0]:
             raise CancelledError
+        meter.microseconds += micros
         distribution = distribution_at(theta)
         total = sum(distribution.log_likelihood(block) for block in rows.blocks)
         return total if np.isfinite(total) else -np.inf

@@ -9,24 +9,29 @@ from bicpick.core.comparison import DECISIVE, NEAR_TIE
 from bicpick.core.criteria import Criterion
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, quoted
-from bicpick.distributions.catalogue import BUILT_IN, built_in_name
+from bicpick.distributions.catalogue import BUILT_IN, SciPyContinuous, SciPyDiscrete, built_in_name
 from bicpick.distributions.continuous import Shifted, shifted
-from bicpick.distributions.family import NOT_CONVERGED, Estimate, NoFitError, ParametricFamily, resolution
+from bicpick.distributions.family import NOT_CONVERGED, Estimate, NoFitError, ParametricFamily, meter, resolution
 from bicpick.distributions.sample import Tally, UnivariateSample
 from bicpick.runtime.progress import stage
 
-Mapper = Callable[[Callable[[ParametricFamily], Estimate | str], Iterable[ParametricFamily]], Iterator[Estimate | str]]
+Metered = tuple[Estimate | str, float]
+Mapper = Callable[[Callable[[ParametricFamily], Metered], Iterable[ParametricFamily]], Iterator[Metered]]
+Work = dict[str, float]  # The seconds that each built-in family's fit should take, by a count.
 
 _FAR_FROM_ZERO = 1e4  # Smallest value over range, beyond which a logarithm is a straight line.
 ON_TIES = "degenerate: its support ends on a tied value, which inflates the density"
 
 _MOST_CONTENDERS = 8
+_SECONDS_PER_FAMILY, _SHIFTS_TRIED = 1e-3, 15  # Apart from evaluations of the likelihood.
 
 Rescorer = Callable[[Iterable[str], float], dict[str, float]]
 
 
-def fit_families(families: Sequence[ParametricFamily], sample: UnivariateSample, mapper: Mapper = map) -> list[Fit]:
-    """The simpler families on a boundary are fitted too, whether they were asked for or not."""
+def fit_families(
+    families: Sequence[ParametricFamily], sample: UnivariateSample, mapper: Mapper = map, work: Work | None = None
+) -> list[Fit]:
+    """The simpler families on a boundary are fitted too, whether they were asked for or not. Fills in `work`."""
     asked = {built_in_name(family.name): family for family in families}
     limits = {
         name: shifted(BUILT_IN[name]) if isinstance(family, Shifted) else BUILT_IN[name]
@@ -37,8 +42,10 @@ def fit_families(families: Sequence[ParametricFamily], sample: UnivariateSample,
     needed = [*families, *limits.values()]
     outcomes: dict[str, Estimate | str] = {}
     with stage("Fitting distributions", len(needed)) as advance:
-        for family, outcome in zip(needed, mapper(lambda f: _outcome(f, sample, asked), needed), strict=True):
+        for family, (outcome, cost) in zip(needed, mapper(lambda f: _metered(f, sample, asked), needed), strict=True):
             outcomes[built_in_name(family.name)] = outcome
+            if work is not None and not isinstance(family, SciPyContinuous | SciPyDiscrete):
+                work[family.name] = cost
             advance()
     return [_as_fit(family, outcomes, sample) for family in families]
 
@@ -52,7 +59,13 @@ def excluded_fit(family: ParametricFamily, status: str, n_obs: int) -> Fit:
     return _family_fit(family, np.nan, n_obs, status=status, details={"parameters": None, "collapsed_to": None})
 
 
-def _outcome(
+def _metered(family: ParametricFamily, sample: UnivariateSample, asked: Mapping[str, ParametricFamily]) -> Metered:
+    before, outcome = meter.microseconds, outcome_of(family, sample, asked)
+    n_fits = _SHIFTS_TRIED if isinstance(family, Shifted) else 1
+    return outcome, n_fits * _SECONDS_PER_FAMILY + (meter.microseconds - before) / 1e6
+
+
+def outcome_of(
     family: ParametricFamily, sample: UnivariateSample, asked: Mapping[str, ParametricFamily]
 ) -> Estimate | str:
     """The estimate, or the status that says why there is none."""

@@ -9,9 +9,12 @@ from bicpick.core.comparison import Comparison
 from bicpick.core.display import Column, Table, significant
 from bicpick.core.fit import Fit
 from bicpick.core.notes import counted, listed
+from bicpick.distributions.catalogue import chosen_families
+from bicpick.distributions.fitting import Work
 from bicpick.distributions.goodness import goodness_of_fit
 from bicpick.distributions.inputs import RecordedValues
 from bicpick.distributions.sample import UnivariateSample
+from bicpick.distributions.stability import DistributionResampler
 
 
 class DistributionComparison(Comparison):
@@ -24,12 +27,29 @@ class DistributionComparison(Comparison):
     task = "distribution"
 
     def __init__(
-        self, fits: Iterable[Fit], data: RecordedValues, sample: UnivariateSample, free_location: bool, **ranking: Any
+        self,
+        fits: Iterable[Fit],
+        data: RecordedValues,
+        sample: UnivariateSample,
+        free_location: bool,
+        work: Work,
+        **ranking: Any,
     ) -> None:
         super().__init__(fits, **ranking)
         self._column, self._n_censored, self._free_location = data.name, data.n_censored(), free_location
         self._sample = UnivariateSample(replace(sample.rows), sample.step)  # A copy drops what was worked out.
         self.goodness = goodness_of_fit(self.best.model, self.best.n_params, sample)
+        self._work = work
+
+    @property
+    def _has_choice_to_check(self) -> bool:
+        return sum(row.ok for row in self.rows) > 1
+
+    def _resampler(self, seed: int, workers: Any) -> DistributionResampler:
+        fits = [row.fit for row in self.rows if row.ok]
+        families = chosen_families([*self._work], (), self._free_location) if self._work else []
+        work = [(family, self._work[family.name]) for family in families]
+        return DistributionResampler(fits, work, self._sample, self.ranked_by, self.goodness.poor, seed)
 
     @property
     def column(self) -> str:

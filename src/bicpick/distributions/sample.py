@@ -72,6 +72,12 @@ class Tally:
         """The arguments of `tallied`."""
         return np.r_[self.exact, self.lower], np.r_[self.exact, self.upper], np.r_[self.exact_counts, self.counts]
 
+    def recounted(self, counts: Floats) -> "Tally":
+        """These rows with other counts, in the order of `bounds`, less those that then do not occur."""
+        exact, rest = counts[: self.exact.size], counts[self.exact.size :]
+        intervals = (column[rest > 0] for column in (self.lower, self.upper, self.width, rest))
+        return Tally(self.exact[exact > 0], exact[exact > 0], *intervals)
+
     def standardised(self, centre: float, unit: float) -> "Tally":
         exact, lower, upper = ((column - centre) / unit for column in (self.exact, self.lower, self.upper))
         return Tally(exact, self.exact_counts, lower, upper, self.width / unit, self.counts)

@@ -15,8 +15,9 @@ from bicpick.core.observations import Observations
 from bicpick.distributions.catalogue import chosen_families
 from bicpick.distributions.continuous import CONTINUOUS
 from bicpick.distributions.counts import COUNTS
-from bicpick.distributions.fitting import audited, excluded_fit, fit_families
+from bicpick.distributions.fitting import Work, audited, excluded_fit, fit_families
 from bicpick.distributions.inputs import RecordedValues, checked_step, recorded
+from bicpick.distributions.pointwise import on_demand
 from bicpick.distributions.result import DistributionComparison
 from bicpick.distributions.sample import Tally, UnivariateSample
 from bicpick.numerics.special import Floats
@@ -55,7 +56,7 @@ def select_distribution(
     step : What the values were rounded to. Their rounding intervals are then scored, not densities.
     free_location : Estimate where positive families start, instead of fixing that at zero.
     criterion : "bic", "aic", "aicc" or "hqic".
-    seed : Recorded only. Nothing here is random.
+    seed : For the result's `stability`. Nothing in the search is random.
     jobs : The number of threads; by default, one for each core.
 
     Returns
@@ -77,13 +78,14 @@ def select_distribution(
     chosen = chosen_families(families, defaults, bool(free_location))
     usable = [family for family in chosen if not (family.discrete and scoring.why_not_counts)]
     notes = [*data.notes, *scoring.notes]
+    work: Work = {}
 
     with Workers(jobs) as workers, warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", module=r"scipy\.")  # The optimiser tries absurd parameters.
         sample = UnivariateSample(rows, stop=workers.stop)
         sample = sample if scoring.step is None else sample.rounded(scoring.step)
         # On few rows the time goes to Python, which threads cannot share.
-        fits = fit_families(usable, sample, workers.map if len(rows) > BLOCK_ROWS else map)
+        fits = fit_families(usable, sample, workers.map if len(rows) > BLOCK_ROWS else map, work)
         if scoring.step is None:
             fits, doubts = audited(fits, usable, sample, ranked_by)
             notes += doubts
@@ -92,11 +94,15 @@ def select_distribution(
 
     observations = _observations(data, scoring.step)
     fits = [replace(fit, observations=observations) for fit in fits]
+    margin = (scoring.step or 0) / 2
+    fits = [
+        replace(f, row_log_likelihoods=on_demand(f.model, data.lower, data.upper, margin)) if f.ok else f for f in fits
+    ]
     if failed := [fit.name for fit in fits if fit.status.startswith("failed")]:
         message = f"No maximum was found for {quoted(failed)}, so the ranking is without it."
         notes.append(Note("fit_failed", message, doubt=True))
     result = DistributionComparison(
-        fits, data, sample, bool(free_location), criterion=ranked_by, notes=notes, seed=seed
+        fits, data, sample, bool(free_location), work, criterion=ranked_by, notes=notes, seed=seed
     )
     return result.with_notes(after=_notes_on_winner(result)).warned()
 

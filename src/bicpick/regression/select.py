@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -22,7 +23,7 @@ from bicpick.regression.design.encoding import Encoding
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.design.reader import DesignReader
 from bicpick.regression.families import family_named
-from bicpick.regression.model_space import Floats, Space, log_choose
+from bicpick.regression.model_space import Floats, Space, SpaceRules, log_choose
 from bicpick.regression.results.assembly import ResultBuilder
 from bicpick.regression.results.comparison import RegressionComparison
 from bicpick.regression.search.problem import Problem
@@ -87,7 +88,7 @@ def select_regression(
     time_limit : float
         Seconds for the proof. MCMC, where needed, may add about as much again.
     seed : int
-        For local search, MCMC and the sample of a Dask table.
+        For local search, MCMC, the sample of a Dask table and the result's `stability`.
     jobs : int, optional
         The number of threads; by default, one for each core. The result does not depend on it.
 
@@ -130,14 +131,12 @@ def select_regression(
         ranking = _regression_criterion(criterion, ebic_gamma, len(layout.free), len(forced))
         size_prior, log_odds, prior_in_words = _prior_weights(prior, encoding, layout)
         may_saturate = model_family.may_saturate(table.sample.rows)
-        most_terms, most_columns = _size_limits(layout, n_obs, may_saturate, max_terms)
-        rules = layout.space.rules._replace(most_terms=most_terms, most_columns=most_columns)
-        rules = rules._replace(size_prior=size_prior, log_odds=log_odds)
-        space = _with_penalties(Space(rules), ranking, n_obs, table.spec)
+        rules = layout.space.rules._replace(size_prior=size_prior, log_odds=log_odds)
+        space_at = partial(_space_at, rules, layout, may_saturate, max_terms, ranking, table.spec)
 
-        problem = Problem(space, model_family.fitter(table, layout, workers), workers, seed)
+        problem = Problem(space_at(n_obs), model_family.fitter(table, layout, workers), workers, seed)
         found = search(problem, table.n_rows, bool(average), float(time_limit))
-        builder = ResultBuilder(table, n_obs, layout, problem, ranking, prior_in_words, max_terms is None)
+        builder = ResultBuilder(table, n_obs, layout, problem, ranking, prior_in_words, max_terms is None, space_at)
         return builder.result(found).warned()
 
 
@@ -220,6 +219,21 @@ def _probability(value: object, owner: str) -> float:
             "To be certain of a term, force it or leave it out."
         )
     return float(value)
+
+
+def _space_at(
+    rules: SpaceRules,
+    layout: TermLayout,
+    may_saturate: bool,
+    max_terms: int | None,
+    criterion: Criterion,
+    spec: DesignSpec,
+    n_obs: int,
+) -> Space:
+    """The models that `n_obs` observations allow, with their penalties."""
+    most_terms, most_columns = _size_limits(layout, n_obs, may_saturate, max_terms)
+    limited = Space(rules._replace(most_terms=most_terms, most_columns=most_columns))
+    return _with_penalties(limited, criterion, n_obs, spec)
 
 
 def _size_limits(layout: TermLayout, n_obs: int, may_saturate: bool, max_terms: int | None) -> tuple[int, int]:

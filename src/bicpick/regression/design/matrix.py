@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dgeqrf
 from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
 from bicpick.regression.design.encoding import Encoding, Values, Variable
-from bicpick.regression.model_space import Floats, Masks
+from bicpick.regression.model_space import Floats, Integers, Masks
 
 if TYPE_CHECKING:
     from bicpick.regression.families.base import GlmFamily
@@ -45,7 +45,7 @@ class ResponseColumns:
     frequencies: Floats | None
     trials: Floats | None
 
-    def __getitem__(self, rows: slice) -> "ResponseColumns":
+    def __getitem__(self, rows: slice | Integers) -> "ResponseColumns":
         return replace(self, **{name: values[rows] for name, values in vars(self).items() if values is not None})
 
     def filled(self, name: str) -> Floats:
@@ -70,6 +70,11 @@ class Design:
         plain = (part for part, values in self.values.items() if part.code is None and values.ndim == 2)
         kept = {part.label: self.values[part][0].copy() for part in islice(plain, _MOST_KEPT_PREDICTORS)}
         return Observations(rows.response, spec.family.measure, rows.frequencies, name=spec.response, predictors=kept)
+
+    def taken(self, places: Integers, frequencies: Floats | None) -> "Design":
+        """Just these rows, each as often as `frequencies` says."""
+        values = {part: values.take(places, axis=-1) for part, values in self.values.items()}
+        return Design(self.spec, values, replace(self.rows[places], frequencies=frequencies))
 
     def matrix(self, rows: slice, out: Floats | None = None) -> Floats:
         """Every column by these rows."""

@@ -101,6 +101,10 @@ class GlmFamily(ABC):
     def reported_dispersion(self, phi: float) -> float:
         return phi
 
+    def log_density(self, rows: ResponseColumns, means: Floats, dispersion: Any) -> Floats | None:
+        """Each row's ln L at the reported dispersion, for the standard errors of `compare`. None if it has none."""
+        return None
+
     def fit_notes(self, dispersion: float | None) -> list[Note]:
         """What a reader should know of a fit with this reported dispersion."""
         return []

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, gammaln
+from scipy.special import expit, gammaln, xlog1py, xlogy
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import quoted
@@ -57,6 +57,11 @@ class BinomialFamily(NewtonFamily):
     def start(self, rows: ResponseBlock, offset: Floats) -> float:
         successes = rows.frequencies @ rows.response
         return math.log(successes / (rows.frequencies @ rows.sizes - successes)) - offset.mean()
+
+    def log_density(self, rows: ResponseColumns, means: Floats, dispersion: None) -> Floats:
+        successes, failures = rows.response, rows.filled("trials") - rows.response
+        ways = gammaln(successes + failures + 1) - gammaln(successes + 1) - gammaln(failures + 1)
+        return ways + xlogy(successes, means) + xlog1py(failures, -means)
 
     @staticmethod
     @kernel(reorder_sums=True)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.special import gammaln
 
 from bicpick.regression.design.matrix import ResponseColumns
 from bicpick.regression.families import stirling
@@ -28,6 +29,10 @@ class GammaFamily(NewtonFamily):
 
     def tallied(self, rows: ResponseColumns) -> Floats:
         return rows.filled("weights")
+
+    def log_density(self, rows: ResponseColumns, means: Floats, dispersion: float) -> Floats:
+        shapes, ratios = dispersion * rows.filled("weights"), rows.response / means
+        return shapes * (np.log(shapes * ratios) - ratios) - np.log(rows.response) - gammaln(shapes)
 
     @staticmethod
     @kernel(reorder_sums=True, calls=[likelihood, stirling])

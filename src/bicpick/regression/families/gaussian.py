@@ -4,8 +4,10 @@ import numpy as np
 
 from bicpick.regression.design.aliasing import TermLayout
 from bicpick.regression.design.data import RegressionData
+from bicpick.regression.design.matrix import ResponseColumns
 from bicpick.regression.families.base import GlmFamily
 from bicpick.regression.fitters.linear import LinearFitter
+from bicpick.regression.model_space import Floats
 from bicpick.runtime.workers import Workers
 
 
@@ -17,3 +19,7 @@ class GaussianFamily(GlmFamily):
 
     def fitter(self, data: RegressionData, layout: TermLayout, workers: Workers) -> LinearFitter:
         return LinearFitter.of(data.factor, layout, data.spec.encoding.intercept)
+
+    def log_density(self, rows: ResponseColumns, means: Floats, dispersion: float) -> Floats:
+        variances = dispersion / rows.filled("weights")
+        return -(np.log(2 * np.pi * variances) + (rows.response - means) ** 2 / variances) / 2

@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+from scipy.special import betaln, xlogy
+
 from bicpick.core.notes import Note
 from bicpick.regression.design.matrix import ResponseColumns
 from bicpick.regression.families import stirling
@@ -27,6 +30,11 @@ class NegbinFamily(CountFamily):
     name, title, dispersion = "negbin", "negative binomial regression (log link)", "theta"
     has_two_peaks = True
     seconds_per_row = 400e-9
+
+    def log_density(self, rows: ResponseColumns, means: Floats, dispersion: float) -> Floats:
+        y, theta = rows.response, min(dispersion, 1 / likelihood.LEAST_PHI)
+        ways = -betaln(theta, y + 1) - np.log(y + theta)
+        return ways + xlogy(y, means / (means + theta)) - theta * np.log1p(means / theta)
 
     def tallied(self, rows: ResponseColumns) -> Floats:
         return rows.response

@@ -2,6 +2,9 @@
 
 import math
 
+from scipy.special import gammaln, xlogy
+
+from bicpick.regression.design.matrix import ResponseColumns
 from bicpick.regression.families.base import CountFamily
 from bicpick.regression.fitters.likelihood import ResponseBlock, RowDerivatives
 from bicpick.regression.model_space import Floats
@@ -12,6 +15,9 @@ class PoissonFamily(CountFamily):
     name, title = "poisson", "Poisson regression (log link)"
     is_canonical = True
     overdispersion_advice = "Try the negbin family."
+
+    def log_density(self, rows: ResponseColumns, means: Floats, dispersion: None) -> Floats:
+        return xlogy(rows.response, means) - means - gammaln(rows.response + 1)
 
     @staticmethod
     @kernel(reorder_sums=True)

@@ -1,9 +1,9 @@
 """From what a search found to the result, with the notes that it calls for."""
 
 import math
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,15 +16,19 @@ from bicpick.core.notes import Note, counted, quoted
 from bicpick.core.ranking import ModelSpace
 from bicpick.regression.design.aliasing import TermLayout
 from bicpick.regression.design.data import RegressionData
-from bicpick.regression.design.matrix import DesignSpec
+from bicpick.regression.design.matrix import Design, DesignSpec
 from bicpick.regression.fitters.base import Fits
+from bicpick.regression.fitters.glm_passes import QuadraticFitter
 from bicpick.regression.fitters.likelihood import EXACT, FAILED, SEPARATED
-from bicpick.regression.model_space import Masks
+from bicpick.regression.fitters.linear import LinearFitter
+from bicpick.regression.model_space import Floats, Masks, Space
 from bicpick.regression.results.comparison import AveragedResult, RegressionComparison, SearchRecord
-from bicpick.regression.results.model import RegressionModel
+from bicpick.regression.results.model import RegressionModel, model_name
 from bicpick.regression.search.averages import Ensemble, Posterior
+from bicpick.regression.search.enumeration import N_LISTED
 from bicpick.regression.search.problem import Problem, tie_groups
 from bicpick.regression.search.strategy import SCREENING, SearchOutcome
+from bicpick.regression.stability import RepeatableSearch
 
 _MANY_BY_CHANCE = 0.5  # Useless columns that plain BIC may be expected to admit before it earns a warning.
 _OVERDISPERSED = 1.3
@@ -47,6 +51,7 @@ class ResultBuilder:
     criterion: Criterion
     prior: str
     is_capped: bool
+    space_at: Callable[[int], Space]
 
     @property
     def spec(self) -> DesignSpec:
@@ -72,9 +77,19 @@ class ResultBuilder:
             )
             notes.append(Note("near_tie", message, doubt=True))
         prior = ModelSpace(space.log_prior(found.masks).tolist(), posterior.log_total if posterior else None)
-        return RegressionComparison(
-            fits, record, averaged, criterion=self.criterion, prior=prior, notes=notes, seed=self.problem.seed
-        )
+        ranking = {"criterion": self.criterion, "prior": prior, "notes": notes, "seed": self.problem.seed}
+        return RegressionComparison(fits, record, averaged, self._repeatable(found), **ranking)
+
+    def _repeatable(self, found: SearchOutcome) -> RepeatableSearch:
+        data, fitter = self.data, self.problem.fitter
+        if data.rows.is_in_memory:  # The design has all that is needed, so the table itself is let go.
+            data = replace(data, rows=data.rows.only([]))
+        per_fit = fitter.seconds_per_fit(float(self.problem.space.columns(found.masks[0]).sum()))
+        n_fitted = len(found.scored.scores) if isinstance(fitter, LinearFitter) else found.n_models
+        expansion = fitter if isinstance(fitter, QuadraticFitter) else None
+        leading = found.scored.best(N_LISTED)
+        outcome = leading, found.scored.score(leading), expansion
+        return RepeatableSearch(data, self.layout, self.n_obs, self.space_at, *outcome, n_fitted * per_fit, per_fit)
 
     def fits(self, masks: Masks) -> list[Fit]:
         batches, scores = zip(*self.problem.fit_batches(masks), strict=True)
@@ -96,17 +111,18 @@ class ResultBuilder:
         dispersion = family.reported_dispersion(float(fitted.phi)) if family.has_dispersion else None
         model = RegressionModel(self.spec, tuple(terms), values, variances, self.n_obs - rank, dispersion, separated)
         counts = family.parameter_counts(self.spec, rank)
-        shown = [f"`{term}`" if re.search(r"^$|^\(|^[^(]* \+ ", term) else term for term in model.terms]
+        by_row = partial(_row_log_likelihoods, self.data.sample, terms, values, dispersion)
         return Fit(
             float(fitted.log_likelihood),
             sum(counts.values()),
             self.n_obs,
-            name=" + ".join(shown) or ("(intercept only)" if encoding.intercept else "(no terms)"),
+            name=model_name(model.terms, encoding.intercept),
             status="failed: the fit did not converge" if fitted.status == FAILED else OK,
             parameter_counts=counts,
             details={"terms": model.terms, "n_terms": len(terms)},
             notes=tuple(self._fit_notes(model, bool(fitted.status == EXACT))),
             observations=self.data.observations,
+            row_log_likelihoods=by_row if self.data.rows.is_in_memory else None,
             model=model,
         )
 
@@ -205,6 +221,15 @@ class ResultBuilder:
             if fits[0].model.separated and self.is_capped and self._limit():
                 message += " Among this many candidates separation can arise by chance; try a lower max_terms."
             yield Note("separation", message, doubt=True)
+
+
+def _row_log_likelihoods(
+    design: Design, terms: list[int], estimates: Floats, dispersion: float | None
+) -> Floats | None:
+    family, matrix = design.spec.family, design.spec.encoding.matrix(design.values, slice(0, design.n_rows), terms)
+    with np.errstate(all="ignore"):
+        means = family.inverse_link(estimates @ matrix + design.rows.filled("offset"))
+        return family.log_density(design.rows, means, dispersion)
 
 
 def _search_notes(found: SearchOutcome) -> Iterator[Note]:

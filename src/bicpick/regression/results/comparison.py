@@ -18,6 +18,7 @@ from bicpick.regression.model_space import Floats
 from bicpick.regression.results.model import predict
 from bicpick.regression.search.averages import Ensemble, Sampling
 from bicpick.regression.search.strategy import BRANCH_AND_BOUND, ENUMERATION, SCREENING
+from bicpick.regression.stability import RegressionResampler, RepeatableSearch
 
 _MOST_SHOWN = 30
 
@@ -74,9 +75,16 @@ class RegressionComparison(Comparison):
 
     task: ClassVar[str] = "regression"
 
-    def __init__(self, fits: list[Fit], record: SearchRecord, averaged: AveragedResult | None, **ranking: Any) -> None:
+    def __init__(
+        self,
+        fits: list[Fit],
+        record: SearchRecord,
+        averaged: AveragedResult | None,
+        repeatable: RepeatableSearch,
+        **ranking: Any,
+    ) -> None:
         super().__init__(fits, **ranking)
-        self._record, self._averaged = record, averaged
+        self._record, self._averaged, self._repeatable = record, averaged, repeatable
         self.search, self.proven_best, self.n_models = record.method, record.proven_best, record.n_models
         self.exhaustive = averaged is not None and record.method == ENUMERATION
 
@@ -169,6 +177,13 @@ class RegressionComparison(Comparison):
             raise BicpickError("This search looked for the winner alone; repeat it with averaging (average=True).")
         return self._averaged
 
+    @property
+    def _has_choice_to_check(self) -> bool:
+        return self._record.n_terms > 0
+
+    def _resampler(self, seed: int, workers: Any) -> RegressionResampler:
+        return RegressionResampler(self._repeatable, seed, workers)
+
     # Wording
 
     def _ranking_notes(self) -> Iterator[Note]:
@@ -207,7 +222,7 @@ class RegressionComparison(Comparison):
 
     def _in_words(self, fit: Fit) -> str:
         changes = zip(("adds", "drops"), self._changes(fit), strict=True)
-        subject = "which " if self.ranked_by.weights == "probability" else "the model that "
+        subject = "which " if self._grades_evidence else "the model that "
         return subject + " and ".join(f"{verb} {listed(terms)}" for verb, terms in changes if terms)
 
     def _as_changes(self, fit: Fit) -> str:

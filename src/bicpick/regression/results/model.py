@@ -1,5 +1,6 @@
 """A fitted subset: its coefficient table and its predictions."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -143,3 +144,8 @@ def _means(
             means[frame.index[rows]] = ensemble.weights @ spec.family.inverse_link(linear)
     unscored.warn()
     return np.where(unscored.rows, np.nan, means)
+
+
+def model_name(terms: Sequence[str], intercept: bool) -> str:
+    shown = [f"`{term}`" if re.search(r"^$|^\(|^[^(]* \+ ", term) else term for term in terms]
+    return " + ".join(shown) or ("(intercept only)" if intercept else "(no terms)")

@@ -52,12 +52,19 @@ def widen_list(cache: ScoreCache, n_best: int, deadline: float) -> None:
             return
 
 
-def _descend(cache: ScoreCache, mask: Masks, banned: Masks, passed: set[bytes], deadline: float) -> Masks:
+def descend_from(cache: ScoreCache, mask: Masks, *, is_narrow: bool = False) -> None:
+    """One descent to its end, whatever the clock says. A narrow one fits only the most promising move of each kind."""
+    _descend(cache, mask, np.zeros_like(mask), set(), np.inf, 1 if is_narrow else _BREADTH)
+
+
+def _descend(
+    cache: ScoreCache, mask: Masks, banned: Masks, passed: set[bytes], deadline: float, breadth: int = _BREADTH
+) -> Masks:
     """Move to the best neighbour while that helps. A model in `passed` has been descended from before."""
     score = cache.score(mask[None])[0] if cache.problem.space.allows(mask) else np.inf
     while mask.size and (key := pack(mask[None])[0]) not in passed and now() < deadline:
         passed.add(key)
-        moves = _neighbours(cache.problem, mask, banned, _BREADTH)
+        moves = _neighbours(cache.problem, mask, banned, breadth)
         scores = cache.score(moves)
         if not scores.min(initial=np.inf) < score - 1e-9:
             break
