@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bicpick import select_regression
+from bicpick import BicpickError, select_regression
 from bicpick.data.halves import random_folds, random_half
 from bicpick.runtime.workers import random_stream
 from tests.regression.naive import FAMILIES, response
@@ -69,7 +69,12 @@ def test_folds_on_dask_give_the_shares_of_plain_halves(family, monkeypatch):
     data = table(family, 3_000, weak=0.047 if family == "gaussian" else 0.125)
     plain = select_regression("y ~ .", data, family).stability(150)
     with dask.config.set(scheduler="synchronous"):
-        folded = select_regression("y ~ .", dd.from_pandas(data, npartitions=3), family).stability(150)
+        result = select_regression("y ~ .", dd.from_pandas(data, npartitions=3), family)
+        folded = result.stability(150)
+    copy = pickle.loads(pickle.dumps(result))
+    assert copy.stability(150) == folded
+    with pytest.raises(BicpickError, match="before pickling"):
+        copy.stability(20)
     assert "folds" in folded.scheme and "folds" not in plain.scheme
     assert 0.2 < plain.inclusion["b"] < 0.8
     assert folded.inclusion == pytest.approx(plain.inclusion, abs=0.15)  # The difference has a standard error of 0.06.

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from scipy.special import chdtrc, chndtr
@@ -118,6 +118,10 @@ class RepeatableSearch:
     expansion: QuadraticFitter | None
     seconds: float
     seconds_per_fit: float
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Rows on Dask belong to one session, so a pickle has None instead."""
+        return super().__reduce_ex__(protocol) if self.data.rows.is_in_memory else (type(None), ())
 
     def terms(self, mask: Masks) -> list[str]:
         return [self.data.spec.encoding.labels[term] for term in self.layout.terms_of(mask)]

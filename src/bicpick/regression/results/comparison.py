@@ -80,7 +80,7 @@ class RegressionComparison(Comparison):
         fits: list[Fit],
         record: SearchRecord,
         averaged: AveragedResult | None,
-        repeatable: RepeatableSearch,
+        repeatable: RepeatableSearch | None,
         **ranking: Any,
     ) -> None:
         super().__init__(fits, **ranking)
@@ -179,9 +179,11 @@ class RegressionComparison(Comparison):
 
     @property
     def _has_choice_to_check(self) -> bool:
-        return self._record.n_terms > 0
+        return self._record.n_terms > 0 and self._repeatable is not None
 
     def _resampler(self, seed: int, workers: Any) -> RegressionResampler:
+        if self._repeatable is None:
+            raise BicpickError("A pickle does not hold the rows of a Dask table; run stability() before pickling.")
         return RegressionResampler(self._repeatable, seed, workers)
 
     # Wording
