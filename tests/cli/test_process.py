@@ -12,6 +12,7 @@ from bicpick.cli import app
 
 BICPICK = [sys.executable, "-m", "bicpick"]
 COMMANDS = [command.callback.__name__ for command in app.registered_commands]
+COMMANDS.remove("predict")  # It chooses no model.
 
 
 @pytest.mark.parametrize("command", COMMANDS)

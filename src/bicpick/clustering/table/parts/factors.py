@@ -105,10 +105,12 @@ class Factors(Part):
         along = (scaled.reshape(len(scaled) * q, d) @ rows.values.T).reshape(len(scaled), q, n_rows)
         distances = rows.squares @ (1 / noise) - 2 * centres @ rows.values.T + levels[:, at]
         if rows.gaps is None:
-            scores = (along := along.mT - offsets) @ spreads[:, 0]
-            distances -= np.einsum("crq,crq->cr", along, scores)
+            scores = (centred := along.mT - offsets) @ spreads[:, 0]
+            distances -= np.einsum("crq,crq->cr", centred, scores)
         else:
-            scores = _scores_by_pattern(along, offsets.copy("C"), spreads.copy("C"), at, distances)
+            scores = _scores_by_pattern(
+                along, offsets.copy("C"), np.array(spreads, np.float64, order="C"), at, distances
+            )
         tails = Tails(parameters[0, -1], distances, rows.dimensions)
         return tails.log_density(log_dets[:, at]), lambda weights: self._sums(
             parameters, rows, weights, tails, scores, spreads
