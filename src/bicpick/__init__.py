@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bicpick.clustering.mixture.result import MixtureComparison as MixtureComparison
     from bicpick.clustering.mixture.select import select_mixture as select_mixture
     from bicpick.clustering.result import ClusterComparison as ClusterComparison
+    from bicpick.clustering.stability import ClusterStability as ClusterStability
     from bicpick.clustering.table.model import ClustersModel as ClustersModel
     from bicpick.clustering.table.result import ClustersComparison as ClustersComparison
     from bicpick.clustering.table.select import select_clusters as select_clusters
@@ -61,6 +62,7 @@ _EXPORTS = {
     "core.notes": ["Note"],
     "core.observations": ["Observations"],
     "core.stability": ["Stability"],
+    "clustering.stability": ["ClusterStability"],
     "distributions.result": ["DistributionComparison"],
     "distributions.search": ["select_distribution"],
     "evidence.laplace": ["laplace_evidence"],
