@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from subprocess import TimeoutExpired
 
 import numpy as np
 import pandas as pd
@@ -49,9 +50,16 @@ ITEMS = {
 _MCLUST = """
 suppressMessages(library(mclust))
 set.seed(1)
-seconds <- system.time(found <- mclustBIC(data, verbose = FALSE))[["elapsed"]]
+if (!exists("models")) models <- NULL
+seconds <- system.time(found <- mclustBIC(data, modelNames = models, verbose = FALSE))[["elapsed"]]
 result <- list(seconds = seconds, labels = unname(summary(found, data)$classification))
 """
+# On more than 25 columns, VEE, EVE and VVE would take hours.
+_QUICK_FAMILIES = """
+if (ncol(data) > 25 && ncol(data) < nrow(data))
+    models <- c("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "EEV", "VEV", "EVV", "VVV")
+"""
+_R_START = 3  # Seconds.
 _POLCA = """
 suppressMessages(library(poLCA))
 set.seed(1)
@@ -160,10 +168,19 @@ def _speed(options: Options) -> Table:
     for name, frame in frames.items():
         if len(frame) < MOST_TIMED_ROWS and frame.shape[1] < MOST_TIMED_COLUMNS:
             seconds = timed(partial(select_clusters, frame))[0]
-            peer = options.rscript and run_r(options.rscript, _numbers(frame).dropna(), _MCLUST)["seconds"]
-            theirs = [f"{peer:.2f}", f"{seconds / peer:.2f}"] if peer else ["-", "-"]
+            theirs = _mclust_time(frame, seconds, options.rscript) if options.rscript else ["-", "-"]
             rows.append([name, *frame.shape, f"{seconds:.2f}", *theirs])
     return Table("Default runs on real tables", ["table", "rows", "columns", "s", "mclustBIC, s", "ratio"], rows)
+
+
+def _mclust_time(frame: pd.DataFrame, ours: float, rscript: str) -> list[str]:
+    """And ours over it. On tens of columns it takes many minutes, so it is stopped once it has clearly lost."""
+    limit = max(round(ours) + 5, 15)
+    try:
+        seconds = run_r(rscript, _numbers(frame).dropna(), _MCLUST, limit + _R_START)["seconds"]
+    except TimeoutExpired:
+        return [f"over {limit}", f"under {ours / limit:.2f}"]
+    return [f"{seconds:.2f}", f"{ours / seconds:.2f}"]
 
 
 def _scale(options: Options) -> Table:
@@ -204,7 +221,9 @@ def _methods(options: Options) -> dict[str, Callable[[pd.DataFrame], np.ndarray]
         "silhouette": lambda frame: _silhouette(_filled(frame)),
     }
     if options.rscript:
-        methods["mclust"] = lambda frame: np.array(run_r(options.rscript, _filled(frame), _MCLUST)["labels"])
+        methods["mclust"] = lambda frame: np.array(
+            run_r(options.rscript, _filled(frame), _QUICK_FAMILIES + _MCLUST)["labels"]
+        )
     return methods
 
 

@@ -59,8 +59,8 @@ print((status("VmHWM") - resident_before) * 1024 / 1e6)
     return float(subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.PIPE).stdout)
 
 
-def run_r(rscript: str, data: pd.DataFrame, code: str) -> Any:
-    """Run `code` with the table as `data`, and return what it leaves in `result`."""
+def run_r(rscript: str, data: pd.DataFrame, code: str, most_seconds: float | None = None) -> Any:
+    """Run `code` with the table as `data`, and return what it leaves in `result`. It may raise `TimeoutExpired`."""
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(Path(folder, "data.csv"), index=False)
         script = (
@@ -68,5 +68,5 @@ def run_r(rscript: str, data: pd.DataFrame, code: str) -> Any:
             'jsonlite::write_json(result, "result.json", auto_unbox = TRUE, digits = NA)'
         )
         Path(folder, "peer.R").write_text(script)
-        subprocess.run([rscript, "peer.R"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([rscript, "peer.R"], cwd=folder, check=True, stdout=subprocess.DEVNULL, timeout=most_seconds)
         return json.loads(Path(folder, "result.json").read_text())

@@ -39,8 +39,8 @@ def test_separate_groups_are_firm_on_any_number_of_threads_and_after_pickling(se
 @pytest.mark.parametrize("options", [{"refine": False}, {"criterion": "standardized"}, {"families": "EII"}])
 def test_unrefined_k_means_is_checked_too(options):
     result = select_kmeans(apart([100, 100, 100, 100]), "1-8", **options)
-    assert result.stability(6).n_failed == 0
-    assert (result.n_clusters, result.stability(6).verdict) == (4, "firm") or "criterion" in options
+    assert result.stability(6).tally == {4: 6}
+    assert min(result.stability(6).jaccard) > 0.99
 
 
 @pytest.mark.parametrize("select", [select_kmeans, select_mixture])

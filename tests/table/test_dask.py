@@ -65,3 +65,12 @@ def test_a_cluster_too_rare_for_the_sample():
     frame = pd.DataFrame(random.normal(size=(20_010, 3))).add_prefix("x").assign(coin=random.random(20_010) < 0.5)
     frame.iloc[20_000:, :3] += 12
     assert both(frame, "1-2")[1].best.model.sizes.tolist() == [20_000, 10]
+
+
+def test_stability_is_checked_on_the_sample_with_no_further_pass(monkeypatch):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(2_000, 2)) + 9 * (np.arange(2_000) % 2)[:, None])
+    result = select_clusters(dd.from_pandas(frame.add_prefix("x"), npartitions=3), "1-4")
+    monkeypatch.setattr(type(result.data.rows), "reduce", None)
+    check = result.stability(6)
+    assert (check.answer, check.verdict) == (2, "firm")
+    assert "of the 2,000 observations" in check.method()
