@@ -25,6 +25,10 @@ Labels = Annotated[
     Output | None,
     typer.Option(metavar="OUT.csv", help="Write the input rows with their cluster; a folder for many files."),
 ]
+Blrt = Annotated[bool, typer.Option("--blrt", help="Add the bootstrap likelihood-ratio test of each count.")]
+Intervals = Annotated[bool, typer.Option("--intervals", help="Add 95% bootstrap intervals for the parameters.")]
+NReplicates = Annotated[int, typer.Option(metavar="N", min=39, help="The tables that --blrt and --intervals draw.")]
+Thorough = Annotated[bool, typer.Option("--thorough", help="Give each table of --blrt a wider search.")]
 
 
 def steps_in(text: str | None) -> float | dict[str, float] | None:

@@ -4,7 +4,17 @@ from typing import Annotated, Any
 
 import typer
 
-from bicpick.cli.clustering import Frequencies, Labels, by_column, membership_columns, write_labels
+from bicpick.cli.clustering import (
+    Blrt,
+    Frequencies,
+    Intervals,
+    Labels,
+    NReplicates,
+    Thorough,
+    by_column,
+    membership_columns,
+    write_labels,
+)
 from bicpick.cli.command import DaskRun, Save, split_list
 from bicpick.core.comparison import Comparison
 
@@ -30,6 +40,10 @@ def clusters(
     join: Annotated[bool, typer.Option(help="Count components with no dip between them as one cluster.")] = True,
     labels: Labels = None,
     save: Save = None,
+    blrt: Blrt = False,
+    intervals: Intervals = False,
+    replicates: NReplicates = 999,
+    thorough: Thorough = False,
 ) -> Comparison:
     """What groups does this table have, if any?"""
     from bicpick.clustering.table.select import select_clusters
@@ -44,6 +58,7 @@ def clusters(
         seed=run.seed,
         jobs=run.jobs,
     )
+    result = result.with_bootstrap(tests=blrt, intervals=intervals, replicates=replicates, thorough=thorough)
     if labels is not None:
         write_labels(run, labels, _new_columns, result.best.model.labels, result.best.model.memberships)
     if save is not None:

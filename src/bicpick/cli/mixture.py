@@ -6,10 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from bicpick.cli.clustering import (
+    Blrt,
     Columns,
     Frequencies,
+    Intervals,
     Labels,
+    NReplicates,
     Step,
+    Thorough,
     cluster_column,
     membership_columns,
     steps_in,
@@ -33,6 +37,10 @@ def mixture(
     step: Step = None,
     labels: Labels = None,
     save: Save = None,
+    blrt: Blrt = False,
+    intervals: Intervals = False,
+    replicates: NReplicates = 999,
+    thorough: Thorough = False,
     noise: Annotated[bool, typer.Option("--noise", help="Add a uniform component that takes outliers.")] = False,
     criterion: Annotated[str, typer.Option(help="bic, icl, aic, aicc or hqic.")] = "bic",
 ) -> Comparison:
@@ -52,6 +60,7 @@ def mixture(
         jobs=run.jobs,
         scheduler=run.client,
     )
+    result = result.with_bootstrap(tests=blrt, intervals=intervals, replicates=replicates, thorough=thorough)
     if labels is not None:
         model = result.best.model
         write_labels(run, labels, partial(_new_columns, noise), model.labels, model.memberships)

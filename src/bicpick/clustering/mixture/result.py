@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bicpick.clustering.bootstrap.result import BootstrapComparison
 from bicpick.clustering.counts import described_counts
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.mixture import Mixture, Solution
@@ -16,7 +17,7 @@ from bicpick.clustering.families import CODES, candidate_name, simplest_equal
 from bicpick.clustering.indices import CountFit, fit_indices, indices_records, indices_table
 from bicpick.clustering.mixture.model import MixtureModel
 from bicpick.clustering.mixture.noise import Box
-from bicpick.clustering.result import ClusterComparison, cluster_fit
+from bicpick.clustering.result import cluster_fit
 from bicpick.clustering.sample import Sample
 from bicpick.clustering.search.driver import Outcome, converged
 from bicpick.clustering.search.finishing import SCREENED
@@ -95,7 +96,7 @@ class MixtureFits:
         return replace(fit, details={**fit.details, "icl": fit.bic - 2 * solution.log_certainty, **starts}, model=model)
 
 
-class MixtureComparison(ClusterComparison):
+class MixtureComparison(BootstrapComparison):
     """The result of `select_mixture`: one fit for every count and family. Each `fit.model` is a `MixtureModel`."""
 
     task = "mixture"
@@ -113,6 +114,9 @@ class MixtureComparison(ClusterComparison):
             grid.plan.mixtures[code], grid.solutions[count][code].parameters, self.data, self._noise_box
         )
         return count, model.labels_of(subset.values)
+
+    def _mixture_of(self, fit: Fit) -> Mixture:
+        return self._fitter.mixtures[fit.details["family"]]
 
     @property
     def families(self) -> list[str]:
@@ -234,6 +238,7 @@ class MixtureComparison(ClusterComparison):
 
     def tables(self, most: int = 10) -> list[Table]:
         ranking, *rest = super().tables(most)
+        rest += self._bootstrap_tables(most)
         other = BIC if self.ranked_by == ICL else ICL
         shown = [row.fit for row in self.best_per_count()[:most]]
         beside = Column(other.label, [fixed(other.score(fit)) for fit in shown])
@@ -256,7 +261,7 @@ class MixtureComparison(ClusterComparison):
             "or had less variance in a column than a quarter of the squared recording step. The best "
             f"remaining fit of each count and family was ranked by {self.ranked_by.label}, lower being better. "
             f"{self._sampling()}"
-        ).strip()
+        ).strip() + self._bootstrap_method()
 
     def _task_entries(self) -> Mapping[str, Any]:
         return {**super()._task_entries(), "fit_indices": indices_records(self._indices)}

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bicpick.clustering.bootstrap.result import BootstrapComparison
 from bicpick.clustering.counts import described_counts
+from bicpick.clustering.em.mixture import Mixture
 from bicpick.clustering.indices import indices_records, indices_table
 from bicpick.clustering.profile.tables import brief_tables
-from bicpick.clustering.result import ClusterComparison
 from bicpick.clustering.sample import MOST_FULL_COLUMNS, Sample
 from bicpick.clustering.stability import Clusters
 from bicpick.clustering.table.diagnostics import Findings
@@ -31,7 +32,7 @@ _RIVAL_SHARE = 0.01  # Of the curve's whole fall: another start, or a slightly o
 _MOST_REPORTED = 2_000
 
 
-class ClustersComparison(ClusterComparison):
+class ClustersComparison(BootstrapComparison):
     """The result of `select_clusters`. Each `fit.model` is a `ClustersModel`.
 
     BIC ranks mixtures, so `counts` and `at` go by the number of components. `n_clusters` is the number of clusters
@@ -90,6 +91,9 @@ class ClustersComparison(ClusterComparison):
     @property
     def _nouns(self) -> tuple[str, str]:
         return ("class", "classes") if self._columns.is_all_categorical else super()._nouns
+
+    def _mixture_of(self, fit: Fit) -> Mixture:
+        return fit.model.mixture
 
     def _numeric_categories(self) -> Collection[str]:
         return [variable.name for variable in self._columns.variables if variable.type == CATEGORICAL]
@@ -232,6 +236,7 @@ class ClustersComparison(ClusterComparison):
             *(item_tables(model, 2 * most) if is_items else ()),
             treatment_table(model.treatment(), most),
             indices,
+            *self._bootstrap_tables(most),
             *self._excluded_tables(most=3),
         ]
 
@@ -257,7 +262,7 @@ class ClustersComparison(ClusterComparison):
             joining * self._fitter.joins,
             self._sampling(),
         ]
-        return " ".join(filter(None, sentences))
+        return " ".join(filter(None, sentences)) + self._bootstrap_method()
 
     def _parameters(self) -> Mapping[str, Any]:
         model = self.best.model
