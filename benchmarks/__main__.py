@@ -18,6 +18,7 @@ TOPICS: list[str] = [
     "mixtures",
     "clusters",
     "stability",
+    "bootstrap",
     "scale",
 ]
 
@@ -27,7 +28,7 @@ def main() -> None:
     parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)}; all by default")
     parser.add_argument("--clusters", type=Path, help="a folder of labelled cluster sets, with an index.csv")
     parser.add_argument("--rscript", default=shutil.which("Rscript"), help="R, for the peers that need it")
-    parser.add_argument("--part", action="append", default=[], help="only this table of clusters or stability")
+    parser.add_argument("--part", action="append", default=[], help="only this table of a topic that has parts")
     arguments = parser.parse_args()
     if strangers := set(arguments.topics) - set(TOPICS):
         parser.error(f"unknown topic {strangers.pop()}; choose from {', '.join(TOPICS)}")

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
 from bicpick.clustering.bootstrap import quantities as kinds
@@ -23,6 +24,7 @@ _STREAM = 32
 _MOST_NUMBERS = 2e7
 _LARGEST_CORRECTION = 1.0  # In standard deviations.
 _POISSON_SHAPE = 1e4
+_FEW_ROWS = 10
 _ORDER = [kinds.PROPORTION, kinds.MEAN, kinds.MEDIAN, kinds.COUNT_MEAN, kinds.PROBABILITY, kinds.VARIANCE]
 _ORDER += [kinds.TAIL_DF, kinds.SHAPE, kinds.COVARIANCE]
 
@@ -79,7 +81,7 @@ def _refitted(refitter: Refitter, truth: Floats, sample: Sample, random: np.rand
     return _lines(mixture, found.parameters)[matched(mixture, truth, found.parameters, sample)]
 
 
-def matched(mixture: Mixture, parameters: Floats, others: Floats, sample: Sample) -> Floats:
+def matched(mixture: Mixture, parameters: Floats, others: Floats, sample: Sample) -> NDArray[np.intp]:
     """The order of the `others` in which their components share the most rows with those of `parameters`."""
     from scipy.optimize import linear_sum_assignment  # It is slow to import.
 
@@ -131,16 +133,17 @@ def _with_intervals(frame: pd.DataFrame, draws: Floats, level: float) -> pd.Data
     ends = np.rint(ranks).clip(0, len(draws) - 1).astype(np.intp)
     lower, upper = np.take_along_axis(np.sort(draws, axis=0), ends, axis=0)
 
-    # At 0 or 1 the replicates do not vary. Yet nothing is surer than it would be if the rows' components were known.
+    # Near 0 or 1 the replicates vary too little. Nothing is surer than if each row's component were known.
     sizes, is_counted = np.maximum(sizes, 1e-9), is_share | is_count
     rates = np.where(is_counted, estimates, 0)
     variances = np.maximum(rates * (1 - is_share * rates), 0) / sizes
     centres, halves = rates + z**2 / (2 * sizes), z * np.sqrt(variances + (z / (2 * sizes)) ** 2)
     least, most = (np.array([centres - halves, centres + halves]) / (1 + is_share * z**2 / sizes)).clip(0)  # Wilson.
-    lower = np.fmin.reduce([lower, estimates, np.where(is_counted, least, np.nan)])
-    upper = np.fmax.reduce([upper, estimates, np.where(is_counted, most, np.nan)])
+    n_rarer = np.where(is_counted, np.where(is_share, np.minimum(rates, 1 - rates), rates) * sizes, np.inf)
+    lower = np.fmin.reduce([lower, estimates, np.where(n_rarer < _FEW_ROWS, least, np.nan)])
+    upper = np.fmax.reduce([upper, estimates, np.where(n_rarer < _FEW_ROWS, most, np.nan)])
 
-    at_boundary = is_counted & (np.where(is_share, np.minimum(rates, 1 - rates), rates) * sizes < 0.5)
+    at_boundary = n_rarer < 0.5
     at_boundary |= (kind == kinds.TAIL_DF) & ((lower < 1.001 * LEAST_DF) | (upper > 0.999 * MOST_DF))
     at_boundary |= (kind == kinds.SHAPE) & (upper > _POISSON_SHAPE)
     offsets = frame["offset"].to_numpy(float)

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.mixture import Mixture, proportions
@@ -91,7 +92,7 @@ class Replicates:
         return grids
 
     @cached_property
-    def _gaps(self) -> Floats:
+    def _gaps(self) -> NDArray[np.bool_]:
         """Each observation's missing cells. A value on a heap is not one: the model draws who is on a heap."""
         is_gap = np.isnan(self.data.sample.values)
         is_gap[:, self._heaped] = is_gap[:, [j + 1 for j in self._heaped]]

@@ -109,7 +109,9 @@ class BootstrapComparison(ClusterComparison):
         frame = pd.DataFrame(tests.values(), pd.Index(tests, name=self.count_key)).drop(columns="best_p_value")
         frame.insert(0, "family", chosen.details["family"])
         is_joined = any(fit.ok and fit.details["n_clusters"] < fit.details[self.count_key] <= count for fit in self)
-        notes = wording.ratio_test_notes(tests, is_thorough=bool(thorough), is_joined=is_joined)
+        notes = wording.ratio_test_notes(
+            tests, chosen.details["family"], is_thorough=bool(thorough), is_joined=is_joined
+        )
         return _noted(frame, notes, replicates=n_replicates, thorough=bool(thorough), stop_early=bool(stop_early))
 
     def intervals(

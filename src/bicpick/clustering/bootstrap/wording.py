@@ -15,7 +15,14 @@ from bicpick.core.notes import Note, counted, listed
 _MANY_FAILURES = 0.05
 
 
-def ratio_test_notes(tests: Mapping[int, RatioTest], *, is_thorough: bool, is_joined: bool) -> Iterator[Note]:
+def ratio_test_notes(
+    tests: Mapping[int, RatioTest], family: str, *, is_thorough: bool, is_joined: bool
+) -> Iterator[Note]:
+    yield Note(
+        "conditional_tests",
+        f"The tests take the family {family} and the treatment of the columns as given. Where those were chosen on "
+        "the same rows, or are wrong, p-values tend to be too small.",
+    )
     for count, test in tests.items():
         name = f"the test of {count} components against {count - 1}"
         if test.status != OK:
@@ -48,7 +55,7 @@ def interval_notes(frame: pd.DataFrame, model: str, n_failed: int, n_replicates:
             "the replicates vary little. Those intervals are widened to the score interval for the component's "
             "number of observations, and may still be too narrow."
         )
-        yield Note("boundary_estimates", message, doubt=True)
+        yield Note("boundary_estimates", message)
     limits = {kinds.TAIL_DF: "the degrees of freedom", kinds.SHAPE: "a count's shape"}
     if reached := [words for kind, words in limits.items() if kind in edges.tolist()]:
         message = f"The interval for {listed(reached)} ends at a limit of the fit; read that end as open."
@@ -85,13 +92,12 @@ def interval_table(frame: pd.DataFrame, most: int) -> Table:
         Column("parameter", [_name(row) for row in shown.itertuples()], numeric=False),
         Column("component", [str(component) for component in shown["component"]]),
         *(
-            Column(
-                key.replace("_", ". "), [_number(*pair) for pair in zip(shown["parameter"], shown[key], strict=True)]
-            )
+            Column(key.replace("_", ". "), [_number(row, key) for row in shown.itertuples()])
             for key in ("estimate", "std_error", "lower", "upper")
         ),
     ]
     footer = [
+        "By the parametric bootstrap, and conditional on the chosen model.",
         "Those marked * are at the end of their range." * bool(shown["at_boundary"].any()),
         "Means, variances and covariances are of the columns after their powers; medians are in the data's units."
         * is_bent,
@@ -110,8 +116,12 @@ def _name(row: Any) -> str:
     return f"{row.parameter}{column}{f' = {row.level}' * (row.level is not None)}{power}{' *' * row.at_boundary}"
 
 
-def _number(parameter: str, value: float) -> str:
-    return fixed(value, 3) if parameter in (kinds.PROPORTION, kinds.PROBABILITY) else significant(value)
+def _number(row: Any, key: str) -> str:
+    """With digits enough to tell the ends of the interval apart, however far from 0 it lies."""
+    if row.parameter in (kinds.PROPORTION, kinds.PROBABILITY):
+        return fixed(getattr(row, key), 3)
+    ratio = abs(row.estimate) / (row.upper - row.lower) if row.upper > row.lower else 1
+    return significant(getattr(row, key), 3 if key == "std_error" else 3 + math.ceil(math.log10(max(ratio, 10))))
 
 
 def ratio_test_method(frame: pd.DataFrame) -> str:
@@ -129,5 +139,5 @@ def interval_method(frame: pd.DataFrame) -> str:
         f"The {100 * frame.attrs['level']:g}% intervals are percentile intervals from {frame.attrs['replicates']:,} "
         "parametric bootstrap replicates, conditional on the chosen model, with each replicate's components matched "
         "to the fit's by the rows that they share. Those of measurements were corrected for bias (Efron 1982), and "
-        "those of proportions, probabilities and counts are no narrower than the score interval."
+        "those of rare answers and small components were widened to the score interval (Wilson 1927)."
     )
