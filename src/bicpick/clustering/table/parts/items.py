@@ -16,6 +16,7 @@ Slots = NDArray[np.uint32]
 
 _LANES = 4  # The kernels take this many components at once.
 _TINY = 1e-12  # A count that keeps every probability positive.
+_LEAST_COUNT = 1e-4  # From less, EM raises a probability so slowly that it seems to have converged.
 _FIRST_COUNT = 0.1  # EM can never raise a probability of 0, so a start has none.
 _RARE = 0.02  # Added to both probabilities in odds, so that no one item can make them vast.
 _FIRST_ROUNDS, _ROUNDS = 12, 2
@@ -85,7 +86,7 @@ class Categories(Items):
         return np.log(self.shares(np.square(parameters)))
 
     def maximise(self, statistics: Floats, parameters: Floats) -> Floats:
-        return np.sqrt(self.shares(statistics + _TINY))
+        return np.sqrt(self.shares(np.maximum(statistics, _LEAST_COUNT)))
 
     def start(self, rows: Slots, memberships: Floats) -> Floats:
         return np.sqrt(self.shares(self.counts(rows, memberships) + _FIRST_COUNT))
