@@ -19,6 +19,7 @@ TOPICS: list[str] = [
     "clusters",
     "stability",
     "bootstrap",
+    "notes",
     "scale",
 ]
 

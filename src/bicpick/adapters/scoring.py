@@ -167,7 +167,8 @@ class ModelComparison(Comparison):
     def _score_columns(self, rows: Sequence[Row], shares: Sequence[float | None] | None = None) -> list[Column]:
         columns = super()._score_columns(rows, shares)
         if self.standard_errors:
-            errors = Column("std. error", [fixed(self.standard_errors.get(row.fit.name)) for row in rows])
+            cells = [fixed(self.standard_errors.get(row.fit.name)) for row in rows]
+            errors = Column("std. error", cells, meaning="Std. error: standard error of delta.")
             columns.insert([column.heading for column in columns].index("delta") + 1, errors)
         return columns
 

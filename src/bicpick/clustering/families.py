@@ -4,7 +4,7 @@ Each letter is E (equal across clusters), V (variable) or I (identity: spherical
 One column has only a volume, so its families are E and V. The suffix -t marks Student t components.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from bicpick.core.checks import one_of
 from bicpick.core.errors import BicpickError
@@ -29,6 +29,10 @@ FAMILIES = {
     "E": "equal variance",
     "V": "unequal variances",
 }
+LETTERS = (
+    "A family's letters say whether the clusters' volume, shape and orientation are equal (E), variable (V), or "
+    "spherical or along the axes (I)."
+)
 CLOSED_FORMS = ("EII", "VII", "EEI", "VVI", "EEE", "VVV")  # Their estimates take no iteration and no axes.
 CODES = [*FAMILIES, *(code + TAILS for code in FAMILIES)]
 
@@ -40,6 +44,12 @@ def letters(code: str) -> str:
 
 def described(code: str) -> str:
     return FAMILIES[code.removesuffix(TAILS)] + ", with heavy tails" * code.endswith(TAILS)
+
+
+def codes_defined(codes: Iterable[str], in_words: Callable[[str], str] = described) -> str:
+    """For the caption of a table that has these codes."""
+    each = "; ".join(f"{code}, {in_words(code)}" for code in dict.fromkeys(codes))
+    return f"Family: how the clusters' covariances compare ({each})."
 
 
 def simplest_equal(code: str, n_clusters: int, n_columns: int) -> str:

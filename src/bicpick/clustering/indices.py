@@ -1,7 +1,8 @@
 """The table of fit indices that a latent class or profile analysis reports, with a row for each count."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,12 +12,18 @@ from scipy.special import entr
 
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.mixture import NO_NOISE, Mixture
+from bicpick.clustering.families import codes_defined, described
 from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.search.finishing import summarise_together
 from bicpick.core.display import Column, Table, fixed
 from bicpick.core.fit import Fit
+from bicpick.core.glossary import MEANINGS, criterion_meaning
 from bicpick.runtime.workers import Workers
 
+_MEANINGS = {
+    "entropy": "Entropy: 1 if every row's membership is certain, and 0 if none is better than a guess.",
+    "smallest": "Smallest: the share of the rows in the smallest group.",
+}
 _CRITERIA = {"aic": "AIC", "bic": "BIC", "sabic": "SABIC", "caic": "CAIC", "icl": "ICL"}
 _NO_DECIMALS, _NO_ICL = 1e6, 1e9  # The scores from which the terminal has no room for these.
 
@@ -79,14 +86,19 @@ def indices_records(indices: pd.DataFrame) -> list[dict[str, object]]:
     return indices.reset_index().to_dict("records")
 
 
-def indices_table(indices: pd.DataFrame, heading: str = "clusters") -> Table:
+def indices_table(
+    indices: pd.DataFrame, heading: str = "clusters", in_words: Callable[[str], str] = described
+) -> Table:
     """For people. The terminal leaves out columns that the ranking above it has."""
     largest = indices[list(_CRITERIA)].abs().to_numpy().max()
     scores = {label: [fixed(x, 2 * (largest < _NO_DECIMALS)) for x in indices[key]] for key, label in _CRITERIA.items()}
     counts = [f"{'*' * (not is_converged)}{count}" for count, is_converged in indices["converged"].items()]
+    codes = list(indices["family"])
+    meanings = MEANINGS | {label: criterion_meaning(label) for label in scores if label != "SABIC"} | _MEANINGS
+    meanings["family"] = codes_defined(codes, in_words)
     columns = [
         Column(heading, counts),
-        Column("family", list(indices["family"]), numeric=False, in_terminal=False),
+        Column("family", codes, numeric=False, in_terminal=False),
         Column("log-lik", [fixed(value) for value in indices["log_likelihood"]], in_terminal=False),
         Column("params", [f"{value:.10g}" for value in indices["n_params"]], in_terminal=False),
         *(Column(label, cells, in_terminal=label != "ICL" or largest < _NO_ICL) for label, cells in scores.items()),
@@ -97,4 +109,4 @@ def indices_table(indices: pd.DataFrame, heading: str = "clusters") -> Table:
     footer = "SABIC is the sample-size adjusted BIC. Starts: those that reached the best fit, of those tried."
     if not indices["converged"].all():
         footer += " Counts marked * are not converged, so their scores may be a little high."
-    return Table("Fit indices", columns, footer)
+    return Table("Fit indices", [replace(each, meaning=meanings.get(each.heading, "")) for each in columns], footer)

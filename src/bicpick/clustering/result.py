@@ -12,19 +12,19 @@ import pandas as pd
 from bicpick.clustering.counts import described_counts
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.mixture import Mixture
-from bicpick.clustering.families import TAILS, candidate_name, described
+from bicpick.clustering.families import TAILS, candidate_name, codes_defined, described
 from bicpick.clustering.profile.breakdown import Breakdown, break_down
 from bicpick.clustering.profile.tables import brief_tables, cluster_frame, full_tables, profile_entry
 from bicpick.clustering.sample import Sample
 from bicpick.clustering.screening import NOT_NUMERIC
 from bicpick.clustering.stability import ClusterResampler, Clusters
 from bicpick.core.checks import whole_number
-from bicpick.core.comparison import NEAR_TIE, Comparison
+from bicpick.core.comparison import DECISIVE, NEAR_TIE, Comparison
 from bicpick.core.criteria import Criterion
 from bicpick.core.display import Column, Table, fixed
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import OK, Fit
-from bicpick.core.notes import Note, counted, listed, warn_of_doubts
+from bicpick.core.notes import Note, counted, gravest_first, listed, warn_of_doubts
 from bicpick.core.origins import remember
 from bicpick.core.ranking import Row
 from bicpick.core.stability import Resampler
@@ -56,6 +56,7 @@ class ClusterComparison(Comparison, ABC):
     Each fit's `details` hold `n_clusters`, `family`, and whether it is `converged`.
     """
 
+    _weighed = "that count"
     count_key: ClassVar[str] = "n_clusters"  # The detail that the search went through.
 
     def __init__(
@@ -152,9 +153,9 @@ class ClusterComparison(Comparison, ABC):
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        """Those of k-means and mixtures end with a pointer to `select_clusters`, if their assumptions fail."""
+        """Those of k-means and mixtures include a pointer to `select_clusters`, if their assumptions fail."""
         notes = super().notes
-        return notes if self.task == "clusters" else (*notes, *_unmodelled_notes(notes))
+        return notes if self.task == "clusters" else gravest_first([*notes, *_unmodelled_notes(notes)])
 
     def _ranking_notes(self) -> Iterator[Note]:
         leaders = self.best_per_count()
@@ -163,7 +164,7 @@ class ClusterComparison(Comparison, ABC):
             if note.code == "near_tie" and count_is_settled:
                 yield Note(note.code, note.message.partition(" The data")[0] + " They agree on the number of clusters.")
             else:
-                yield note
+                yield self._if_it_matters(note)
         if self.data.is_sampled:
             yield Note("sampled_search", f"{self._sampling()} Any that were only screened say so, and get no weight.")
         counts, at_top = self.counts, self._is_at_top
@@ -174,6 +175,15 @@ class ClusterComparison(Comparison, ABC):
                 f"{'more' if at_top else 'fewer'} clusters may fit better. Widen the range.",
                 doubt=True,
             )
+
+    def _if_it_matters(self, note: Note) -> Note:
+        """Most clusterings have few rows for their parameters. Rough differences matter where they are small."""
+        if note.code != "few_observations":
+            return note
+        rivals = (row for row in self.rows if row.ok and row.fit.details["n_clusters"] != self.n_clusters)
+        if any(row.delta < DECISIVE for row in rivals):
+            return replace(note, message=f"{note.message} Another count is close, so try fewer columns or more rows.")
+        return replace(note, doubt=False)
 
     def _sampling(self) -> str:
         if not self.data.is_sampled:
@@ -201,6 +211,26 @@ class ClusterComparison(Comparison, ABC):
         best = f"{count} by {self.ranked_by.label} ({code}{shape})."
         return f"{self._caveat}, so the count is not settled: the best found is {best}" if self._caveat else best
 
+    def finding(self) -> str:
+        code = self.best.details["family"]
+        return f"{self._best_model(described(code))}.{self._untold_caveat()}"
+
+    @property
+    def _headline_has_range(self) -> bool:
+        return self._stability is not None and len(self._stability.plausible()) > 1
+
+    def _best_model(self, family: str) -> str:
+        """The count is repeated only after a headline that gave several."""
+        code, best = self.best.details["family"], f"The best model by {self.ranked_by.label}"
+        if self.n_clusters == 1:
+            return f"{best} is a single {'heavy-tailed' if code.endswith(TAILS) else 'Gaussian'} group (family {code})"
+        if self._headline_has_range:
+            return f"{best} has {self.n_clusters} clusters (family {code}: {family})"
+        return f"{best} gives them the family {code} ({family})"
+
+    def _untold_caveat(self) -> str:
+        return f" {self._caveat}." if self._caveat and self._caveat not in self.headline() else ""
+
     def certainty(self) -> str:
         leaders = self.compared()
         if len(leaders) == 1:
@@ -221,16 +251,18 @@ class ClusterComparison(Comparison, ABC):
         leaders = self.compared()[:most]
         counts = [row.fit.details[self.count_key] for row in leaders]
         shares = (self.is_settled and self.posterior_n_clusters) or {}
+        codes = [row.fit.details["family"] for row in leaders]
         columns = [
             Column("clusters", [str(count) for count in counts]),
-            Column("family", [row.fit.details["family"] for row in leaders], numeric=False),
+            Column("family", codes, numeric=False, meaning=codes_defined(codes)),
             *self._score_columns(leaders, [shares.get(count) for count in counts]),
         ]
         n_excluded = sum(not row.ok for row in self.rows)
         footer = f"Tried {described_counts(self.counts)}; each count's best family is shown."
+        footer += f" A {self.ranked_by.weights} is for all the count's families." * bool(shares)
         if n_excluded:
             footer += f" {n_excluded:,} of {counted(len(self), 'candidate')} were not scored."
-        return [Table("", columns, footer), *brief_tables(self.breakdown, most)]
+        return [self._ranking(columns, footer), *brief_tables(self.breakdown, most)]
 
     def report_tables(self, most: int) -> list[Table]:
         full = {table.title: table for table in full_tables(self.breakdown)}
@@ -284,13 +316,13 @@ def cluster_fit(mixture: Mixture, n_clusters: int, n_obs: int, outcome: float | 
 
 
 def _unmodelled_notes(notes: Iterable[Note]) -> Iterator[Note]:
-    """One pointer for all the assumptions that fail. It is a doubt if any of them is."""
+    """One pointer for all the assumptions that fail. Each has its own warning."""
     failed = [note for note in notes if note.code in _UNMODELLED]
     failed = [note for note in failed if note.code != "columns_dropped" or f"({NOT_NUMERIC})" in note.message]
     if failed:
         what = listed(dict.fromkeys(_UNMODELLED[note.code] for note in failed))
         message = f"To model {what}, use select_clusters (bicpick clusters)."
-        yield Note("use_clusters", message, doubt=any(note.doubt for note in failed))
+        yield Note("use_clusters", message)
 
 
 def unsettled_notes(shortfall: float) -> Iterator[Note]:

@@ -70,7 +70,8 @@ def copy_notes(sample: Sample) -> list[Note]:
         f"About {share:.0%} of the rows are exact copies of others. Each copy counts as a new observation, which "
         "overstates the evidence and can add clusters. If a join or resampling made them, drop the duplicates."
     )
-    return [Note("repeated_rows", message, doubt=True)]
+    gist = f"About {share:.0%} of the rows are copies, which overstates the certainty."
+    return [Note("repeated_rows", message, doubt=True, gist=gist)]
 
 
 def distinct_rows(columns: list[Floats], counts: Floats) -> tuple[Sample, NDArray[np.intp]]:

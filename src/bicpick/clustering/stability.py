@@ -44,6 +44,9 @@ class ClusterStability(Stability):
     def _name(self, answer: Any) -> str:
         return counted(answer, *self.nouns)
 
+    def _subject(self) -> str:
+        return self._name(self.answer) + " (no separate groups)" * (self.answer == 1)
+
     def _unsettled(self) -> str:
         fewest, most = min(self.plausible()), max(self.plausible())
         counts = f"{fewest} or {most}" if most == fewest + 1 else f"Between {fewest} and {most}"

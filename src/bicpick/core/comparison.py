@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from bicpick.core.checks import unknown, whole_number
 from bicpick.core.criteria import Criterion, criterion_named, evidence_in_words
-from bicpick.core.display import Column, Table, as_html, fixed, printable, probability
+from bicpick.core.display import Column, Table, as_html, findings_first, fixed, printable, probability
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
-from bicpick.core.notes import Note, counted, listed, quoted, warn_of_doubts
+from bicpick.core.glossary import MEANINGS, criterion_meaning
+from bicpick.core.notes import Note, counted, gravest_first, listed, quoted, warn_of_doubts
 from bicpick.core.origins import remember
 from bicpick.core.ranking import Prior, Row, rank
 from bicpick.core.stability import FIRM, Resampler, Stability, check_stability, resample_count
@@ -27,6 +28,7 @@ JSON_FORMAT = 1
 NEAR_TIE = 2.0
 DECISIVE = 10.0
 LEAST_OBS_PER_PARAM = 10
+_ROWS_LEFT_OUT = ("rows_dropped", "zero_weights", "zero_frequencies")
 
 
 class Comparison:
@@ -34,7 +36,7 @@ class Comparison:
 
     Iterate over it for the fits, or index it by name. `best` is the winner, `posterior` maps names to
     probabilities, and `notes` holds what was dropped, assumed or doubted. Each task has a subclass that adds
-    its own answers, and overrides the wording: `answer`, `certainty`, `data_used`, `tables` and `method`.
+    its own answers, and overrides the wording: `answer`, `finding`, `certainty`, `data_used`, `tables`, `method`.
 
     Parameters
     ----------
@@ -52,6 +54,7 @@ class Comparison:
     """
 
     task: ClassVar[str] = "compare"
+    _weighed: ClassVar[str] = "it"  # What has the probability, after the `finding`.
     _stability: Stability | None = None
     _resamples_asked: int | None = None
 
@@ -92,7 +95,8 @@ class Comparison:
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        return (*self._given_notes, *self._ranking_notes())
+        """What was dropped, assumed or doubted, gravest first."""
+        return gravest_first([*self._given_notes, *self._ranking_notes()])
 
     def row(self, name: str) -> Row:
         for row in self.rows:
@@ -236,16 +240,35 @@ class Comparison:
             yield Note(
                 "prior_decides",
                 f"'{winner.fit.name}' has the best {label}, but with your prior '{favourite.fit.name}' has the "
-                f"highest {self.ranked_by.weights} ({probability(favourite.posterior)}).",
+                f"highest {self.ranked_by.weights} ({probability(favourite.posterior)}). Report both.",
                 doubt=True,
             )
 
     # Wording
 
     def opening(self) -> list[str]:
-        """The lines that every presentation starts with: the headline first, which is the check's if one was run."""
-        verdict = [] if self._stability is None else [self._stability.headline()]
-        return [*verdict, self.answer(), self.certainty(), self.data_used()]
+        """The lines that every presentation starts with: the headline, any grave warning, how sure, and the data."""
+        finding = "" if self._stability is None else self.finding()
+        lines = [self.headline(), self.grave_warning(), f"{finding} {self.certainty()}".strip(), self.data_used()]
+        return list(filter(None, lines))
+
+    def headline(self) -> str:
+        """The verdict of the stability check if one was run, and otherwise the `answer`."""
+        return self.answer() if self._stability is None else self._stability.headline()
+
+    def grave_warning(self) -> str:
+        """The gist of the doubts that undermine the whole answer, if there are any."""
+        gists = " ".join(dict.fromkeys(note.gist for note in self.notes if note.is_grave))
+        return gists and f"Warning: {gists}"
+
+    @property
+    def is_uncertain(self) -> bool:
+        """Whether the stability check was run, and did not confirm the answer."""
+        return self._stability is not None and self._stability.verdict != FIRM
+
+    def finding(self) -> str:
+        """What the `answer` says and the check's headline does not."""
+        return ""
 
     def answer(self) -> str:
         """The answer, in a sentence."""
@@ -264,7 +287,7 @@ class Comparison:
     @property
     def _grades_evidence(self) -> bool:
         """A lead is not called strong once resamples have failed to confirm it."""
-        return self.ranked_by.weights == "probability" and (self._stability is None or self._stability.verdict == FIRM)
+        return self.ranked_by.weights == "probability" and not self.is_uncertain
 
     def _lead(self, rival: str, delta: float) -> str:
         return f"{self.ranked_by.label} difference {fixed(delta)}"
@@ -277,8 +300,15 @@ class Comparison:
             verdict = f"The runner-up is {rival} ({lead})."
         if share is None:
             return verdict
-        condition = "" if self._stability is None else ", conditional on the models tried"
-        return f"{str(self.ranked_by.weights).capitalize()} {probability(share)}{condition}. {verdict}"
+        return f"{self._probability(share)} {verdict}"
+
+    def _probability(self, share: float) -> str:
+        kind, check = str(self.ranked_by.weights), self._stability
+        if check is None:
+            return f"{kind.capitalize()} {probability(share)}."
+        is_overstated = check.share < check.firm_share <= share
+        caveat = ", which the resamples do not bear out" * is_overstated
+        return f"Conditional on the models tried, {self._weighed} has {kind} {probability(share)}{caveat}."
 
     def data_used(self) -> str:
         """Which rows and columns the result rests on."""
@@ -289,8 +319,11 @@ class Comparison:
         return f"{counted(len(self), 'model')} were ranked by {self.ranked_by.label}."
 
     def methods(self) -> str:
-        """`method`, and then the stability check if one was run."""
-        return self.method() if self._stability is None else f"{self.method()} {self._stability.method()}"
+        """The rows that were left out, the `method`, and the stability check."""
+        left_out = [note.gist or note.message for note in self.notes if note.code in _ROWS_LEFT_OUT]
+        unchecked = "The choice was not checked by resampling." * self._has_choice_to_check
+        check = unchecked if self._stability is None else self._stability.method()
+        return " ".join(filter(None, [*left_out, self.method(), check]))
 
     def tables(self, most: int = 10) -> list[Table]:
         """Tables for people: first the ranking, cut to `most` rows, then any that the task adds."""
@@ -298,7 +331,13 @@ class Comparison:
         n_hidden = sum(row.ok for row in self.rows) - len(shown)
         names = Column("model", [row.fit.name for row in shown], numeric=False)
         footer = f"... and {counted(n_hidden, 'more model')}." if n_hidden else ""
-        return [Table("", [names, *self._score_columns(shown)], footer), *self._excluded_tables()]
+        return [self._ranking([names, *self._score_columns(shown)], footer), *self._excluded_tables()]
+
+    def _ranking(self, columns: Sequence[Column], footer: str) -> Table:
+        return Table(f"Ranking by {self.ranked_by.label}", columns, footer)
+
+    def _shown_tables(self, most: int = 10) -> list[Table]:
+        return findings_first([*self.tables(most), *self.stability_tables(most)])
 
     def report_tables(self, most: int) -> list[Table]:
         """The tables of the report, which has room for what the terminal cuts."""
@@ -309,15 +348,16 @@ class Comparison:
         return [] if self._stability is None else self._stability.tables(most)
 
     def _score_columns(self, rows: Sequence[Row], shares: Sequence[float | None] | None = None) -> list[Column]:
+        label, kind = self.ranked_by.label, self.ranked_by.weights
         columns = [
-            Column("log-lik", [fixed(row.fit.log_likelihood) for row in rows]),
-            Column("params", [f"{round(row.fit.n_params, 2):.10g}" for row in rows]),
-            Column(self.ranked_by.label, [fixed(row.score) for row in rows]),
-            Column("delta", [fixed(row.delta) for row in rows]),
+            Column("log-lik", [fixed(row.fit.log_likelihood) for row in rows], meaning=MEANINGS["log-lik"]),
+            Column("params", [f"{round(row.fit.n_params, 2):.10g}" for row in rows], meaning=MEANINGS["params"]),
+            Column(label, [fixed(row.score) for row in rows], meaning=criterion_meaning(label)),
+            Column("delta", [fixed(row.delta) for row in rows], meaning=f"Delta: {label} less that of the best model."),
         ]
         shares = [row.posterior for row in rows] if shares is None else shares
-        if self.ranked_by.weights and any(share is not None for share in shares):
-            columns.append(Column(self.ranked_by.weights, [probability(share) for share in shares]))
+        if kind and any(share is not None for share in shares):
+            columns.append(Column(kind, [probability(share) for share in shares], meaning=MEANINGS[kind]))
         return columns
 
     def _excluded_tables(self, most: int = 8) -> list[Table]:
@@ -328,11 +368,11 @@ class Comparison:
         reasons = list(by_reason)[:most]
         n_hidden = sum(len(names) for names in list(by_reason.values())[most:])
         columns = [
-            Column("no weight", [listed(by_reason[reason], most=3) for reason in reasons], numeric=False),
+            Column("model", [listed(by_reason[reason], most=3) for reason in reasons], numeric=False),
             Column("why", reasons, numeric=False),
         ]
         footer = f"... and {counted(n_hidden, 'more model')}." if n_hidden else ""
-        return [Table("", columns, footer)] if reasons else []
+        return [Table("Excluded from the ranking", columns, footer)] if reasons else []
 
     # Exports
 
@@ -373,7 +413,7 @@ class Comparison:
     def to_text(self, *, notes: bool = True, width: int = 100) -> str:
         """The result as the terminal shows it."""
         parts = ["\n".join(textwrap.fill(printable(line), width) for line in self.opening())]
-        parts += [table.to_text(width) for table in (*self.tables(), *self.stability_tables())]
+        parts += [table.to_text(width) for table in self._shown_tables()]
         if notes:
             parts.append("\n".join(note_text(note, width) for note in self.notes))
         return "\n\n".join(filter(None, parts))
@@ -406,8 +446,7 @@ class Comparison:
         return write_text(path, as_latex(self._exported_tables(most)))
 
     def _exported_tables(self, most: int) -> list[Table]:
-        most = whole_number(most, "most", least=1)
-        return [*self.tables(most), *self.stability_tables(most)]
+        return self._shown_tables(whole_number(most, "most", least=1))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the best model as JSON, for `bicpick.load` and `bicpick predict`. It holds no rows and no code."""
@@ -430,8 +469,8 @@ class Comparison:
     def _repr_html_(self) -> str:
         headline, *rest = map(as_html, self.opening())
         opening = " ".join([f"<b>{headline}</b>", *rest])
-        tables = "".join(table.to_html() for table in (*self.tables(), *self.stability_tables()))
-        notes = "".join(f"<li>{as_html(note.message)}</li>" for note in self.notes)
+        tables = "".join(table.to_html() for table in self._shown_tables())
+        notes = "".join(f"<li>{'<b>Warning:</b> ' * note.doubt}{as_html(note.message)}</li>" for note in self.notes)
         # These classes keep MathJax from reading dollar signs in names as formulas.
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{opening}</p>{tables}<ul>{notes}</ul></div>'
 

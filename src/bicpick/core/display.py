@@ -5,26 +5,38 @@ import math
 import re
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Column:
-    """A heading and its cells, already rounded. Numbers align right, and the last column may be prose that `wraps`."""
+    """A heading and its cells, already rounded. Numbers align right, and the last column may be prose that `wraps`.
+
+    `meaning` defines the heading or the cells, in sentences, for the caption of an exported table.
+    """
 
     heading: str
     cells: Sequence[str]
     numeric: bool = True
     in_terminal: bool = True  # It has no room for some.
     wraps: bool = False
+    meaning: str = ""
 
 
 @dataclass(frozen=True)
 class Table:
+    """One that `leads` says what was found, and is shown before those that weigh the evidence."""
+
     title: str
     columns: Sequence[Column]
     footer: str = ""
+    leads: bool = False
+
+    @property
+    def definitions(self) -> str:
+        """What the labels mean, for a reader who has only this table."""
+        return " ".join(dict.fromkeys(column.meaning for column in self.columns if column.meaning))
 
     @property
     def rows(self) -> list[tuple[str, ...]]:
@@ -56,6 +68,10 @@ class Table:
         body = "".join(row("td", cells) for cells in self.rows)
         footer = f"<p>{as_html(self.footer)}</p>" if self.footer else ""
         return f"<table>{caption}<thead>{head}</thead><tbody>{body}</tbody></table>{footer}"
+
+
+def findings_first(tables: Iterable[Table]) -> list[Table]:
+    return sorted(tables, key=lambda table: not table.leads)
 
 
 _DIRECTION_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")

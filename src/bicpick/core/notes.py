@@ -9,26 +9,39 @@ from pathlib import Path
 from bicpick.core.display import printable
 from bicpick.core.errors import BicpickWarning
 
+_CLOSE_CHOICES = ("near_tie", "borderline_clusters", "chance_cut", "icl_disagrees", "few_observations", "prior_decides")
+
 
 @dataclass(frozen=True)
 class Note:
     """One remark on a result.
 
     `code` is stable, for programs; `message` is for people. `doubt` marks a note that may change
-    the conclusion, as against one that only records what was done.
+    the conclusion, as against one that only records what was done. `gist` is the message in one short sentence.
+    A doubt that has one is grave: the data are not what they seem, so the gist comes before any claim of certainty.
     """
 
     code: str
     message: str
     doubt: bool = False
+    gist: str = ""
+
+    @property
+    def is_grave(self) -> bool:
+        return self.doubt and bool(self.gist)
 
     def __str__(self) -> str:
         return self.message
 
 
+def gravest_first(notes: Iterable[Note]) -> tuple[Note, ...]:
+    """Grave doubts, those about the data or the search, those that only say the choice is close, and the rest."""
+    return tuple(sorted(notes, key=lambda n: (not n.doubt, not n.is_grave, n.doubt and n.code in _CLOSE_CHOICES)))
+
+
 def warn_of_doubts(notes: Iterable[Note]) -> None:
     """Raise one warning for all doubts, at the first caller outside bicpick."""
-    if doubts := [note.message for note in notes if note.doubt]:
+    if doubts := [note.message for note in gravest_first(notes) if note.doubt]:
         warnings.warn(printable(" ".join(doubts)), BicpickWarning, stacklevel=_depth_of_user_code())
 
 

@@ -94,7 +94,8 @@ class Stability:
         if self.verdict == FIRM:
             return f"{self._subject()}, and firm: {agreeing} agree."
         if self._is_frequent or len(self.plausible()) == 1:
-            return f"{self._subject()}, but uncertain: {agreeing} agree. {self._why()}".rstrip()
+            link = ", although" if self._is_frequent else ":"
+            return f"{self._subject()}, but uncertain{link} {agreeing} agree. {self._why()}".rstrip()
         unsettled = f"{self._unsettled()}; the data do not settle it: {agreeing} give {self._chosen()}."
         return f"{unsettled} {self._why()}".rstrip()
 
@@ -132,9 +133,10 @@ class Stability:
             return []
         tally = {**self.tally, self.answer: self.n_agreeing}
         shown = [answer for place, answer in enumerate(tally) if place < most or answer == self.answer]
+        meaning = f"The number and the share of resamples that gave each answer. They were {self.scheme}."
         columns = [
             Column("answer", [self._name(answer) for answer in shown], numeric=False),
-            Column("resamples", [f"{tally[answer]:,}" for answer in shown]),
+            Column("resamples", [f"{tally[answer]:,}" for answer in shown], meaning=meaning),
             Column("share", [fixed(tally[answer] / self.n_resamples) for answer in shown]),
         ]
         n_hidden = len(tally) - len(shown)

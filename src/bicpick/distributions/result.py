@@ -59,8 +59,13 @@ class DistributionComparison(Comparison):
     def answer(self) -> str:
         return f"Best distribution by {self.ranked_by.label}: {self.best.name} ({self._in_words(self.best)})."
 
-    def certainty(self) -> str:
-        return super().certainty() + (" Even so, it fits poorly." if self.goodness.poor else "")
+    def headline(self) -> str:
+        return super().headline() + " It fits poorly." * (self.goodness.poor and self._stability is None)
+
+    def finding(self) -> str:
+        if self._stability is not None and len(self._stability.plausible()) > 1:
+            return f"The best by {self.ranked_by.label} is {self.best.name}, with {self._in_words(self.best)}."
+        return f"Its estimates are {self._in_words(self.best)}."
 
     def data_used(self) -> str:
         censored = listed(f"{count:,} {side}-censored" for side, count in self._n_censored.items() if count)
@@ -97,8 +102,9 @@ class DistributionComparison(Comparison):
     def tables(self, most: int = 10) -> list[Table]:
         ranking, *rest = super().tables(most)
         shown = [row.fit for row in self.rows if row.ok][:most]
-        estimates = Column("estimates", [self._in_words(fit) for fit in shown], numeric=False)
-        return [Table(ranking.title, [*ranking.columns, estimates], ranking.footer), *rest]
+        meaning = f"Estimates: by maximum likelihood, for '{self._column}'."
+        estimates = Column("estimates", [self._in_words(fit) for fit in shown], numeric=False, meaning=meaning)
+        return [replace(ranking, columns=[*ranking.columns, estimates]), *rest]
 
     def _in_words(self, fit: Fit) -> str:
         if fit.details["collapsed_to"]:

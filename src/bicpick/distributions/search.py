@@ -99,7 +99,7 @@ def select_distribution(
         replace(f, row_log_likelihoods=on_demand(f.model, data.lower, data.upper, margin)) if f.ok else f for f in fits
     ]
     if failed := [fit.name for fit in fits if fit.status.startswith("failed")]:
-        message = f"No maximum was found for {quoted(failed)}, so the ranking is without it."
+        message = f"No maximum was found for {quoted(failed)}, so the ranking is without it. Check the winner's plot."
         notes.append(Note("fit_failed", message, doubt=True))
     result = DistributionComparison(
         fits, data, sample, bool(free_location), work, criterion=ranked_by, notes=notes, seed=seed

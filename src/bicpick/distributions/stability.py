@@ -45,7 +45,8 @@ class DistributionStability(Stability):
         return f"The {self.answer} distribution{' (a poor fit, but the best tried)' if self.fits_poorly else ''}"
 
     def _unsettled(self) -> str:
-        return f"The {listed(self.plausible(), most=5, last='or')} distribution"
+        poor = " (even the best is a poor fit)" * self.fits_poorly
+        return f"The {listed(self.plausible(), most=5, last='or')} distribution{poor}"
 
     def method(self) -> str:
         kept = f" On the halves, {listed(self.not_refitted, most=200)} kept the estimates from all observations."

@@ -87,9 +87,10 @@ class RegressionStability(Stability):
         best = self.terms[str(self.answer)]
         terms = [term for term, share in self.inclusion.items() if share or term in best]
         shown = sorted(terms, key=lambda term: -self.inclusion[term])[: max(most, _MOST_SHOWN)]
+        meaning = "Share: of the resamples, those whose best model has the term."
         columns = [
             Column("term", shown, numeric=False),
-            Column("share", [fixed(self.inclusion[term]) for term in shown]),
+            Column("share", [fixed(self.inclusion[term]) for term in shown], meaning=meaning),
             Column("in the best model", ["yes" if term in best else "no" for term in shown], numeric=False),
         ]
         n_hidden = len(self.inclusion) - len(shown)

@@ -38,7 +38,8 @@ def diagnostics(search: KMeansSearch) -> Iterator[Note]:
     for score, cut in search.chance_cuts[:1]:
         message = (
             f"{cut.n_clusters} clusters score {leaders[0][0] - score:.1f} better, but two of them have no clear gap "
-            "between them. Chance gains that much by cutting an even stretch of rows, so that count is left out."
+            "between them. Chance gains that much by cutting an even stretch of rows, so that count is left out. "
+            "Look at the plot, and report both counts."
         )
         yield Note("chance_cut", message, doubt=True)
     yield from unsettled_notes(search.shortfall)
@@ -75,7 +76,7 @@ def _skew_notes(table: Candidates, sample: Sample, winner: Rule, fewer: Sequence
     if min(score(logged, rule) for rule in fewer) < score(sample, winner) - DECISIVE:
         message = (
             f"Fewer clusters fit clearly better in the logarithms of {quoted(np.array(columns.names)[skewed])}. "
-            "A skewed group is counted as several."
+            "A skewed group is counted as several; take logarithms, or use select_clusters."
         )
         yield Note("skewed", message, doubt=True)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bicpick.clustering.components.gaussian import LEAST_TAILED_SIZE
 from bicpick.clustering.counts import described_counts
-from bicpick.clustering.families import CODES, candidate_name, simplest_equal
+from bicpick.clustering.families import CODES, LETTERS, candidate_name, simplest_equal
 from bicpick.clustering.kmeans.candidates import Candidate
 from bicpick.clustering.kmeans.model import KMeansModel
 from bicpick.clustering.kmeans.search import KMeansSearch
@@ -75,7 +75,7 @@ class KMeansComparison(ClusterComparison):
     def certainty(self) -> str:
         if self.ranked_by.weights is None:
             return f"{super().certainty()} This criterion gives no probabilities."
-        return f"{super().certainty()} This counts separated groups: overlapping ones count as one."
+        return f"{super().certainty()} In k-means, overlapping groups count as one."
 
     def _ranking_notes(self) -> Iterator[Note]:
         yield from super()._ranking_notes()
@@ -105,6 +105,7 @@ class KMeansComparison(ClusterComparison):
             "Both the raw and the standardised columns were partitioned." if len(self._search.metrics) > 1 else "",
             f"Each partition was scored by {self.ranked_by.label} of its classification likelihood, in the original "
             f"units, under the covariance families {listed(codes, most=12)} (Celeux and Govaert 1995).",
+            LETTERS,
             "The suffix -t marks Student t clusters." if any("-" in code for code in codes) else "",
             "Tied values were treated as spread evenly over their recording step." if columns.steps.any() else "",
             f"The partitions into {described_counts(self.refined_counts)} clusters were refined by classification EM "

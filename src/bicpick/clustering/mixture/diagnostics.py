@@ -32,7 +32,7 @@ def diagnostics(data: ClusterData, plan: Plan, outcome: Outcome, covariance: Flo
         yield Note(
             "few_distinct_rows",
             f"The data have only {counted(n_distinct, 'distinct row')}. A component on one of them has no "
-            "variance and an unbounded likelihood, so such fits are excluded.",
+            "variance and an unbounded likelihood, so such fits are excluded. Use select_clusters.",
             doubt=True,
         )
     elif data.columns.steps.any() and (count := _narrow_count(plan, sample, outcome.solutions, leader, best)):
@@ -50,7 +50,7 @@ def diagnostics(data: ClusterData, plan: Plan, outcome: Outcome, covariance: Flo
         yield Note(
             "not_converged",
             f"EM was still gaining {best.gain:.2g} in log-likelihood per cycle when the best fit was stopped; "
-            "its components overlap too much for their parameters to be well determined.",
+            "its components overlap too much for their parameters to be well determined. Try fewer clusters.",
             doubt=True,
         )
 

@@ -13,7 +13,7 @@ from bicpick.clustering.bootstrap.result import BootstrapComparison
 from bicpick.clustering.counts import described_counts
 from bicpick.clustering.data import ClusterData
 from bicpick.clustering.em.mixture import Mixture, Solution
-from bicpick.clustering.families import CODES, candidate_name, simplest_equal
+from bicpick.clustering.families import CODES, LETTERS, candidate_name, simplest_equal
 from bicpick.clustering.indices import CountFit, fit_indices, indices_records, indices_table
 from bicpick.clustering.mixture.model import MixtureModel
 from bicpick.clustering.mixture.noise import Box
@@ -26,6 +26,7 @@ from bicpick.clustering.stability import Clusters
 from bicpick.core.criteria import BIC, Criterion, criterion_named
 from bicpick.core.display import Column, Table, fixed
 from bicpick.core.fit import Fit
+from bicpick.core.glossary import criterion_meaning
 from bicpick.core.notes import Note, counted, listed, quoted
 from bicpick.runtime.workers import Workers
 
@@ -189,7 +190,7 @@ class MixtureComparison(BootstrapComparison):
             yield Note(
                 "small_cluster",
                 f"Cluster {expected.argmin()} rests on about {counted(round(expected.min()), 'row')}."
-                + ("" if self._noise_box else remedy),
+                + (" Check those rows." if self._noise_box else remedy),
                 doubt=True,
             )
 
@@ -231,17 +232,20 @@ class MixtureComparison(BootstrapComparison):
             )
 
     def answer(self) -> str:
-        if self._noise_box is None:
-            return super().answer()
-        n_noise = self.best.model.noise_size
-        return f"{super().answer()} The noise takes {counted(n_noise, 'row')}."
+        return super().answer() + self._noise_in_words()
+
+    def finding(self) -> str:
+        return super().finding() + self._noise_in_words()
+
+    def _noise_in_words(self) -> str:
+        return "" if self._noise_box is None else f" The noise takes {counted(self.best.model.noise_size, 'row')}."
 
     def tables(self, most: int = 10) -> list[Table]:
         ranking, *rest = super().tables(most)
         rest += self._bootstrap_tables(most)
         other = BIC if self.ranked_by == ICL else ICL
         shown = [row.fit for row in self.best_per_count()[:most]]
-        beside = Column(other.label, [fixed(other.score(fit)) for fit in shown])
+        beside = Column(other.label, [fixed(other.score(fit)) for fit in shown], meaning=criterion_meaning(other.label))
         indices = indices_table(self._indices.loc[sorted(fit.details["n_clusters"] for fit in shown)])
         return [replace(ranking, columns=[*ranking.columns, beside]), indices, *rest, *self._excluded_tables(most=3)]
 
@@ -255,10 +259,10 @@ class MixtureComparison(BootstrapComparison):
         return (
             f"Mixtures of {described_counts(self.counts)} Gaussian components were fitted in the covariance "
             f"{'family' if len(self.families) == 1 else 'families'} {listed(self.families, most=14)} "
-            f"(Celeux and Govaert 1995) by maximum likelihood with the EM algorithm.{tails}{noise} Runs started from "
-            "slices and random partitions of the rows, from splits and merges of neighbouring counts, and from "
-            f"related families (seed {self.seed}). A run was discarded if a component collapsed onto a few rows, "
-            "or had less variance in a column than a quarter of the squared recording step. The best "
+            f"(Celeux and Govaert 1995) by maximum likelihood with the EM algorithm. {LETTERS}{tails}{noise} "
+            "Runs started from slices and random partitions of the rows, from splits and merges of neighbouring "
+            f"counts, and from related families (seed {self.seed}). A run was discarded if a component collapsed onto "
+            "a few rows, or had less variance in a column than a quarter of the squared recording step. The best "
             f"remaining fit of each count and family was ranked by {self.ranked_by.label}, lower being better. "
             f"{self._sampling()}"
         ).strip() + self._bootstrap_method()

@@ -16,6 +16,10 @@ from bicpick.core.notes import counted, listed, quoted, shortened
 
 _WIDTH, _NAME_WIDTH = 100, 28
 _BRIEF_LEVELS = 3
+_APART = (
+    "Each row of the data is counted in one cluster. A cluster's means and shares are set against those of all rows "
+    "(overall). A column that is not used only describes the clusters, and did not help to find them."
+)
 _REPORT_COLUMNS, _REPORT_LEVELS, _REPORT_CLUSTERS = 2_000, 60, 50
 
 
@@ -112,10 +116,16 @@ def _cluster_table(profile: Breakdown, groups: Sequence[int]) -> Table:
         Column("cluster", [str(profile.groups[group]) for group in groups]),
         Column("rows", [f"{size:,}" for size in sizes]),
         Column("share", [percent(share) for share in sizes / profile.sizes.sum()]),
-        Column("what sets it apart", [sentence(profile, group) for group in groups], numeric=False, wraps=True),
+        Column(
+            "what sets it apart",
+            [sentence(profile, group) for group in groups],
+            numeric=False,
+            wraps=True,
+            meaning=_APART,
+        ),
     ]
     footer = f"... and {counted(n_hidden, 'smaller cluster')}; the report and the JSON have them all."
-    return Table("Clusters", columns, footer * bool(n_hidden))
+    return Table("Clusters", columns, footer * bool(n_hidden), leads=True)
 
 
 def _profile_table(profile: Breakdown, lines: list[int], names: list[str], groups: list[int]) -> Table:
@@ -125,16 +135,18 @@ def _profile_table(profile: Breakdown, lines: list[int], names: list[str], group
     columns = [Column("column", names, numeric=False), Column("overall", cells(profile.lines.overall))]
     footer = ["Means, and shares of each level."]
     if len(profile.groups) > 1:
-        columns[1:1] = [Column(str(profile.groups[group]), cells(profile.lines.values[:, group])) for group in groups]
+        own = ((str(profile.groups[group]), cells(profile.lines.values[:, group])) for group in groups)
+        columns[1:1] = [Column(*each, meaning="Each numbered column is a cluster.") for each in own]
         columns.append(Column("separation", [fixed(value) for value in profile.lines.separations[lines]]))
         footer.append(
             "Separation is 1 if the column alone tells a row's cluster, and 0 if it does no better than chance."
         )
     if not profile.used[lines].all():
-        columns.append(Column("used", ["yes" if is_used else "no" for is_used in profile.used[lines]], numeric=False))
+        used = ["yes" if is_used else "no" for is_used in profile.used[lines]]
+        columns.append(Column("used", used, numeric=False, meaning="Used: whether the clustering saw the column."))
     footer.append(sampling(profile))
     if cut := what_was_cut(profile, lines, groups):
         footer.append(f"{cut} The JSON and profile() have them all.")
     if profile.left_out:
         footer.append(f"Identifiers, free text or constant: {quoted(map(shortened, profile.left_out), most=4)}.")
-    return Table("Profile", columns, " ".join(filter(None, footer)))
+    return Table("Profile", columns, " ".join(filter(None, footer)), leads=True)

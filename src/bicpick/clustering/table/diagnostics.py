@@ -41,7 +41,7 @@ class Findings:
             f"One continuous trait behind all the items (an item response model) has a BIC of {fixed(self.trait.bic)}"
         )
         if (lead := best.bic - self.trait.bic) > 0:
-            advice = "The classes may be only steps along one scale, from low to high, and not kinds."
+            advice = "The classes may be only steps along one scale, from low to high, and not kinds: consider a score."
             yield Note("one_trait", f"{rival}, which is {fixed(lead)} better than any classes. {advice}", doubt=True)
         else:
             classes = counted(best.model.n_components, "class", "classes")

@@ -11,6 +11,7 @@ import pandas as pd
 from bicpick.clustering.bootstrap.result import BootstrapComparison
 from bicpick.clustering.counts import described_counts
 from bicpick.clustering.em.mixture import Mixture
+from bicpick.clustering.families import codes_defined
 from bicpick.clustering.indices import indices_records, indices_table
 from bicpick.clustering.profile.tables import brief_tables
 from bicpick.clustering.sample import MOST_FULL_COLUMNS, Sample
@@ -30,6 +31,7 @@ from bicpick.runtime.workers import Workers
 
 _RIVAL_SHARE = 0.01  # Of the curve's whole fall: another start, or a slightly other model, could make that up.
 _MOST_REPORTED = 2_000
+_COMPONENTS = "Components: the terms of the mixture. Those with no dip in the density between them make one cluster."
 
 
 class ClustersComparison(BootstrapComparison):
@@ -146,6 +148,20 @@ class ClustersComparison(BootstrapComparison):
             return f"{self._caveat}, so the count is not settled. The best found is {found}."
         return f"{found[0].upper()}{found[1:]}."
 
+    def finding(self) -> str:
+        k, code, clusters = self.n_components, self.best.details["family"], counted(self.n_clusters, *self._nouns)
+        family = "" if code == CLASSES else f" (family {code}: {family_in_words(code)})"
+        if k > self.n_clusters:
+            into = clusters if self._headline_has_range else "one" if self.n_clusters == 1 else "these clusters"
+            found = f"The best model by BIC has {k} components{family}, which are joined into {into}."
+        elif code == CLASSES or k == 1:  # Nothing is left to say but the count.
+            found = f"The best model by BIC has {clusters}." * self._headline_has_range
+        else:
+            found = f"{self._best_model(family_in_words(code))}."
+        # The resamples' range supersedes the search's own.
+        is_superseded = self._headline_has_range and bool(self._range_in_words) and not self._is_at_top
+        return (found + self._untold_caveat() * (not is_superseded)).strip()
+
     def certainty(self) -> str:
         rival = next((row for row in self.rows if row.ok and row.fit.details["n_clusters"] != self.n_clusters), None)
         if rival is None:
@@ -157,14 +173,16 @@ class ClustersComparison(BootstrapComparison):
         if self.n_components > self.n_clusters:
             # BIC weighs densities. It has no say in where one is cut into clusters.
             return (
-                "The joined components have no dip in the density between them. BIC does not weigh that, so it gives "
-                f"no probability; the best fit that makes {count} is {fixed(rival.delta)} behind."
+                "Components are joined where the density has no dip between them. BIC does not weigh that step, so "
+                f"there is no probability. The runner-up is {count} (BIC difference {fixed(rival.delta)})."
             )
         if not self.is_settled:
             return f"The runner-up is {count} (BIC difference {fixed(rival.delta)})."
-        share = probability((self.posterior_n_clusters or {})[self.n_clusters])
-        verdict = self._certainty_against(count, rival.delta, None)
-        return f"Probability {share}, if one of the models tried is true. {verdict}"
+        return self._certainty_against(count, rival.delta, (self.posterior_n_clusters or {})[self.n_clusters])
+
+    def _probability(self, share: float) -> str:
+        unchecked = f"Probability {probability(share)}, if one of the models tried is true."
+        return unchecked if self._stability is None else super()._probability(share)
 
     def data_used(self) -> str:
         return super().data_used() + " Rows with gaps count by the cells that they have." * self._has_gaps
@@ -180,7 +198,7 @@ class ClustersComparison(BootstrapComparison):
         for note in Comparison._ranking_notes(self):
             # The dips and the rival fits say more about the clusters than these do about the components.
             is_moot = self._fitter.joins and not self._is_near_tie
-            yield replace(note, doubt=False) if is_moot else note
+            yield replace(note, doubt=False) if is_moot else self._if_it_matters(note)
         yield from self._findings.notes(self.best)
         if self._range_in_words:
             message = (
@@ -222,16 +240,20 @@ class ClustersComparison(BootstrapComparison):
         }
         columns = [Column("classes", counts["n_components"])]
         if not self._columns.is_all_categorical:
-            columns = [Column("components", counts["n_components"]), Column("clusters", counts["n_clusters"])]
-            columns.append(Column("family", counts["family"], numeric=False))
-        ranking = Table("", [*columns, *self._score_columns(leaders, [None] * len(leaders))])
+            columns = [
+                Column("components", counts["n_components"], meaning=_COMPONENTS),
+                Column("clusters", counts["n_clusters"]),
+                Column("family", counts["family"], False, meaning=codes_defined(counts["family"], family_in_words)),
+            ]
         footer = f"Tried {described_counts(self.counts)}; the best model of each count is shown."
         indices = indices_table(
-            self._indices.loc[sorted(row.fit.details["n_components"] for row in leaders)], columns[0].heading
+            self._indices.loc[sorted(row.fit.details["n_components"] for row in leaders)],
+            columns[0].heading,
+            family_in_words,
         )
         is_items = self._columns.is_all_categorical and self.n_components > 1
         return [
-            replace(ranking, footer=footer),
+            self._ranking([*columns, *self._score_columns(leaders, [None] * len(leaders))], footer),
             *(brief_tables(self.breakdown, most) if self.n_clusters > 1 else ()),
             *(item_tables(model, 2 * most) if is_items else ()),
             treatment_table(model.treatment(), most),

@@ -19,6 +19,10 @@ _POWERS = {
     2: "square",
 }
 _MOST_COMPONENTS = 12
+_TREATMENTS = (
+    "A measurement is normal or Student t within a component, after any transform that is named. A value that is "
+    "apart has a probability of its own. Alike in all: the column has one distribution in all components."
+)
 
 
 def treatment_table(treatment: pd.DataFrame, most: int) -> Table:
@@ -27,7 +31,7 @@ def treatment_table(treatment: pd.DataFrame, most: int) -> Table:
     for row in treatment.itertuples():
         names.setdefault(", ".join(_phrases(row)), []).append(shortened(row.Index))
     columns = [
-        Column("treated as", list(names), numeric=False),
+        Column("treated as", list(names), numeric=False, meaning=_TREATMENTS),
         Column("columns", [listed(each, most=most) for each in names.values()], numeric=False, wraps=True),
     ]
     return Table("How the columns were treated", columns)
@@ -55,12 +59,13 @@ def item_tables(model: ClustersModel, most_lines: int, most_components: int = _M
     found = found[names.duplicated() | (names.map(names.value_counts()) > 2)]
     shown = found.iloc[:most_lines, :most_components]
     answers = [f"{shortened(name, 20)} = {shortened(level, 16)}" for name, level in shown.index]
-    columns = [Column("answer", ["(share of the population)", *answers], numeric=False)]
+    meaning = "Each numbered column is a class, with the probability that its members give each answer."
+    columns = [Column("answer", ["(share of the population)", *answers], numeric=False, meaning=meaning)]
     for (number, values), weight in zip(shown.items(), model.component_weights, strict=False):
         columns.append(Column(str(number), [fixed(value, 3) for value in (weight, *values)]))
     whole = f"{counted(len(found), 'line')} and {counted(found.shape[1], 'class', 'classes')}"
     footer = f"The report and the JSON have all {whole}." if shown.size < found.size else ""
-    return [Table("Item probabilities by class", columns, footer)]
+    return [Table("Item probabilities by class", columns, footer, leads=True)]
 
 
 def model_in_words(treatment: pd.DataFrame, has_gaps: bool) -> Iterator[str]:

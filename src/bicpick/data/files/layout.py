@@ -96,7 +96,7 @@ def find_layout(cells: Cells, text: Delimited, options: ReadOptions) -> TableLay
         message = (
             f"The file stops in the middle of line {lines[-1]}. If it was cut off, rows are missing; copy it again."
         )
-        notes.append(Note("file_cut_short", message, doubt=True))
+        notes.append(Note("file_cut_short", message, doubt=True, gist="The file seems to be cut off."))
     if skipped:
         what = listed((f"line {line} ('{as_line(row)}')" for line, row in skipped.items()), most=3)
         could_be_data = any(sum(map(bool, row)) == width and not row[0].startswith("#") for row in skipped.values())
@@ -197,5 +197,7 @@ def check_last_row(frame: pd.DataFrame, cells: Sequence[str]) -> tuple[bool, lis
     is_sum = len(frame) > 5 and all(are_sums) and is_outlying
     if is_lone_label or is_sum or (any(map(_MEAN.fullmatch, cells)) and numbers and all(are_means)):
         message = f"Line {line} looks like a summary of the rows above, but was used as data. If it is one, remove it."
-        return False, [Note("summary_row", message, doubt=True)]
+        return False, [
+            Note("summary_row", message, doubt=True, gist="A row that looks like a summary was used as data.")
+        ]
     return False, []

@@ -130,13 +130,13 @@ def _kind(column: pd.Series) -> str:
 
 def _gathered_notes(found: Mapping[str, _Findings]) -> list[Note]:
     """Of each sort of note, those of the first file that has any, and how many more files do."""
-    by_sort: dict[tuple[str, bool], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    by_sort: dict[Note, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, one in found.items():
         for note in one.notes:
-            by_sort[note.code, note.doubt][name].append(note.message)
+            by_sort[replace(note, message="")][name].append(note.message)
     notes = []
-    for (code, doubt), by_file in by_sort.items():
+    for sort, by_file in by_sort.items():
         first, *others = by_file
         more = f" Likewise in {counted(len(others), 'more file')}: {quoted(others, most=2)}." if others else ""
-        notes.append(Note(code, f"'{first}': {' '.join(by_file[first])}{more}", doubt))
+        notes.append(replace(sort, message=f"'{first}': {' '.join(by_file[first])}{more}"))
     return notes

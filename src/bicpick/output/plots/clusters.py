@@ -11,8 +11,7 @@ from bicpick.clustering.profile.sentences import percent
 from bicpick.clustering.table.result import ClustersComparison
 from bicpick.clustering.table.variables import TableColumns
 from bicpick.core.comparison import DECISIVE
-from bicpick.output.plots.panels import begin
-from bicpick.output.plots.style import FAINT, INK, MUTED, PALETTE, literal
+from bicpick.output.plots.style import FAINT, INK, MUTED, PALETTE, begin, literal
 from bicpick.output.plots.table_rows import draw_rows
 
 _MOST_ANSWERS = 30
@@ -64,7 +63,7 @@ def _draw_scores(figure: FigureBase, result: ClustersComparison) -> None:
 
     close.set_yscale("symlog", linthresh=DECISIVE)
     close.axhspan(0, DECISIVE, color=FAINT, alpha=0.6, linewidth=0)
-    close.set(title=f"The decision (shaded: within {DECISIVE:g})", ylabel="above the best")
+    close.set(title=f"Close up (shaded: within {DECISIVE:g})", ylabel="above the best")
     close.set_ylim(-DECISIVE / 2, top := 3 * max(*lines[1].values(), DECISIVE))
     close.set_yticks([0, *10.0 ** np.arange(1, np.log10(top), np.ceil(np.log10(top) / 5))])
     close.yaxis.set_major_formatter(EngFormatter(sep=""))

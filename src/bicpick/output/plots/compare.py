@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from bicpick.core.comparison import DECISIVE, NEAR_TIE, Comparison
 from bicpick.core.display import fixed, probability
-from bicpick.output.plots.style import FAINT, MAIN, WINNER, literal
+from bicpick.output.plots.style import FAINT, MAIN, WINNER, begin, literal
 
 MOST_MODELS = 25
 
@@ -13,8 +13,7 @@ def draw_ranking(figure: Figure, comparison: Comparison) -> None:
     rows = [row for row in comparison.rows if row.ok][:MOST_MODELS]
     places, criterion = range(len(rows)), comparison.ranked_by
     colours = [WINNER] + [MAIN] * (len(rows) - 1)
-    figure.set_size_inches(9, 1.6 + 0.32 * len(rows))
-    figure.suptitle(literal(comparison.answer(), 90), x=0.01, ha="left", fontweight="bold")
+    begin(figure, comparison, 9, 1.6 + 0.32 * len(rows))
     has_weights = rows[0].posterior is not None
     axes = figure.subplots(1, 1 + has_weights, sharey=True, squeeze=False, width_ratios=[3, 2][: 1 + has_weights])[0]
 

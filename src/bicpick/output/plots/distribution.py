@@ -13,7 +13,7 @@ from bicpick.distributions.empirical import empirical
 from bicpick.distributions.result import DistributionComparison
 from bicpick.numerics.special import Floats
 from bicpick.output.plots.compare import draw_ranking
-from bicpick.output.plots.style import FAINT, INK, MAIN, MUTED, PALETTE, WINNER, literal
+from bicpick.output.plots.style import FAINT, INK, MAIN, MUTED, PALETTE, WINNER, begin, literal
 
 MOST_POINTS = 1000
 MOST_BARS = 60
@@ -46,9 +46,7 @@ def draw_overview(figure: Figure, result: DistributionComparison) -> None:
     rows = [row for row in result.rows if row.ok]
     rows = [rows[0], *(row for row in rows[1:] if not row.fit.details["collapsed_to"])][: len(LINES)]
     observed = "data, allowing for censoring" if any(result._n_censored.values()) else "data"
-    figure.set_size_inches(12, 4.3)
-    title = result.answer() + (" It fits poorly." if result.goodness.poor else "")
-    figure.suptitle(literal(title, 125), x=0.01, ha="left", fontweight="bold")
+    begin(figure, result, 12, 4.3)
     density, cumulative, quantiles = figure.subplots(1, 3)
     with np.errstate(all="ignore"):
         _draw_data(density, cumulative, view, observed)

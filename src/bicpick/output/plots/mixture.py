@@ -1,33 +1,38 @@
 """The criterion by family and count, beside the clusters with their ellipses or their density."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from bicpick.clustering.families import FAMILIES, TAILS
+from bicpick.clustering.families import FAMILIES, TAILS, described
 from bicpick.clustering.mixture.result import MixtureComparison
 from bicpick.core.comparison import DECISIVE
-from bicpick.output.plots.panels import Labels, begin, cluster_colours, draw_clustered_rows, histogram_edges, shown_rows
-from bicpick.output.plots.style import FAINT, INK, MUTED, PALETTE, literal
+from bicpick.output.plots.panels import Labels, cluster_colours, draw_clustered_rows, histogram_edges, shown_rows
+from bicpick.output.plots.style import FAINT, INK, MUTED, PALETTE, begin, literal
 
 _COVERAGE = 0.9
 _CLOSE_UP = 3 * DECISIVE
 _MOST_MARKED = 25
+_LEADING_LOOKS = (("-", "o"), ("--", "s"), (":", "^"))
+_OTHERS = "#bcc4cd"
 
 
 def draw_overview(figure: Figure, result: MixtureComparison) -> None:
     begin(figure, result, 12, 6)
     axes = figure.subplot_mosaic([["grid", "rows"], ["close", "rows"]], width_ratios=[1, 1.1])
-    _draw_grid(axes["grid"], axes["close"], result)
+    _draw_grid(axes["grid"], axes["close"], result, _looks_in_grey(result))
     _draw_fit(axes["rows"], result)
 
 
 def draw_scores(figure: Figure, result: MixtureComparison) -> None:
     begin(figure, result, 11, 4.8)
     whole, close = figure.subplots(1, 2)
-    _draw_grid(whole, close, result)
+    _draw_grid(whole, close, result, {code: _look(code) | {"label": code} for code in result.families})
 
 
 def draw_clusters(figure: Figure, result: MixtureComparison) -> None:
@@ -35,7 +40,7 @@ def draw_clusters(figure: Figure, result: MixtureComparison) -> None:
     _draw_fit(figure.subplots(), result)
 
 
-def _look(code: str) -> dict[str, str]:
+def _look(code: str) -> dict[str, Any]:
     """Families that differ only in volume share a colour; those of equal volume are dashed and hollow."""
     colour = PALETTE[list(dict.fromkeys(other[1:] for other in FAMILIES)).index(code.removesuffix(TAILS)[1:]) % 7]
     marker = "^" if code.endswith(TAILS) else "o"
@@ -44,14 +49,27 @@ def _look(code: str) -> dict[str, str]:
     return {"color": colour, "linestyle": "-", "marker": marker}
 
 
-def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison) -> None:
+def _looks_in_grey(result: MixtureComparison) -> dict[str, dict[str, Any]]:
+    """Beside the clusters, which have the colours. The leading families are told apart by their lines and marks."""
+    ranked = list(dict.fromkeys(row.fit.details["family"] for row in result.rows if row.ok))
+    looks: dict[str, dict[str, Any]] = {
+        code: {"color": INK, "linestyle": line, "marker": marker, "zorder": 3, "label": f"{code}: {described(code)}"}
+        for code, (line, marker) in zip(ranked, _LEADING_LOOKS, strict=False)
+    }
+    for place, code in enumerate(ranked[len(looks) :]):
+        looks[code] = {"color": _OTHERS, "marker": ".", "label": "" if place else "other families"}
+    return looks
+
+
+def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison, looks: Mapping[str, Mapping[str, Any]]) -> None:
     scores, label, best = result.grid(), result.ranked_by.label, result.rows[0].score
     runner_up = result.best_per_count()[:2][-1]
     reach = max(_CLOSE_UP, 1.5 * runner_up.delta)
     near = [row.fit.details["n_clusters"] for row in result.rows if row.ok and row.delta <= reach]
     handles: list[Line2D] = []
-    for code in scores.dropna(axis=1, how="all"):
-        style = {**_look(code), "linewidth": 1.1, "label": code}
+    drawn = [code for code in looks if scores[code].notna().any()]
+    for code in drawn:
+        style = {**looks[code], "linewidth": 1.1}
         size = 3.5 if len(scores) <= _MOST_MARKED else 1.5
         handles += whole.plot(scores.index, scores[code], markersize=size, **style)
         close.plot(scores.index, scores[code] - best, markersize=5, **style)
@@ -62,13 +80,15 @@ def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison) -> None:
     shown = "The candidates fitted to all rows" if result.data.is_sampled else "Every family and count"
     whole.set(title=f"{shown} (lower is better)", ylabel=label)
     whole.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 9))
-    whole.get_figure().legend(handles=handles, loc="outside lower center", ncols=14, columnspacing=1)  # type: ignore[union-attr]
+    handles = [line for line, code in zip(handles, drawn, strict=True) if looks[code]["label"]]
+    n_columns = 14 if len(handles) > len(_LEADING_LOOKS) + 1 else 2
+    whole.get_figure().legend(handles=handles, loc="outside lower center", ncols=n_columns, columnspacing=1)  # type: ignore[union-attr]
 
-    is_evidence = result.ranked_by.weights == "probability" and result.is_settled
+    is_evidence = result.ranked_by.weights == "probability" and result.is_settled and not result.is_uncertain
     if is_evidence:
         close.axhspan(0, DECISIVE, color=FAINT, alpha=0.6, linewidth=0)
     close.set(
-        title="The decision" + " (shaded: not ruled out)" * is_evidence,
+        title="Close up" + " (shaded: not ruled out)" * is_evidence,
         ylabel=f"{label} above the best",
         xlim=(max(min(near) - 1, result.counts[0]) - 0.3, min(max(near) + 1, result.counts[-1]) + 0.6),
         ylim=(-0.07 * reach, reach),

@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
-from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.text import Annotation, Text
 from matplotlib.transforms import Bbox
@@ -65,11 +64,6 @@ class Plane:
 
     def project(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         return (points - self.origin) @ self.axes
-
-
-def begin(figure: Figure, result: ClusterComparison, width: float, height: float) -> None:
-    figure.set_size_inches(width, height)
-    figure.suptitle(literal(result.answer(), 220), x=0.01, ha="left", fontweight="bold", wrap=True)
 
 
 def shown_rows(result: ClusterComparison) -> tuple[NDArray[np.float64], NDArray[np.int64]]:

@@ -10,11 +10,12 @@ from matplotlib.transforms import ScaledTranslation
 
 from bicpick.core.comparison import DECISIVE, NEAR_TIE
 from bicpick.core.display import probability
-from bicpick.output.plots.style import FAINT, INK, MAIN, MUTED, PALETTE, WINNER, literal
+from bicpick.output.plots.style import FAINT, INK, MAIN, MUTED, PALETTE, begin, literal
 from bicpick.regression.results.comparison import RegressionComparison
 
 MOST_TERMS = 30
-SIGNS = {"positive": MAIN, "negative": PALETTE[1], "mixed (several columns)": MUTED}
+SIGNS = {"positive": MAIN, "negative": PALETTE[1], "mixed (several columns)": PALETTE[3]}
+_BEST, _OTHER = "#3e4c59", "#b4bdc7"  # The colours are for signs alone.
 
 
 def draw_overview(figure: Figure, result: RegressionComparison) -> None:
@@ -46,8 +47,7 @@ def draw_sizes(figure: Figure, result: RegressionComparison) -> None:
 
 
 def _start(figure: Figure, result: RegressionComparison, width: float, n_lines: int) -> Figure:
-    figure.set_size_inches(width, max(2.0 + 0.26 * n_lines, 3.8))
-    figure.suptitle(literal(result.answer(), int(9 * width)), x=0.01, ha="left", fontweight="bold")
+    begin(figure, result, width, max(2.0 + 0.26 * n_lines, 3.8))
     return figure
 
 
@@ -69,19 +69,26 @@ def _inclusion(axes: Axes, result: RegressionComparison, terms: list[str]) -> No
         _statistics(axes, result)
         return
     places, chances = range(len(terms)), [posterior[term] for term in terms]
-    colours = [WINNER if term in result.best.model.terms else MAIN for term in terms]
+    colours = [_BEST if term in result.best.model.terms else _OTHER for term in terms]
     axes.barh(places, chances, color=colours, height=0.65)
-    marks = axes.scatter([prior[term] for term in terms], places, marker="|", color=INK, s=90, zorder=3, label="prior")
+    marks = axes.scatter(
+        [prior[term] for term in terms], places, marker="d", c="white", edgecolors=INK, zorder=3, label="prior"
+    )
     for place, term in enumerate(terms):
         text = "always" if prior[term] == 1 else probability(posterior[term])
         axes.text(1.25, place, text, ha="right", va="center", fontsize=9)
     _name_lines(axes, terms)
     cut = f" (top {len(terms)} of {len(posterior):,})" if len(terms) < len(posterior) else ""
-    axes.set(xlim=(0, 1.25), xticks=[0, 0.5, 1], xlabel=f"inclusion {result.ranked_by.weights}", title=f"Terms{cut}")
+    axes.set(
+        xlim=(0, 1.25),
+        xticks=[0, 0.5, 1],
+        xlabel=f"inclusion {result.ranked_by.weights}",
+        title=f"Terms for {literal(result.spec.response, 20)}{cut}",
+    )
     if result.sampling is not None:
         axes.set_xlabel(f"{axes.get_xlabel()} (MCMC{'' if result.sampling.converged else ', not converged'})")
     axes.spines["bottom"].set_bounds(0, 1)
-    _legend(axes, [Patch(color=WINNER, label="in the best model"), marks])
+    _legend(axes, [Patch(color=_BEST, label="in the best model"), Patch(color=_OTHER, label="not in it"), marks])
 
 
 def _models(axes: Axes, result: RegressionComparison, terms: list[str]) -> None:
@@ -116,8 +123,8 @@ def _sizes(axes: Axes, result: RegressionComparison) -> None:
     by_size, best = result.best_by_size, result.rows[0]
     sizes, deltas = np.array(list(by_size)), np.maximum(np.array(list(by_size.values())) - best.score, 0)
     axes.axhspan(0, NEAR_TIE, color=FAINT, alpha=0.6, linewidth=0)
-    axes.plot(sizes, deltas, "o-" if result.search == "enumeration" else "o", color=MAIN, markersize=4, clip_on=False)
-    axes.scatter(best.fit.details["n_terms"], 0, color=WINNER, s=60, zorder=3, clip_on=False)
+    axes.plot(sizes, deltas, "o-" if result.search == "enumeration" else "o", color=_OTHER, markersize=5, clip_on=False)
+    axes.scatter(best.fit.details["n_terms"], 0, color=_BEST, s=60, zorder=3, clip_on=False)
     if deltas.max() > 5 * DECISIVE:
         axes.set_yscale("symlog", linthresh=DECISIVE)
         axes.yaxis.set_major_formatter("{x:,.0f}")
@@ -143,7 +150,16 @@ def _statistics(axes: Axes, result: RegressionComparison) -> None:
 def _legend(axes: Axes, handles: list) -> None:
     # A fixed distance below the axis label, however tall the panel is.
     below = axes.transAxes + ScaledTranslation(0, -0.45, axes.figure.dpi_scale_trans)
-    axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=below, ncols=3, borderpad=0)
+    axes.legend(
+        handles=handles,
+        loc="upper left",
+        bbox_to_anchor=(0, 0),
+        bbox_transform=below,
+        ncols=3,
+        borderpad=0,
+        handlelength=1,
+        columnspacing=1,
+    )
 
 
 FIGURES = {"overview": draw_overview, "inclusion": draw_inclusion, "models": draw_models, "sizes": draw_sizes}

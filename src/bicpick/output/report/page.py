@@ -43,13 +43,18 @@ def render(comparison: Comparison, source: str | None = None) -> str:
         lstrip_blocks=True,
     )
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+    tables = comparison.report_tables(MOST_MODELS)
     return template.render(
         result=comparison,
         source=source,
         warnings=[note for note in comparison.notes if note.doubt],
         remarks=[note for note in comparison.notes if not note.doubt],
         figures=list(_figures(comparison)),
-        tables=[*comparison.report_tables(MOST_MODELS), *comparison.stability_tables(MOST_MODELS)],
+        findings=[table for table in tables if table.leads],
+        sections={
+            "Would the answer recur?": comparison.stability_tables(MOST_MODELS),
+            "How the models compare": [table for table in tables if not table.leads],
+        },
         methods=" ".join(filter(None, _methods(comparison))),
         version=__version__,
     )

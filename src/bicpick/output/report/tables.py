@@ -61,8 +61,8 @@ def _markdown_table(table: Table) -> str:
         cells = [cell.rjust(width) if column.numeric else cell.ljust(width) for cell in cells]
         columns.append([cells[0], "-" * (width - 1) + (":" if column.numeric else "-"), *cells[1:]])
     grid = "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
-    title = f"**{_markdown_text(table.title.strip())}**" if table.title else ""
-    return "\n\n".join(filter(None, [title, grid, _markdown_text(table.footer)]))
+    caption = f"**{_markdown_text(table.title.strip())}.** {_markdown_text(table.definitions)}".rstrip()
+    return "\n\n".join(filter(None, [caption, grid, _markdown_text(table.footer)]))
 
 
 def _markdown_text(text: str) -> str:
@@ -89,7 +89,7 @@ def _latex_table(table: Table) -> str:
         r"\begin{table}[htbp]",
         r"\centering",
         r"\footnotesize\setlength{\tabcolsep}{3pt}" if n_letters > _LETTERS_PER_LINE else "",
-        rf"\caption{{{_latex_text(table.title)}}}" if table.title else "",
+        rf"\caption{{{_latex_text(f'{table.title}. {table.definitions}'.rstrip())}}}",
         r"\makebox[\linewidth]{%" if is_wide else "",
         rf"\begin{{tabular}}{{{''.join(side(column.cells, column.numeric) for column in table.columns)}}}",
         r"\toprule",

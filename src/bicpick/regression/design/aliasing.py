@@ -157,7 +157,8 @@ def _without_repeats(space: Space, vectors: Floats, labels: list[str]) -> tuple[
     distinct[places[preferred[np.unique(spans, return_index=True)[1]]]] = True
     message = (
         f"The terms {names} are linearly dependent (aliased). Parameters are counted by rank, and subsets that are "
-        "the same model count once, under the fewest and earliest terms. Their inclusion depends on that choice."
+        "the same model count once, under the fewest and earliest terms. Their inclusion depends on that choice; "
+        "remove the redundant ones."
     )
     notes = [] if is_wide else [Note("aliased", message, doubt=True)]
     return Space(space.rules._replace(bits=bits, distinct=distinct)), notes

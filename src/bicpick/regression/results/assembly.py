@@ -172,7 +172,7 @@ class ResultBuilder:
             yield Note("size_capped", message)
         is_full = winner.sum() == space.rules.most_terms or winner @ space.widths == space.rules.most_columns
         if limit and is_full:
-            message = f"The best model is at the limit of {limit}; a larger one may score better."
+            message = f"The best model is at the limit of {limit}; a larger one may score better. Raise max_terms."
             yield Note("edge_of_range", message, doubt=True)
         by_chance = float((space.widths == 1).sum() * math.erfc(math.sqrt(math.log(self.n_obs) / 2)))
         is_crowded = by_chance >= _MANY_BY_CHANCE or n_columns > max(self.n_obs / 2, 4)
@@ -190,7 +190,7 @@ class ResultBuilder:
                 "likelihood is then unbounded, and the scores of such models reflect only a numerical floor. Remove "
                 "any predictor that was derived from the response."
             )
-            yield Note("exact_fit", message, doubt=True)
+            yield Note("exact_fit", message, doubt=True, gist="The predictors give the response exactly.")
         yield from self.spec.family.fit_notes(model.dispersion)
 
     def _dispersion_notes(self, winner: Masks, fit: Fit) -> Iterator[Note]:
@@ -204,7 +204,7 @@ class ResultBuilder:
                 f"Around the best model the response varies {pearson / spare:.1f} times as much as the "
                 f"{self.spec.family.name} family allows, so the evidence for terms is overstated. "
             ) + self.spec.family.overdispersion_advice
-            yield Note("overdispersion", message.strip(), doubt=True)
+            yield Note("overdispersion", message.strip(), doubt=True, gist="Overdispersion overstates the evidence.")
 
     def _separation_notes(self, found: SearchOutcome, fits: list[Fit]) -> Iterator[Note]:
         tables = (fit.model.coefficients for fit in fits if fit.model.separated)
@@ -217,6 +217,7 @@ class ResultBuilder:
                 f"Separation: in {'the best model' if fits[0].model.separated else 'some models'}, some responses are "
                 f"predicted perfectly and the estimate of {quoted(runaway)} is infinite. Such models are scored at the "
                 "limit of their likelihood, for which BIC is only rough. Averages leave infinite estimates out."
+                " Merge rare levels, or leave such terms out."
             )
             if fits[0].model.separated and self.is_capped and self._limit():
                 message += " Among this many candidates separation can arise by chance; try a lower max_terms."
@@ -235,7 +236,8 @@ def _row_log_likelihoods(
 def _search_notes(found: SearchOutcome) -> Iterator[Note]:
     yield from found.notes
     if found.unproven and found.method != SCREENING:
-        yield Note("not_proven", f"This is the best model found, not a proven best: {found.unproven}.", doubt=True)
+        message = f"This is the best model found, not a proven best: {found.unproven}."
+        yield Note("not_proven", f"{message} Allow more time, or name fewer terms.", doubt=True)
     if found.posterior is None or (chains := found.posterior.sampling) is None:
         return
     check = f"{chains.n_draws:,} draws, R-hat {chains.r_hat:.3f}, standard errors up to {chains.standard_error:.3f}"

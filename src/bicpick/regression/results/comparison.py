@@ -16,6 +16,7 @@ from bicpick.core.writing import FilePath
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.model_space import Floats
 from bicpick.regression.results.model import predict
+from bicpick.regression.results.wording import AVERAGES_MEANING, estimates_meaning, finding_in_words, reference_levels
 from bicpick.regression.search.averages import Ensemble, Sampling
 from bicpick.regression.search.strategy import BRANCH_AND_BOUND, ENUMERATION, SCREENING
 from bicpick.regression.stability import RegressionResampler, RepeatableSearch
@@ -205,10 +206,15 @@ class RegressionComparison(Comparison):
         found = "Best model" if self.proven_best else "Best model found"
         return f"{found} by {self.ranked_by.label}: {self._record.spec.response} ~ {self.best.name}."
 
+    def finding(self) -> str:
+        return finding_in_words(self.spec, self.best.model.terms, self.coefficients)
+
     def certainty(self) -> str:
         of_all = f"of {counted(self.n_models, 'model')}, all weighed"
         how = of_all if self.search == ENUMERATION else "by branch and bound"
         proof = f"Proven best {how}." if self.proven_best else "Not proven best."
+        if self._stability is not None:  # Beside a verdict, a proof must not read as one about the population.
+            proof = self._proof_in_words()
         if self._averaged is None:
             return f"{proof} No probabilities were asked for."
         if self.sampling is not None:
@@ -217,6 +223,14 @@ class RegressionComparison(Comparison):
         if rival is None:
             return f"{proof} {super().certainty()}"
         return f"{proof} {self._certainty_against(self._in_words(rival.fit), rival.delta, self.rows[0].posterior)}"
+
+    def _proof_in_words(self) -> str:
+        label = self.ranked_by.label
+        if not self.proven_best:
+            return f"It has the lowest {label} that the search found, which is not proven to be the lowest of all."
+        if self.search == ENUMERATION:
+            return f"It has the lowest {label} of {counted(self.n_models, 'model')}, all weighed."
+        return f"It has the lowest {label} of all models, by branch and bound."
 
     def _changes(self, fit: Fit) -> tuple[list[str], list[str]]:
         terms, best = fit.details["terms"], self.best.details["terms"]
@@ -253,6 +267,7 @@ class RegressionComparison(Comparison):
             "Factors entered whole, and interactions only with their main effects."
             if spec.encoding.starts[-1] > len(spec.encoding.terms) + 1 or any(spec.encoding.margins)
             else "",
+            reference_levels(spec, spec.encoding.labels),
             f"Every model included {listed(record.forced, most=_MOST_SHOWN)}." if record.forced else "",
             f"Models were limited to {record.limit}." if record.limit else "",
             {
@@ -276,13 +291,14 @@ class RegressionComparison(Comparison):
 
     def tables(self, most: int = 10) -> list[Table]:
         shown = [row for row in self.rows if row.ok][:most]
-        names = Column("model", [self._as_changes(row.fit) for row in shown], numeric=False)
+        meaning = f"Best is {self.spec.response} ~ {self.best.name}; the others add (+) or drop (-) terms."
+        names = Column("model", [self._as_changes(row.fit) for row in shown], numeric=False, meaning=meaning)
         sizes = Column("terms", [str(row.fit.details["n_terms"]) for row in shown])
         n_hidden = 0 if self._averaged is None else self.n_models - len(shown)
         footer = f"... and {counted(n_hidden, 'more model')}." if n_hidden > 0 else ""
-        ranking = Table("", [names, sizes, *self._score_columns(shown)], footer)
+        ranking = self._ranking([names, sizes, *self._score_columns(shown)], footer)
         averages = [] if self._averaged is None else [self._averages_table(self._averaged, max(most, _MOST_SHOWN))]
-        return [ranking, *self._excluded_tables(), *averages, self._winner_table()]
+        return [ranking, *self._excluded_tables(), self._winner_table(), *averages]
 
     def _averages_table(self, averaged: AveragedResult, most: int) -> Table:
         table = averaged.coefficients.sort_values("inclusion", ascending=False, kind="stable", key=lambda p: p.round(9))
@@ -291,7 +307,7 @@ class RegressionComparison(Comparison):
         headings |= {"mean_if_included": "mean (if in)", "sd_if_included": "sd (if in)"}
         is_certain = [term in self._record.forced or term not in averaged.inclusion for term in shown["term"]]
         priors = [averaged.prior_inclusion.get(term) for term in shown["term"]]
-        columns = [Column("coefficient", list(shown.index), numeric=False)]
+        columns = [Column("coefficient", list(shown.index), numeric=False, meaning=AVERAGES_MEANING)]
         for heading, values in (("prior", priors), ("inclusion", shown["inclusion"])):
             cells = ["always" if certain else probability(p) for certain, p in zip(is_certain, values, strict=True)]
             columns.append(Column(heading, cells))
@@ -299,19 +315,21 @@ class RegressionComparison(Comparison):
         median = "the best" if averaged.median_model.name == self.best.name else self._as_changes(averaged.median_model)
         footer = f"... and {counted(n_hidden, 'less probable coefficient')}. " if n_hidden > 0 else ""
         footer += f"Median-probability model: {median}."
-        return Table("Averages over all models (absent counts as 0), and over those with the term", columns, footer)
+        return Table(
+            "Averages over all models (absent counts as 0), and over those with the term", columns, footer, leads=True
+        )
 
     def _winner_table(self) -> Table:
         table, model, family = self.coefficients, self.best.model, self._record.spec.family
         estimates = [f"{value:+}" if abs(value) == float("inf") else significant(value) for value in table["estimate"]]
         columns = [
-            Column("coefficient", list(table.index), numeric=False),
+            Column("coefficient", list(table.index), numeric=False, meaning=estimates_meaning(self.spec, model.terms)),
             Column("estimate", estimates),
             Column("std. error", [significant(value) for value in table["std_error"]]),
             Column("t" if family.measure == "density" else "z", [fixed(value) for value in table["statistic"]]),
         ]
         footer = "" if model.dispersion is None else f"Maximum-likelihood {family.dispersion}: {model.dispersion:.4g}."
-        return Table("The best model (standard errors ignore the selection)", columns, footer)
+        return Table("The best model (standard errors ignore the selection)", columns, footer, leads=True)
 
     # Exports
 

@@ -168,7 +168,8 @@ def _among_fitted(problem: Problem, fitter: QuadraticFitter, found: SearchOutcom
     error = max(abs(fitter.errors.get(key, 0.0)) for key in close)
     notes: tuple[Note, ...] = (_screened_note(len(masks), error, is_settled, found.posterior is not None),)
     if found.unproven:
-        notes += (Note("not_proven", f"The screening may have missed a better model: {found.unproven}.", doubt=True),)
+        message = f"The screening may have missed a better model: {found.unproven}. Name fewer terms."
+        notes += (Note("not_proven", message, doubt=True),)
     return replace(found, method=SCREENING, unproven="most models were only screened", notes=notes)
 
 

@@ -1,0 +1,69 @@
+"""The best model in ordinary words, and what its tables' labels mean."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import pandas as pd
+
+from bicpick.core.notes import listed
+from bicpick.regression.design.encoding import level_label
+from bicpick.regression.design.matrix import DesignSpec
+
+AVERAGES_MEANING = (
+    "Prior and inclusion: the probability that the term is in the model, before and after the data. Mean and sd: of "
+    "the coefficient, over all models (all) and over those that have the term (if in)."
+)
+_MOST_NAMED, _MOST_FACTORS = 5, 30
+# The families in which a positive coefficient means a larger response.
+_RISING = ("gaussian", "gamma", "poisson", "negbin", "binomial")
+
+
+def finding_in_words(spec: DesignSpec, terms: Collection[str], coefficients: pd.DataFrame) -> str:
+    """Only a plain column of numbers that is in no other term has a direction."""
+    subject = _response_in_words(spec)
+    if not terms:
+        return f"In the best model, {subject} depends on none of the terms."
+    parts = {
+        label: term for label, term in zip(spec.encoding.labels, spec.encoding.terms, strict=True) if label in terms
+    }
+    uses = Counter(name for term in parts.values() for part in term for name in part.names)
+    verbs: dict[str, list[str]] = {"rises with": [], "falls with": [], "depends on": []}
+    for label, (part, *others) in parts.items():
+        is_plain = not others and part.code is None and uses[part.names[0]] == 1 and spec.family.name in _RISING
+        slope = coefficients["estimate"].get(label, 0) if is_plain else 0
+        verbs["rises with" if slope > 0 else "falls with" if slope < 0 else "depends on"].append(label)
+    clauses = [f"{verb} {listed(labels, most=_MOST_NAMED)}" for verb, labels in verbs.items() if labels]
+    held = ", other terms being equal" * (len(terms) > 1)
+    return f"In the best model{held}, {subject} {'; it '.join(clauses)}."
+
+
+def _response_in_words(spec: DesignSpec) -> str:
+    if spec.family.name != "binomial":
+        return spec.response
+    if len(spec.classes) == 2:
+        return f"the chance that {spec.response} is {level_label(spec.classes[1])}"
+    return "the chance of a success"
+
+
+def reference_levels(spec: DesignSpec, terms: Collection[str]) -> str:
+    """A sentence on the factors in these terms, or nothing. A reference is the level that has no coefficient."""
+    encoding = spec.encoding
+    parts = (
+        part for label, term in zip(encoding.labels, encoding.terms, strict=True) if label in terms for part in term
+    )
+    found = [
+        f"{level_label(level)} for {variable.expression.label}"
+        for variable in (encoding.variables[part] for part in dict.fromkeys(parts))
+        if variable.coding is not None
+        for level, codes in zip(variable.levels, variable.coding.T, strict=True)
+        if not codes.any()
+    ]
+    return f"Reference level{'s' * (len(found) > 1)}: {listed(found, most=_MOST_FACTORS)}." if found else ""
+
+
+def estimates_meaning(spec: DesignSpec, terms: Collection[str]) -> str:
+    levels = reference_levels(spec, terms)
+    return (
+        f"Coefficients of the {spec.family.title} for {_response_in_words(spec)}. The last column is the estimate over "
+        "its standard error." + (levels and f" A label such as x[T.b] sets level b against the reference. {levels}")
+    )
