@@ -70,7 +70,7 @@ def test_the_other_searches_point_to_it_once(table, select):
 
     assert pointers(table[["x"]][1:].assign(constant=1)) == []
     assert pointers(table[["x", "site"]]) == [("To model categories and missing cells", False)]
-    assert pointers(table[["x", "paid"]][1:].astype(float)) == [("To model ratings and yes/no items", True)]
+    assert pointers(table[["x", "paid"]][1:].astype(float)) == [("To model ratings and yes/no items", False)]
     with pytest.raises(bicpick.BicpickError, match="select_clusters"):
         select(table[["site"]])
 
@@ -78,6 +78,6 @@ def test_the_other_searches_point_to_it_once(table, select):
 def test_the_readme_shows_what_the_demo_prints(run_cli):
     shown = (ROOT / "README.md").read_text(encoding="utf-8").split("```text\n")[1].split("```")[0]
     columns = re.search(r"--columns (\S+)", (ROOT / "Makefile").read_text(encoding="utf-8"))[1]
-    printed = run_cli("clusters", ROOT / "examples/penguins.csv", "--columns", columns).out
+    printed = run_cli("clusters", ROOT / "examples/penguins.csv", "--columns", columns, checked=True).out
     for paragraph in shown.split("\n\n"):
         assert " ".join(paragraph.split()) in " ".join(printed.split())

@@ -21,7 +21,7 @@ from bicpick.clustering.stability import ClusterResampler, Clusters
 from bicpick.core.checks import whole_number
 from bicpick.core.comparison import DECISIVE, NEAR_TIE, Comparison
 from bicpick.core.criteria import Criterion
-from bicpick.core.display import Column, Table, fixed
+from bicpick.core.display import Column, Table
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import OK, Fit
 from bicpick.core.notes import Note, counted, gravest_first, listed, warn_of_doubts
@@ -226,7 +226,7 @@ class ClusterComparison(Comparison, ABC):
             return f"{best} is a single {'heavy-tailed' if code.endswith(TAILS) else 'Gaussian'} group (family {code})"
         if self._headline_has_range:
             return f"{best} has {self.n_clusters} clusters (family {code}: {family})"
-        return f"{best} gives them the family {code} ({family})"
+        return f"{best} gives them {family} (family {code})"
 
     def _untold_caveat(self) -> str:
         return f" {self._caveat}." if self._caveat and self._caveat not in self.headline() else ""
@@ -237,7 +237,7 @@ class ClusterComparison(Comparison, ABC):
             return "No other number of clusters was weighed against it."
         rival = counted(leaders[1].fit.details[self.count_key], "cluster")
         if not self.is_settled:
-            return f"The runner-up is {rival} ({self.ranked_by.label} difference {fixed(leaders[1].delta)})."
+            return self._runner_up(rival, leaders[1].delta)
         return self._certainty_against(rival, leaders[1].delta, (self.posterior_n_clusters or {}).get(self.n_clusters))
 
     def compared(self) -> list[Row]:

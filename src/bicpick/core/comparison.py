@@ -292,12 +292,17 @@ class Comparison:
     def _lead(self, rival: str, delta: float) -> str:
         return f"{self.ranked_by.label} difference {fixed(delta)}"
 
+    def _runner_up(self, rival: str, delta: float) -> str:
+        """The resamples may have another."""
+        start = "On all the rows, the" if self.is_uncertain else "The"
+        return f"{start} runner-up is {rival} ({self._lead(rival, delta)})."
+
     def _certainty_against(self, rival: str, delta: float, share: float | None) -> str:
         lead = self._lead(rival, delta)
         if self._grades_evidence:
             verdict = f"The evidence over the runner-up, {rival}, is {evidence_in_words(delta)} ({lead})."
         else:
-            verdict = f"The runner-up is {rival} ({lead})."
+            verdict = self._runner_up(rival, delta)
         if share is None:
             return verdict
         return f"{self._probability(share)} {verdict}"

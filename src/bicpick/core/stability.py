@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from bicpick.core.checks import whole_number
 from bicpick.core.display import Column, Table, as_html, fixed, printable
@@ -53,6 +53,7 @@ class Stability:
     reason: str = ""
     scheme: str = "resamples of the rows"
     seed: int = 0
+    _naming: ClassVar[str] = ""  # How to read the answers in a table.
 
     @property
     def n_resamples(self) -> int:
@@ -133,9 +134,9 @@ class Stability:
             return []
         tally = {**self.tally, self.answer: self.n_agreeing}
         shown = [answer for place, answer in enumerate(tally) if place < most or answer == self.answer]
-        meaning = f"The number and the share of resamples that gave each answer. They were {self.scheme}."
+        meaning = f"Resamples: how many gave the answer. They were {self.scheme}."
         columns = [
-            Column("answer", [self._name(answer) for answer in shown], numeric=False),
+            Column("answer", [self._name(answer) for answer in shown], numeric=False, meaning=self._naming),
             Column("resamples", [f"{tally[answer]:,}" for answer in shown], meaning=meaning),
             Column("share", [fixed(tally[answer] / self.n_resamples) for answer in shown]),
         ]

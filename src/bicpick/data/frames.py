@@ -177,7 +177,7 @@ def dropped_rows_note(missing: Mapping[str, int], n_dropped: int, n_rows: int, w
     message = (
         f"Left out {n_dropped:,} of {counted(n_rows, 'row')} with missing values in {where}{which and ': '}{which}."
     )
-    gist = f"Missing values left {n_rows - n_dropped:,} of {counted(n_rows, 'row')} to use."
+    gist = f"Rows with missing values were left out: {n_dropped:,} of {n_rows:,}."
     is_many = n_dropped > n_rows / 5
     advice = " The rest may not be typical: leave out the columns with the most gaps, or fill them, and compare."
     return [Note("rows_dropped", message + advice * is_many, doubt=is_many, gist=gist)]

@@ -50,6 +50,7 @@ class RegressionStability(Stability):
     inclusion: Mapping[str, float] = field(hash=False)
     terms: Mapping[str, Sequence[str]] = field(hash=False)
     chance_of_newcomer: float
+    _naming = "Best is the best model on all the rows; the others add (+) or drop (-) terms."
 
     def _changes(self, name: str) -> dict[str, str]:
         terms, best = self.terms[name], self.terms[str(self.answer)]

@@ -72,8 +72,12 @@ def _failure_note(purpose: str, n_failed: int, n_drawn: int) -> Note:
 
 
 def ratio_test_table(frame: pd.DataFrame) -> Table:
+    meaning = (
+        "Best found: the statistic from the best fits of the full search. Replicates: the samples drawn from the "
+        "smaller model, and those that exceed the statistic or could not be fitted."
+    )
     columns = [
-        Column("components", [f"{count} against {count - 1}" for count in frame.index], numeric=False),
+        Column("components", [f"{count} against {count - 1}" for count in frame.index], numeric=False, meaning=meaning),
         Column("statistic", [fixed(value) for value in frame["statistic"]]),
         Column("best found", [fixed(value) for value in frame["best_statistic"]]),
         Column("p-value", [significant(value, 3) for value in frame["p_value"]]),

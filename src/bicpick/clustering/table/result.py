@@ -24,14 +24,15 @@ from bicpick.clustering.table.variables import CATEGORICAL, TableColumns
 from bicpick.clustering.table.wording import item_tables, model_in_words, treatment_table
 from bicpick.core.comparison import DECISIVE, NEAR_TIE, Comparison
 from bicpick.core.criteria import BIC
-from bicpick.core.display import Column, Table, fixed, probability
+from bicpick.core.display import Column, Table, probability
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted
 from bicpick.runtime.workers import Workers
 
 _RIVAL_SHARE = 0.01  # Of the curve's whole fall: another start, or a slightly other model, could make that up.
 _MOST_REPORTED = 2_000
-_COMPONENTS = "Components: the terms of the mixture. Those with no dip in the density between them make one cluster."
+_JOINED = "Those with no dip in the density between them are joined"
+_COMPONENTS = f"Components: the terms of the mixture. {_JOINED} into one cluster."
 
 
 class ClustersComparison(BootstrapComparison):
@@ -152,8 +153,8 @@ class ClustersComparison(BootstrapComparison):
         k, code, clusters = self.n_components, self.best.details["family"], counted(self.n_clusters, *self._nouns)
         family = "" if code == CLASSES else f" (family {code}: {family_in_words(code)})"
         if k > self.n_clusters:
-            into = clusters if self._headline_has_range else "one" if self.n_clusters == 1 else "these clusters"
-            found = f"The best model by BIC has {k} components{family}, which are joined into {into}."
+            into = f", which leaves {clusters}" * self._headline_has_range
+            found = f"The best model by BIC has {k} components{family}. {_JOINED}{into}."
         elif code == CLASSES or k == 1:  # Nothing is left to say but the count.
             found = f"The best model by BIC has {clusters}." * self._headline_has_range
         else:
@@ -172,12 +173,10 @@ class ClustersComparison(BootstrapComparison):
         count = counted(rival.fit.details["n_clusters"], *self._nouns)
         if self.n_components > self.n_clusters:
             # BIC weighs densities. It has no say in where one is cut into clusters.
-            return (
-                "Components are joined where the density has no dip between them. BIC does not weigh that step, so "
-                f"there is no probability. The runner-up is {count} (BIC difference {fixed(rival.delta)})."
-            )
+            how = "The joined components have no dip in the density between them. " * (self._stability is None)
+            return f"{how}BIC does not weigh that, so it gives no probability. {self._runner_up(count, rival.delta)}"
         if not self.is_settled:
-            return f"The runner-up is {count} (BIC difference {fixed(rival.delta)})."
+            return self._runner_up(count, rival.delta)
         return self._certainty_against(count, rival.delta, (self.posterior_n_clusters or {})[self.n_clusters])
 
     def _probability(self, share: float) -> str:

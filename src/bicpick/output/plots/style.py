@@ -12,7 +12,7 @@ from bicpick.core.notes import shortened
 INK, MUTED, FAINT = "#1f2933", "#7b8794", "#d9dee4"
 MAIN, WINNER = "#0072b2", "#d55e00"
 # Okabe and Ito's colours first, which stay distinct under colour blindness.
-PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195", "#8c8c00", "#8c564b", "#444444")
+PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195", "#8c8c00", "#8c564b", "#c2185b")
 
 _LONGEST_TITLE, _LETTERS_PER_INCH, _TITLE_LINE = 600, 9.3, 0.2
 

@@ -227,10 +227,10 @@ class RegressionComparison(Comparison):
     def _proof_in_words(self) -> str:
         label = self.ranked_by.label
         if not self.proven_best:
-            return f"It has the lowest {label} that the search found, which is not proven to be the lowest of all."
+            return f"That model has the lowest {label} found, but is not proven best."
         if self.search == ENUMERATION:
-            return f"It has the lowest {label} of {counted(self.n_models, 'model')}, all weighed."
-        return f"It has the lowest {label} of all models, by branch and bound."
+            return f"That model has the lowest {label} of {counted(self.n_models, 'model')}, all weighed."
+        return f"That model has the lowest {label} of all models, by branch and bound."
 
     def _changes(self, fit: Fit) -> tuple[list[str], list[str]]:
         terms, best = fit.details["terms"], self.best.details["terms"]

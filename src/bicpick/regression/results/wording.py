@@ -34,7 +34,8 @@ def finding_in_words(spec: DesignSpec, terms: Collection[str], coefficients: pd.
         verbs["rises with" if slope > 0 else "falls with" if slope < 0 else "depends on"].append(label)
     clauses = [f"{verb} {listed(labels, most=_MOST_NAMED)}" for verb, labels in verbs.items() if labels]
     held = ", other terms being equal" * (len(terms) > 1)
-    return f"In the best model{held}, {subject} {'; it '.join(clauses)}."
+    clauses[-1] = "and " * (len(clauses) > 1) + clauses[-1]
+    return f"In the best model{held}, {subject} {', '.join(clauses)}."
 
 
 def _response_in_words(spec: DesignSpec) -> str:
