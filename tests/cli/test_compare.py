@@ -14,7 +14,7 @@ def test_prior_and_other_headings(run_cli, models):
     file = models("a;-10,5;2;50;3;x\nb;-10,5;2;50;1;y\n", "Model;logLik;n params;nobs;Prior;remark")
     result = run_cli("compare", file, "--json").json
     assert [model["posterior"] for model in result["models"]] == pytest.approx([0.75, 0.25])
-    assert "'remark'" in result["notes"][0]["message"]
+    assert "'remark'" in result["notes"][-1]["message"]
 
 
 @pytest.mark.parametrize(

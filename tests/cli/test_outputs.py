@@ -23,7 +23,7 @@ def never_read(monkeypatch):
         ("--plot", "a.pdf", b"%PDF"),
         ("--report", "a.html", b"<!DOCTYPE html>"),
         ("--table", "a.csv", b"name,status"),
-        ("--table", "a.md", b"| model"),
+        ("--table", "a.md", b"**Ranking by BIC.** Log-lik"),
         ("--table", "a.tex", b"% Needs"),
     ],
 )

@@ -89,7 +89,7 @@ def test_a_result_leads_with_its_check_once_that_is_run():
     check, headline = result.stability(), "line, and firm: 8 of 8 resamples agree."
     assert result.stability() is check
     assert result.with_notes().to_text().startswith(headline)
-    assert "Conditional on the models tried, it has probability >0.999." in result.certainty()
+    assert "Conditional on the models tried, it has probability 0.999." in result.certainty()
     assert f"<b><bdi>{headline}" in result._repr_html_()
     assert "repeated on 8 tosses" in result.methods()
     assert json.loads(json.dumps(result.to_dict()))["stability"]["shares"] == {"line": 1}

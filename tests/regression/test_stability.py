@@ -125,6 +125,6 @@ def test_the_command_and_the_report_lead_with_the_check(run_cli, tmp_path):
     assert f"<h1>{check['headline']}</h1>" in page and check["method"] in page and "How often" in page
     assert all(isinstance(note["doubt"], bool) for note in found["notes"])
     shown = " ".join(run_cli(*command, "--resamples", 7).out.split())
-    assert shown.startswith("1 term (a)") and "of 7 resamples" in shown and "conditional on the models tried" in shown
+    assert shown.startswith("1 term (a)") and "of 7 resamples" in shown and "Conditional on the models tried" in shown
     assert run_cli(*command, "--resamples", 0, "--json").json["stability"] is None
     assert "--resamples must be" in run_cli(*command, "--resamples", -1).err
