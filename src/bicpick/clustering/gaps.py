@@ -39,7 +39,7 @@ def gap_notes(n_clusters: int, n_groups: int) -> Iterator[Note]:
         message = (
             "The score improves by cutting a skewed, curved or evenly filled stretch of rows into more pieces, so "
             "the best count grows with the rows and is no property of the population. Treat the clusters as "
-            "segments, or use select_clusters."
+            "segments, and not as kinds."
         )
         yield Note("continuum", message, doubt=True)
 

@@ -268,7 +268,7 @@ def _value_notes(coarse: list[str], heaps: list[str]) -> Iterator[Note]:
     if coarse:
         message = (
             f"{quoted(coarse)} {'takes' if len(coarse) == 1 else 'take'} at most 4 values. A code for a category "
-            "can decide the clusters when it is taken for a measurement; leave it out, or use select_clusters."
+            "can decide the clusters when it is taken for a measurement; leave it out and compare."
         )
         yield Note("few_values", message, doubt=True)
     if heaps:

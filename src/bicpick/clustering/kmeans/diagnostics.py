@@ -76,7 +76,7 @@ def _skew_notes(table: Candidates, sample: Sample, winner: Rule, fewer: Sequence
     if min(score(logged, rule) for rule in fewer) < score(sample, winner) - DECISIVE:
         message = (
             f"Fewer clusters fit clearly better in the logarithms of {quoted(np.array(columns.names)[skewed])}. "
-            "A skewed group is counted as several; take logarithms, or use select_clusters."
+            "A skewed group is counted as several; take logarithms and compare."
         )
         yield Note("skewed", message, doubt=True)
 

@@ -90,7 +90,7 @@ def select_kmeans(
         if n_distinct <= min(wanted, prepared.n_obs - 1):
             message = (
                 f"The data have only {counted(n_distinct, 'distinct row')}, so there can be no more clusters "
-                "than that, and the answer rests on how finely the values were recorded. Use select_clusters."
+                "than that, and the answer rests on how finely the values were recorded. Treat them as categories."
             )
             notes.append(Note("few_distinct_rows", message, doubt=True))
         if not (named or is_textbook) and prepared.n_columns > MOST_FULL_COLUMNS:

@@ -32,7 +32,7 @@ def diagnostics(data: ClusterData, plan: Plan, outcome: Outcome, covariance: Flo
         yield Note(
             "few_distinct_rows",
             f"The data have only {counted(n_distinct, 'distinct row')}. A component on one of them has no "
-            "variance and an unbounded likelihood, so such fits are excluded. Use select_clusters.",
+            "variance and an unbounded likelihood, so such fits are excluded. Treat the values as categories.",
             doubt=True,
         )
     elif data.columns.steps.any() and (count := _narrow_count(plan, sample, outcome.solutions, leader, best)):
