@@ -176,7 +176,8 @@ def test_columns_that_are_no_measurements_are_left_out(simulated):
     frame = simulated[["c1", "c2"]].assign(seven=7, copy=simulated["c1"], number=range(1, 61), kind="a")
     result = select_mixture(frame, **QUICK)
     assert result.n_clusters == 3
-    assert all(f"'{name}'" in result.notes[0].message for name in ("seven", "copy", "number", "kind"))
+    [note] = (note for note in result.notes if note.code == "columns_dropped")
+    assert all(f"'{name}'" in note.message for name in ("seven", "copy", "number", "kind"))
 
 
 def test_tight_clusters_far_apart():
