@@ -50,6 +50,7 @@ class RegressionStability(Stability):
     inclusion: Mapping[str, float] = field(hash=False)
     terms: Mapping[str, Sequence[str]] = field(hash=False)
     chance_of_newcomer: float
+    _naming = "Best is the best model on all the rows; the others add (+) or drop (-) terms."
 
     def _changes(self, name: str) -> dict[str, str]:
         terms, best = self.terms[name], self.terms[str(self.answer)]
@@ -87,9 +88,10 @@ class RegressionStability(Stability):
         best = self.terms[str(self.answer)]
         terms = [term for term, share in self.inclusion.items() if share or term in best]
         shown = sorted(terms, key=lambda term: -self.inclusion[term])[: max(most, _MOST_SHOWN)]
+        meaning = "Share: of the resamples, those whose best model has the term."
         columns = [
             Column("term", shown, numeric=False),
-            Column("share", [fixed(self.inclusion[term]) for term in shown]),
+            Column("share", [fixed(self.inclusion[term]) for term in shown], meaning=meaning),
             Column("in the best model", ["yes" if term in best else "no" for term in shown], numeric=False),
         ]
         n_hidden = len(self.inclusion) - len(shown)
