@@ -14,6 +14,7 @@ TOPICS: list[str] = [
     "real",
     "kmeans",
     "regression",
+    "diagnostics",
     "distributions",
     "mixtures",
     "clusters",

@@ -82,6 +82,13 @@ CASES = {
     "regression-arithmetic": regression(f"spend ~ 0 + colour + offset({ARITHMETIC})", weights="rating"),
     "regression-binomial": regression("coin ~ height + colour + C(rating)", "binomial"),
     "regression-negbin": regression("visits ~ height * member + offset(log(share))", "negbin"),
+    "regression-gaps": lambda frame: bicpick.select_regression(
+        "spend ~ height + colour/log(income) + poly(w0, 2) + C(rating, contr.sum) + member + n7",
+        frame.mask((np.arange(frame.size).reshape(frame.shape) % 11 == 0) & ~frame.columns.isin(["spend", "n7"])),
+        missing="keep",
+        reference={"member": True},
+        force=["height", "colour:log(income)", "C(rating, contr.sum)"],
+    ),
     "distribution-lognormal": lambda frame: bicpick.select_distribution(frame["income"], families=["lognormal"]),
     "distribution-zi": lambda frame: bicpick.select_distribution(frame["visits"], families=["zi_negbin"]),
 }

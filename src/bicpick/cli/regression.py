@@ -9,6 +9,8 @@ from bicpick.core.comparison import Comparison
 from bicpick.core.errors import BicpickError
 
 _PRIOR_HELP = "uniform, beta-binomial, 'beta-binomial(1,4)', an inclusion probability, or some by term: a=0.9,b=0.2."
+_KEEP_HELP = "Keep the rows that lack predictors: a gap gets a level or an indicator."
+_REFERENCE_HELP = "The level that a factor's others are compared with. May be repeated."
 
 
 def regression(
@@ -24,8 +26,10 @@ def regression(
     frequencies: Annotated[str | None, typer.Option(metavar="COLUMN", help="How often each row occurred.")] = None,
     trials: Annotated[str | None, typer.Option(metavar="COLUMN", help="Trials behind a count of successes.")] = None,
     offset: Annotated[str | None, typer.Option(metavar="COLUMN", help="Added to the linear predictor.")] = None,
+    keep_missing: Annotated[bool, typer.Option("--keep-missing", help=_KEEP_HELP)] = False,
+    reference: Annotated[list[str] | None, typer.Option(metavar="FACTOR=LEVEL", help=_REFERENCE_HELP)] = None,
     ebic_gamma: Annotated[float, typer.Option(help="The strength of the extended BIC's penalty.")] = 1.0,
-    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For proving the winner.")] = 60.0,
+    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For enumeration or the proof.")] = 60.0,
     save: Save = None,
 ) -> Comparison:
     """Which predictors?
@@ -53,6 +57,8 @@ def regression(
         frequencies=frequencies,
         trials=trials,
         offset=offset,
+        missing="keep" if keep_missing else "drop",
+        reference=dict(map(_reference, reference or ())),
         ebic_gamma=ebic_gamma,
         time_limit=time_limit,
         seed=run.seed,
@@ -72,6 +78,14 @@ def _terms(text: str | None) -> list[str]:
         else:
             terms.append(piece)
     return terms
+
+
+def _reference(text: str) -> tuple[str, str]:
+    """A level may hold any sign, as in '>=65', so the first '=' ends the factor's name."""
+    factor, sign, level = text.partition("=")
+    if not sign:
+        raise BicpickError(f"Cannot read --reference '{text}'. Write FACTOR=LEVEL, as in species=Gentoo.")
+    return factor.strip().strip("`"), level
 
 
 def _prior(text: str) -> str | float | dict[str, float]:

@@ -23,7 +23,7 @@ from bicpick.regression.families import family_named
 from bicpick.regression.model_space import Floats
 from bicpick.regression.select import ModelPrior, select_regression
 
-_SEARCH_OPTIONS = ("average", "criterion", "prior", "force", "max_terms", "ebic_gamma", "time_limit")
+_SEARCH_OPTIONS = ("average", "criterion", "prior", "force", "max_terms", "missing", "ebic_gamma", "time_limit")
 
 
 class _SubsetModel(SelectorMixin, SearchEstimator):
@@ -36,6 +36,7 @@ class _SubsetModel(SelectorMixin, SearchEstimator):
         prior: ModelPrior = "uniform",
         force: str | Iterable[str] | None = None,
         max_terms: int | None = None,
+        missing: str = "drop",
         ebic_gamma: float = 1.0,
         time_limit: float = 60.0,
         random_state: RandomState = 0,
@@ -47,6 +48,7 @@ class _SubsetModel(SelectorMixin, SearchEstimator):
         self.prior = prior
         self.force = force
         self.max_terms = max_terms
+        self.missing = missing
         self.ebic_gamma = ebic_gamma
         self.time_limit = time_limit
         self.random_state = random_state
@@ -55,6 +57,7 @@ class _SubsetModel(SelectorMixin, SearchEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan = str(self.missing).strip().lower() == "keep"
         return tags
 
     def _search(
@@ -95,13 +98,13 @@ class _SubsetModel(SelectorMixin, SearchEstimator):
         return slopes, float(estimates[INTERCEPT])
 
     def _table(self, X: Any, *, fitting: bool = False) -> pd.DataFrame:
-        """X as named, complete columns. Factors stay as they are, so that each is chosen or left whole."""
+        """X as named columns. Factors stay as they are, so that each is chosen or left whole."""
         if not self._factors:
             return self._numbers(X, fitting=fitting)
         validate_data(self, X, reset=fitting, skip_check_array=True)
         frame = as_frame(X).set_axis(self._names(), axis=1).reset_index(drop=True)
-        if gaps := list(frame.columns[frame.isna().any()]):
-            raise BicpickError(f"X has missing values in {quoted(gaps)}; impute them, or drop those rows.")
+        if (gaps := list(frame.columns[frame.isna().any()])) and not self.__sklearn_tags__().input_tags.allow_nan:
+            raise BicpickError(f"X has missing values in {quoted(gaps)}; impute them, or set missing='keep'.")
         return frame.astype(dict.fromkeys(frame.columns.delete(self._factors), np.float64))
 
     def _mean_response(self, X: Any) -> Floats:
@@ -176,6 +179,7 @@ class SubsetRegressor(RegressorMixin, _SubsetModel):
         prior: ModelPrior = "uniform",
         force: str | Iterable[str] | None = None,
         max_terms: int | None = None,
+        missing: str = "drop",
         ebic_gamma: float = 1.0,
         time_limit: float = 60.0,
         random_state: RandomState = 0,
@@ -189,6 +193,7 @@ class SubsetRegressor(RegressorMixin, _SubsetModel):
             prior=prior,
             force=force,
             max_terms=max_terms,
+            missing=missing,
             ebic_gamma=ebic_gamma,
             time_limit=time_limit,
             random_state=random_state,

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaln
 
-from bicpick.core.checks import unknown, whole_number
+from bicpick.core.checks import one_of, unknown, whole_number
 from bicpick.core.criteria import Criterion, criterion_named
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
@@ -28,6 +28,7 @@ from bicpick.regression.results.assembly import ResultBuilder
 from bicpick.regression.results.comparison import RegressionComparison
 from bicpick.regression.search.problem import Problem
 from bicpick.regression.search.strategy import search
+from bicpick.regression.sensitivity import Sensitivity
 from bicpick.runtime.workers import Workers
 
 ModelPrior = str | float | Mapping[str, float]
@@ -49,6 +50,8 @@ def select_regression(
     frequencies: str | ArrayLike | None = None,
     trials: str | ArrayLike | None = None,
     offset: str | ArrayLike | None = None,
+    missing: str = "drop",
+    reference: Mapping[str, Any] | None = None,
     ebic_gamma: float = 1.0,
     time_limit: float = 60.0,
     seed: int = 0,
@@ -57,7 +60,7 @@ def select_regression(
     """Which of the formula's terms do the data support?
 
     Finds the subset of terms with the best score, proves it the best where time allows, and averages over all
-    subsets to say how sure that is. Rows with a missing value are dropped once, before the search.
+    subsets to say how sure that is. By default, rows with a missing value are dropped once, before the search.
 
     Parameters
     ----------
@@ -83,10 +86,15 @@ def select_regression(
     weights, frequencies, trials, offset : str or array, optional
         Inverse variances, how often each row occurred, the trials of a binomial response, and an addition to the
         linear predictor. Each names a column or, unless the table is Dask's, gives one number per row.
+    missing : {"drop", "keep"}
+        "keep" uses the rows that lack predictors too: a gap is a level of a factor, and has an indicator in numbers.
+        That suits prediction, but can bias coefficients.
+    reference : dict, optional
+        The reference level by factor, or of a response with two classes. By default it is the first level.
     ebic_gamma : float
         The strength of the extended BIC's penalty.
     time_limit : float
-        Seconds for the proof. MCMC, where needed, may add about as much again.
+        Seconds for enumeration or the proof. MCMC and the checks of the winner may add about as much again.
     seed : int
         For local search, MCMC, the sample of a Dask table and the result's `stability`.
     jobs : int, optional
@@ -117,6 +125,10 @@ def select_regression(
     extras = {"weights": weights, "frequencies": frequencies, "trials": trials, "offset": offset}
     rows = rows_of(data)
     reader = DesignReader.of(formula, rows, model_family, extras)
+    if not isinstance(reference, Mapping | None):
+        raise BicpickError(f"reference takes a level by factor, such as {{'species': 'Gentoo'}}, not {reference!r}.")
+    keeps_gaps = one_of("choice for missing", missing, {"drop": False, "keep": True})
+    reader = replace(reader, keeps_gaps=keeps_gaps, references=dict(reference or {}))
     with Workers(jobs) as workers:
         if isinstance(rows, MemoryRows):
             table = RegressionData.in_memory(rows, reader, workers)
@@ -136,6 +148,8 @@ def select_regression(
 
         problem = Problem(space_at(n_obs), model_family.fitter(table, layout, workers), workers, seed)
         found = search(problem, table.n_rows, bool(average), float(time_limit))
+        checks = Sensitivity(table, layout, problem, space_at, found.masks[0]).notes(float(time_limit))
+        found = replace(found, notes=(*found.notes, *checks))
         builder = ResultBuilder(table, n_obs, layout, problem, ranking, prior_in_words, max_terms is None, space_at)
         return builder.result(found).warned()
 

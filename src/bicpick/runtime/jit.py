@@ -1,6 +1,7 @@
 """The one decorator for compiled kernels, and the time that compiling them takes."""
 
 import inspect
+import threading
 import time
 import zlib
 from collections.abc import Callable, Sequence
@@ -60,10 +61,29 @@ class _CompilationProgress(event.Listener):
 
 
 event.register("numba:compile", _CompilationProgress())
-_compilation = event.TimingListener()
+
+
+class _CompilationClock(event.Listener):
+    """The time for which any thread has held, or waited for, the compiler's lock."""
+
+    def __init__(self) -> None:
+        self.lock, self.depth, self.since, self.total = threading.Lock(), 0, 0.0, 0.0
+
+    def on_start(self, event: Any) -> None:
+        with self.lock:
+            self.since, self.depth = self.since if self.depth else time.monotonic(), self.depth + 1
+
+    def on_end(self, event: Any) -> None:
+        with self.lock:
+            self.depth = max(self.depth - 1, 0)
+            self.total += 0.0 if self.depth or not self.since else time.monotonic() - self.since
+
+
+_compilation = _CompilationClock()
 event.register("numba:compiler_lock", _compilation)
 
 
 def now() -> float:
     """The clock behind time limits. It stands still while kernels compile, so a first run proves as much as any."""
-    return time.monotonic() - (_compilation.duration if _compilation.done else 0.0)
+    with _compilation.lock:
+        return (_compilation.since if _compilation.depth else time.monotonic()) - _compilation.total

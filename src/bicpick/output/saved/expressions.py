@@ -163,6 +163,8 @@ class _Translator:
                 return self._scaled(self.part(argument), self._learnt(node))
             case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in ("I", SUMMAND):
                 return self.part(argument)
+            case ast.Call(func=ast.Name(id="exp10"), args=[argument], keywords=[]):
+                return _applied("power", {"constant": 10}, self.part(argument))
             case ast.Call(func=function, args=arguments, keywords=[]):
                 name = ast.unparse(function).removeprefix("np.")
                 return _applied(_SYNONYMS.get(name, name), *map(self.part, arguments))

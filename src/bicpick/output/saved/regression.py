@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -21,6 +21,7 @@ from bicpick.output.saved.expressions import Replay, numbers, read_expression, t
 from bicpick.output.saved.model import SavedModel, require_inputs
 from bicpick.regression.design.encoding import MOST_LEVELS, Encoding, Variable, crossed
 from bicpick.regression.design.formula import parse
+from bicpick.regression.design.gaps import has_gap, spread, with_gap_level
 from bicpick.regression.design.reader import MOST_COLUMNS
 from bicpick.regression.model_space import Floats
 from bicpick.regression.results.comparison import RegressionComparison
@@ -78,12 +79,15 @@ def _variable_entries(variable: Variable) -> dict[str, Any]:
     if variable.checksum is not None:
         raise unsavable(variable.expression)
     factor, levels = None, list(map(plain_level, variable.levels))
-    if (coding := variable.coding) is not None:
+    if (coding := variable.level_coding) is not None:
         absent = np.flatnonzero(~coding.any(axis=0))[:1]
         is_plain = np.array_equal(coding, np.delete(np.eye(len(levels)), absent, axis=0))
         reference = levels[absent[0]] if is_plain and absent.size else None
         factor = {"levels": levels, "reference": reference, "contrasts": None if is_plain else coding}
-    return {"name": variable.expression.label, "value": tree_of(variable.expression, variable.state), "factor": factor}
+    value = tree_of(variable.expression, variable.state)
+    if variable.keeps_gaps:
+        value = {"fill": variable.fill, "argument": value}
+    return {"name": variable.expression.label, "value": value, "factor": factor}
 
 
 def _model_entries(encoding: Encoding, terms: Sequence[int], ensemble: Ensemble, *, is_sparse: bool) -> list[Any]:
@@ -101,16 +105,31 @@ def _model_entries(encoding: Encoding, terms: Sequence[int], ensemble: Ensemble,
 
 @dataclass(frozen=True, eq=False)
 class _SavedVariable:
-    """A factor has `levels`, and a `coding` of columns by levels."""
+    """A factor has `levels`, and a `coding` of columns by levels. `keeps_gaps` and `fill` are as in `Variable`."""
 
     name: str
     replay: Replay
     levels: tuple[Level, ...] = ()
     coding: Floats | None = None
+    keeps_gaps: bool = False
+    fill: Floats | None = None
 
     @classmethod
     def of(cls, entry: Entry) -> "_SavedVariable":
-        name, replay, factor = entry["name"].text(), read_expression(entry["value"]), entry["factor"]
+        value = entry["value"]
+        keeps_gaps = isinstance(value.value, dict) and "fill" in value.value
+        found = cls._without_gaps(entry, read_expression(value["argument"] if keeps_gaps else value))
+        if keeps_gaps and not value["fill"].is_null:
+            fill = value["fill"].array(found.width)
+            found = replace(
+                found, fill=fill, coding=None if found.coding is None else with_gap_level(found.coding, fill)
+            )
+        entry["factor"].require(found.width, "coded as at least one column")
+        return replace(found, keeps_gaps=keeps_gaps)
+
+    @classmethod
+    def _without_gaps(cls, entry: Entry, replay: Replay) -> "_SavedVariable":
+        name, factor = entry["name"].text(), entry["factor"]
         if factor.is_null:
             return cls(name, replay)
         factor.require(replay.width is None, "null for a basis")
@@ -121,15 +140,23 @@ class _SavedVariable:
             coding = np.eye(len(levels))[[level != reference.value for level in levels]]
         else:
             coding = factor["contrasts"].array(None, len(levels))
-        factor.require(len(coding), "coded as at least one column")
         return cls(name, replay, levels, coding)
 
     @property
     def width(self) -> int:
-        return self.replay.width or 1 if self.coding is None else len(self.coding)
+        return (self.replay.width or 1) + (self.fill is not None) if self.coding is None else len(self.coding)
 
     def read(self, frame: pd.DataFrame, unscored: Unscored) -> Any:
         """Level numbers for a factor, and otherwise columns by rows. An unscored row gets any that are harmless."""
+        if not self.keeps_gaps:
+            return self._read_complete(frame, unscored)
+        is_gap = has_gap(frame, self.replay.columns)
+        present = 0 if is_gap.all() else self._read_complete(frame.loc[~is_gap, list(self.replay.columns)], unscored)
+        if self.fill is None:
+            unscored.add(frame.index[is_gap], f"'{self.name}' is missing, which it never was in the fitted rows")
+        return spread(present, is_gap, self.coding, self.fill, self.width)
+
+    def _read_complete(self, frame: pd.DataFrame, unscored: Unscored) -> Any:
         values = self.replay.values(frame)
         if self.coding is not None:
             places = unscored.places(self.levels, values.rename(self.name))
@@ -169,7 +196,8 @@ class _Predictor:
         given = np.zeros(len(frame)) if offset is None else numbers(given_per_row("offset", offset, frame))
         means, unscored = np.full(len(frame), np.nan), Unscored(len(frame))
         frame = frame[list(self.columns)].reset_index(drop=True)
-        frame = frame[frame.notna().to_numpy(dtype=bool).all(axis=1) & np.isfinite(given)]
+        needed = {name for variable in self.variables if not variable.keeps_gaps for name in variable.replay.columns}
+        frame = frame[~has_gap(frame, needed) & np.isfinite(given)]
         values = {variable: variable.read(frame, unscored) for variable in self.variables}
         shifts = given[frame.index] + sum(values[shift][0] for shift in self.offsets)
         for rows in block_slices(len(frame), _BLOCK_CELLS // max(self.ensemble.coefficients.shape) + 1):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -137,7 +138,11 @@ def _without_repeats(space: Space, vectors: Floats, labels: list[str]) -> tuple[
     involved = np.ones(space.n_terms, dtype=bool) if is_wide else _dependent_terms(space, vectors)
     if not involved.any():
         return space, []
-    names = quoted(label for label, is_in in zip(labels, involved, strict=True) if is_in)
+    redundant = involved if is_wide else _redundant_terms(space, vectors, involved)
+    names, sharing = (quoted(compress(labels, terms)) for terms in (redundant, involved))
+    overlap = Note(
+        "aliased", f"The terms {sharing} overlap in part, as when their gaps coincide. Parameters are counted by rank."
+    )
     while ((wider := space.with_needs(involved | ~space.without_orphans(~involved))) != involved).any():
         involved = wider
     terms = np.flatnonzero(involved)
@@ -147,7 +152,7 @@ def _without_repeats(space: Space, vectors: Floats, labels: list[str]) -> tuple[
             f"The terms {names} are linearly dependent (aliased). Parameters are counted by rank, but there are too "
             "many such terms to give equivalent subsets one model's weight. Remove the redundant ones."
         )
-        return space, [] if is_wide else [Note("aliased", message, doubt=True)]
+        return space, [] if is_wide else [Note("aliased", message, doubt=True) if names else overlap]
     masks = part.every_model(n_models)
     bits, distinct = np.zeros(space.n_terms, dtype=np.int64), np.zeros(2 ** len(terms), dtype=bool)
     bits[terms] = 2 ** np.arange(len(terms))
@@ -160,7 +165,7 @@ def _without_repeats(space: Space, vectors: Floats, labels: list[str]) -> tuple[
         "the same model count once, under the fewest and earliest terms. Their inclusion depends on that choice; "
         "remove the redundant ones."
     )
-    notes = [] if is_wide else [Note("aliased", message, doubt=True)]
+    notes = [] if is_wide else [Note("aliased", message, doubt=True) if names else overlap]
     return Space(space.rules._replace(bits=bits, distinct=distinct)), notes
 
 
@@ -172,6 +177,18 @@ def _dependent_terms(space: Space, vectors: Floats) -> Masks:
     weights = np.linalg.lstsq(vectors[kept].T, np.delete(vectors, kept, axis=0).T, rcond=0)[0]
     involved[kept] = (np.abs(weights) > 10 * ALIASED).any(axis=1)
     return space.by_term(involved) > 0
+
+
+def _redundant_terms(space: Space, vectors: Floats, involved: Masks) -> Masks:
+    """Those that add nothing to all the others. Without one, no two subsets have the same span."""
+    chosen = space.columns(involved)
+    _, sizes, directions = np.linalg.svd(vectors[chosen].T)
+    relations = np.zeros((len(vectors), int(chosen.sum() - (sizes > ALIASED).sum())))
+    relations[chosen] = directions[len(directions) - relations.shape[1] :].T
+    blocks = np.split(relations, space.rules.starts[:-1])[1:]
+    # If the relations are too faint to be found this way, every term stays under suspicion.
+    is_spanned = (not block.size or np.linalg.matrix_rank(block, ALIASED) == len(block) for block in blocks)
+    return involved & np.fromiter(is_spanned, bool)
 
 
 def _span_numbers(vectors: Floats, chosen: Masks) -> Integers:

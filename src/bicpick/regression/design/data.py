@@ -20,11 +20,13 @@ from bicpick.data.frames import rows_named
 from bicpick.data.rows import MemoryRows, Rows
 from bicpick.data.sampling import draw, stacked
 from bicpick.regression.design import encoding as encode
+from bicpick.regression.design.codes import ColumnEnds
 from bicpick.regression.design.encoding import MOST_LEVELS, Encoding
 from bicpick.regression.design.formula import Formula
-from bicpick.regression.design.matrix import Design, DesignSpec, QrFactor, origin_of, triangular
+from bicpick.regression.design.gaps import has_gap
+from bicpick.regression.design.matrix import Design, DesignSpec, QrFactor, factor_of, origin_of, triangular
 from bicpick.regression.design.reader import DesignReader, RowCounts
-from bicpick.regression.model_space import Floats
+from bicpick.regression.model_space import Floats, Integers
 from bicpick.runtime.workers import Workers, block_slices
 
 _BLOCK_ROWS = 4_096
@@ -51,6 +53,7 @@ class TableSummary(NamedTuple):
     leading: pd.DataFrame
     extremes: Floats
     seen: Levels
+    ends: ColumnEnds = ColumnEnds()
 
     def merge(self, other: "TableSummary") -> "TableSummary":
         factors = [factor for factor in (self.factor, other.factor) if factor is not None]
@@ -61,6 +64,7 @@ class TableSummary(NamedTuple):
             leading[:: len(leading) // _MOST_LEADING_ROWS + 1],
             _extremes(self.extremes, other.extremes),
             self.seen | other.seen,
+            self.ends.merge(other.ends),
         )
 
 
@@ -69,6 +73,7 @@ class RegressionData:
     """`sample` has taught the encoding. It is all the usable rows of a table in memory, and otherwise a pilot.
 
     `declared` are the levels that it took on trust from the columns' types. `known` spares the pass over the rows.
+    `places` says where the rows of the sample stand in a table in memory.
     """
 
     rows: Rows
@@ -77,13 +82,19 @@ class RegressionData:
     input_notes: tuple[Note, ...]
     declared: Levels = frozenset()
     known: TableSummary | None = None
+    places: pd.Index | None = None
 
     @classmethod
     def in_memory(cls, rows: MemoryRows, reader: DesignReader, workers: Workers) -> "RegressionData":
         frame = rows.frame
+        reader.refuse_oversize(frame)
         reader.refuse_stray_words(frame)
         reader = reader.without(reader.unusable_columns(frame))
-        notes, usable = reader.column_notes(frame), reader.usable(frame)
+        usable = reader.usable(frame)
+        if reader.keeps_gaps and len(usable.frame) and (unusable := reader.unusable_columns(usable.frame)):
+            reader = reader.without({name: f"in the rows used, {why}" for name, why in unusable.items()})
+            usable = reader.usable(frame)
+        notes = reader.column_notes(frame)
         dropped = "" if usable.complete.all() else rows_named(np.flatnonzero(~usable.complete), frame.index)
         usable.counts.require_rows(dropped)
         design = reader.learn(usable)
@@ -95,7 +106,17 @@ class RegressionData:
 
         factor = workers.summarise(of_block, QrFactor.merge, design.n_rows, max(_BLOCK_ROWS, 2 * len(origin)))
         summary = TableSummary(usable.counts, factor, frame[:0], np.empty((len(origin) - 1, 0)), frozenset())
-        return cls(rows, reader, design, tuple(notes), known=summary)
+        notes += ColumnEnds.of(usable.frame, reader.measured_columns).notes()
+        return cls(rows, reader, design, tuple(notes), known=summary, places=usable.frame.index)
+
+    def taken(self, places: Integers, frequencies: Floats | None) -> "RegressionData":
+        """Just these rows of a table in memory, each as often as `frequencies` says."""
+        design = self.sample.taken(places, frequencies)
+        if not len(places) or self.spec.family.is_degenerate(design.rows):
+            raise BicpickError("The response does not vary in these rows.")
+        counts = replace(self.summary.counts, n_usable=len(places))
+        summary = self.summary._replace(counts=counts, factor=factor_of(origin_of(design), design))
+        return replace(self, sample=design, known=summary, places=None)
 
     @cached_property
     def summary(self) -> TableSummary:
@@ -125,7 +146,9 @@ class RegressionData:
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        return self.input_notes if self.rows.is_in_memory else (*self.input_notes, *self.summary.counts.notes())
+        if self.rows.is_in_memory:
+            return self.input_notes
+        return (*self.input_notes, *self.summary.counts.notes(), *self.summary.ends.notes())
 
     @cached_property
     def observations(self) -> Observations:
@@ -151,7 +174,8 @@ def _summary_of(
             extremes = _extremes(extremes, block[:-1])
         part = QrFactor.of(block, design.rows[places], origin)
         factor = part if factor is None else factor.merge(part)
-    return TableSummary(usable.counts, factor, usable.frame.take([0]), extremes, seen)
+    ends = ColumnEnds.of(usable.frame, reader.measured_columns)
+    return TableSummary(usable.counts, factor, usable.frame.take([0]), extremes, seen, ends)
 
 
 def _extremes(*matrices: Floats) -> Floats:
@@ -161,8 +185,9 @@ def _extremes(*matrices: Floats) -> Floats:
 
 def from_pilot(rows: Rows, reader: DesignReader, seed: int) -> RegressionData:
     head = rows.only(reader.columns).first_rows()
+    reader.refuse_oversize(head)
     reader = reader.without(_unusable_throughout(reader, head))
-    if reader.family.is_least_squares and (data := _from_first_rows(rows, reader, head)):
+    if reader.family.is_least_squares and not reader.keeps_gaps and (data := _from_first_rows(rows, reader, head)):
         return data
     size = min(PILOT_ROWS, max(_PILOT_CELLS // len(reader.columns), _LEAST_PILOT_ROWS))
     while True:
@@ -202,9 +227,10 @@ def _transform_notes(pilot: Design) -> list[Note]:
     for variable in encoding.variables.values():
         variable.require_row_wise(may_learn=encoding.intercept and variable.only_rescales)
     labels = [part.label for part, variable in encoding.variables.items() if variable.learns]
+    labels += [part.label for part, each in encoding.variables.items() if each.fill is not None and not each.levels]
     message = (
-        f"The centre and scale of {quoted(labels)} were taken from {counted(pilot.n_rows, 'row')} drawn from all "
-        "partitions. Scores and predictions do not depend on that choice, but coefficients do."
+        f"The centre and scale of {quoted(dict.fromkeys(labels))} were taken from {counted(pilot.n_rows, 'row')} drawn "
+        "from all partitions. Scores and predictions do not depend on that choice, but coefficients do."
     )
     return [Note("transform_sampled", message)] if labels else []
 
@@ -223,7 +249,7 @@ def _unusable_throughout(reader: DesignReader, head: pd.DataFrame) -> dict[str, 
 def _unusable_in(reader: DesignReader, pilot: pd.DataFrame, counts: RowCounts) -> dict[str, str]:
     """The same, now that every partition has been seen."""
     if not len(pilot):
-        return {name: "empty" for name in reader.optional_columns if counts.missing[name] == counts.n_rows > 0}
+        return {name: "empty" for name in reader.optional_columns if counts.missing.get(name, 0) == counts.n_rows > 0}
     sampled = "in a sample, " if len(pilot) < counts.n_usable else ""
     return {name: sampled + why for name, why in reader.unusable_columns(pilot).items()}
 
@@ -235,17 +261,22 @@ def _usable(reader: DesignReader, frame: pd.DataFrame) -> tuple[pd.DataFrame, Ro
 
 
 def _levels_and_extremes(formula: Formula, rows: pd.DataFrame) -> NDArray[np.intp]:
-    """The places of some rows of every level of each factor, and of the extremes of everything else."""
+    """The places of some rows of every level of each factor, of the extremes of everything else, and of some gaps."""
     places = [np.empty(0, dtype=np.intp)]
     for part in dict.fromkeys(formula.parts):
+        is_gap = has_gap(rows, part.names)
+        places.append(np.flatnonzero(is_gap)[:_ROWS_PER_LEVEL])
+        if not (present := np.flatnonzero(~is_gap)).size:
+            continue
+        own = rows[part.names].iloc[present] if is_gap.any() else rows
         # What cannot be worked out is refused later, when the pilot or the partition is encoded.
         with suppress(BicpickError):
-            if (codes := encode.level_codes(part, rows)) is None:
-                numbers = encode.as_numbers(encode.evaluate(part, rows, {}), part.label, rows.index)
-                places += [numbers.argmin(axis=1), numbers.argmax(axis=1)]
+            if (codes := encode.level_codes(part, own)) is None:
+                numbers = encode.as_numbers(encode.evaluate(part, own, {}), part.label, own.index)
+                places += [present[numbers.argmin(axis=1)], present[numbers.argmax(axis=1)]]
             else:
                 turns = pd.Series(codes).groupby(codes).cumcount().to_numpy()
-                places.append(np.flatnonzero((turns < _ROWS_PER_LEVEL) & (codes <= MOST_LEVELS)))
+                places.append(present[(turns < _ROWS_PER_LEVEL) & (codes <= MOST_LEVELS)])
     return np.concatenate(places)
 
 

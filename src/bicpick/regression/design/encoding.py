@@ -10,12 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from itertools import product
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+from formulaic.transforms.hashed import hashed
 from formulaic.utils.stateful_transforms import stateful_eval
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, is_bool_dtype, is_hashable
@@ -25,11 +26,13 @@ from bicpick.core.notes import counted, quoted
 from bicpick.data.categories import Unscored
 from bicpick.data.frames import float_values, is_number_column, require_columns
 from bicpick.regression.design.formula import FUNCTIONS, Expression, Term, term_label
+from bicpick.regression.design.gaps import has_gap, spread, with_gap_level
 from bicpick.regression.model_space import Floats
 
 INTERCEPT = "Intercept"
 MOST_LEVELS = 2_000
 SUMMAND = "_summand"
+_SUMS = ("np.add", "np.subtract", "np.negative")
 _RESCALING = re.compile(r"(center|scale|standardize|poly)\(")
 _SPLINE_SETTINGS = ("knots", "lower_bound", "upper_bound")
 
@@ -57,9 +60,11 @@ class _CountingSums(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        """NumPy would work out log1p(True) and its like in half precision."""
+        """NumPy would work out log1p(True) and its like in half precision, and write log(x, z) into z."""
         types = getattr(getattr(np, ast.unparse(node.func).removeprefix("np."), None), "types", ())
-        if "e->e" in types and "?->?" not in types and node.args:
+        if types and len(node.args) > types[0].index("-"):
+            raise BicpickError(f"{ast.unparse(node.func)}(...) takes only {counted(types[0].index('-'), 'argument')}")
+        if node.args and (("e->e" in types and "?->?" not in types) or ast.unparse(node.func) in _SUMS):
             node.args[0] = ast.Call(ast.Name(SUMMAND), [node.args[0]], [])
         return self.generic_visit(node)
 
@@ -73,15 +78,22 @@ def _summand(values: Any) -> Any:
     return values * 1 if is_bool_dtype(values) else values
 
 
+def _hashed(data: Any, levels: int, contrasts: Any = None) -> _Factor:
+    return _Factor(np.asarray(hashed(data, levels)), contrasts)
+
+
 def evaluate(expression: Expression, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
     """The expression's values. Transforms such as `poly` keep what they learn in `state`."""
     if expression.code is None:
         return frame[expression.names[0]]
     scope = {**FUNCTIONS, "C": _Factor, SUMMAND: _summand, "cbind": lambda *parts: np.column_stack(parts)}
+    scope["hashed"] = _hashed
     for placeholder, name in expression.columns:
         # Floats, because whole numbers overflow silently.
         is_number = is_number_column(frame[name])
         scope[placeholder] = pd.Series(float_values(frame[name]), frame.index) if is_number else frame[name]
+        if frame[name].dtype == object and infer_dtype(frame[name], skipna=False) == "boolean":
+            scope[placeholder] = frame[name].astype(bool)  # It had gaps. As an object, ~True is -2.
     try:
         with np.errstate(all="ignore"):
             values = stateful_eval(ast.unparse(syntax_tree(expression)), scope, None, state, None)
@@ -140,6 +152,9 @@ class Variable:
     """An expression with all that it learnt from the data. A factor's `coding` is columns by levels.
 
     `checksum` is that of its values, where these depend on the other rows and so hold for the same data only.
+
+    One that `keeps_gaps` reads rows in which its columns are missing. If it met any, its columns are `fill` there, and
+    it has one more column that marks them. A factor's `coding` then has a last level that `levels` does not list.
     """
 
     expression: Expression
@@ -148,9 +163,29 @@ class Variable:
     levels: tuple[Any, ...] = ()
     coding: Floats | None = None
     checksum: int | None = None
+    keeps_gaps: bool = False
+    fill: Floats | None = None
+
+    @property
+    def level_coding(self) -> Floats | None:
+        """The coding of `levels` alone."""
+        return self.coding if self.coding is None or self.fill is None else self.coding[:-1, :-1]
 
     def read(self, frame: pd.DataFrame, unscored: Unscored | None = None) -> NDArray[Any]:
         """Level numbers for a factor, and otherwise columns by rows. An unseen level is refused, or `unscored`."""
+        if not self.keeps_gaps:
+            return self._read_complete(frame, unscored)
+        is_gap, label = has_gap(frame, self.expression.names), self.expression.label
+        if self.fill is None and is_gap.any():
+            reason = f"'{label}' is missing, which it never was in the fitted rows"
+            if unscored is None:
+                raise BicpickError(f"{reason}; remove or fill those rows.")
+            unscored.add(frame.index[is_gap], reason)
+        present = frame.loc[~is_gap, self.expression.names] if is_gap.any() else frame
+        values = self._read_complete(present, unscored) if len(present) else 0
+        return spread(values, is_gap, self.coding, self.fill, len(self.suffixes))
+
+    def _read_complete(self, frame: pd.DataFrame, unscored: Unscored | None) -> NDArray[Any]:
         values = self._convert(evaluate(self.expression, frame, copy.deepcopy(self.state)), frame.index, unscored)
         if self.checksum is not None and self.checksum != zlib.crc32(values.tobytes()):
             raise BicpickError(
@@ -267,6 +302,30 @@ def learn(
     return variable.guarded(frame, codes), codes
 
 
+def learn_with_gaps(
+    expression: Expression, frame: pd.DataFrame, frequencies: Floats | None, *, every_level: bool, is_grouped: bool
+) -> tuple[Variable, NDArray[Any]]:
+    """`learn`, from the rows that have a value. The indicator of the others makes any fill fit equally well."""
+    if not (is_gap := has_gap(frame, expression.names)).any():
+        variable, values = learn(expression, frame, every_level=every_level, is_grouped=is_grouped)
+        return replace(variable, keeps_gaps=True), values
+    if is_gap.all():
+        raise BicpickError(f"'{expression.label}' is missing in every row that has a response; leave it out.")
+    variable, values = learn(expression, frame.loc[~is_gap, expression.names], every_level=every_level, is_grouped=True)
+    suffixes, coding = variable.suffixes, variable.coding
+    if coding is None:
+        fill = np.average(values, axis=1, weights=None if frequencies is None else frequencies[~is_gap])
+    else:
+        if len(variable.levels) == 1 and not every_level:  # A box that is ticked or left empty.
+            suffixes, coding = (), coding[:0]
+        coding = with_gap_level(coding, fill := np.zeros(len(coding)))
+    mark = "missing"
+    while mark in map(level_label, variable.levels):
+        mark = f"({mark})"
+    variable = replace(variable, suffixes=(*suffixes, f"[{mark}]"), coding=coding, keeps_gaps=True, fill=fill)
+    return variable, spread(values, is_gap, coding, fill, len(variable.suffixes))
+
+
 def _contrasts(given: Any, levels: list[Any], label: str, every_level: bool) -> tuple[tuple[str, ...], Floats]:
     if given is None or len(levels) == 1:
         first = 0 if every_level or len(levels) == 1 else 1
@@ -320,11 +379,16 @@ class Encoding:
     @cached_property
     def margins(self) -> list[list[int]]:
         """For each term, all the terms that it needs."""
-        places = {frozenset(term): place for place, term in enumerate(self.terms)}
+        terms = [[part.plain for part in term] for term in self.terms]
+        places = {frozenset(term): place for place, term in enumerate(terms)}
         needs: list[list[int]] = []
-        for term in self.terms:
-            direct = [places[frozenset(term) - {part}] for part in term] if len(term) > 1 else []
-            needs.append(sorted(set(direct).union(*(needs[place] for place in direct))))
+        for term in terms:
+            direct = [places.get(frozenset(term) - {part}) for part in term] if len(term) > 1 else []
+            if None in direct:  # It is nested, and needs those of its margins that there are.
+                margins = (margin for order in range(1, len(term)) for margin in combinations(term, order))
+                direct = [places.get(frozenset(margin)) for margin in margins]
+            known = [place for place in direct if place is not None]
+            needs.append(sorted(set(known).union(*(needs[place] for place in known))))
         return needs
 
     def columns_of(self, terms: Iterable[int]) -> list[int]:
@@ -340,7 +404,7 @@ class Encoding:
         return pd.DataFrame({"term": terms}, index=[self.column_labels[column] for column in columns])
 
     def read(self, frame: pd.DataFrame, terms: Sequence[int], unscored: Unscored) -> Values:
-        """The values of the variables behind `terms`, from complete new rows."""
+        """The values of the variables behind `terms`, from new rows."""
         parts = dict.fromkeys(part for term in terms for part in self.terms[term])
         require_columns(frame, (name for part in parts for name in part.names))
         return {part: self.variables[part].read(frame, unscored) for part in parts}

@@ -8,29 +8,31 @@ import builtins
 import keyword
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import combinations
 
 import formulaic
 import numpy as np
 from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
 from formulaic.transforms import TRANSFORMS
 
 from bicpick.core.checks import unknown
 from bicpick.core.errors import BicpickError
-from bicpick.core.notes import Note, quoted
+from bicpick.core.notes import Note, listed, quoted
+from bicpick.regression.design.operators import MOST_ORDER, MOST_TERMS, TermOperators, too_many_terms
 
-MOST_TERMS = 20_000
-MOST_ORDER = 10
 _FROM_NUMPY = {name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos")}
-FUNCTIONS = {**TRANSFORMS, **_FROM_NUMPY, "TRUE": True, "FALSE": False}
+_MENDED = {"exp10": partial(np.power, 10.0)}  # formulaic's is x to the tenth.
+FUNCTIONS = {**TRANSFORMS, **_FROM_NUMPY, **_MENDED, "TRUE": True, "FALSE": False}
 
 _PIECE = re.compile(
     r"""Q\((?P<quote>["'])(?P<called>.*?)(?P=quote)\)|"[^"]*"|'[^']*'|`(?P<ticked>[^`]*)`"""
     r"""|(?P<word>(?:[\w.]|[^\x00-\x7f\s])+)(?P<use>\s*\(|\s*=(?!=))?|\^"""
 )
 _NUMBER = re.compile(r"\.|(\d+\.?\d*|\.\d+)([eE]\d*)?")
+_DOT = re.compile(r"(?<![\w.)])\.(?![\w.])")
 _PLACEHOLDER = re.compile(r"_column\d+_")
 _FUNCTION_ADVICE = "Use I, C, log, sqrt, scale, poly, bs or NumPy's np.name, or work the column out beforehand."
 _TICKS = "Put a name with spaces or signs in backticks: `price ($)`."
@@ -38,15 +40,23 @@ _TICKS = "Put a name with spaces or signs in backticks: `price ($)`."
 
 @dataclass(frozen=True)
 class Expression:
-    """A column, or Python `code` in which each placeholder of `columns` stands for a column."""
+    """A column, or Python `code` in which each placeholder of `columns` stands for a column.
+
+    In `site/plot`, the `site` of the term site:plot `is_outer`: each of its levels gets columns.
+    """
 
     label: str
     code: str | None
     columns: tuple[tuple[str, str], ...]
+    is_outer: bool = False
 
     @property
     def names(self) -> list[str]:
         return [name for _, name in self.columns]
+
+    @property
+    def plain(self) -> "Expression":
+        return replace(self, is_outer=False) if self.is_outer else self
 
 
 Term = tuple[Expression, ...]
@@ -54,13 +64,17 @@ Term = tuple[Expression, ...]
 
 @dataclass(frozen=True)
 class Formula:
-    """`response` has two parts for successes and failures. `written` holds the columns named outright."""
+    """`response` has two parts for successes and failures. `written` holds the columns named outright.
+
+    `nesting` has each nested variable with those that it is nested in.
+    """
 
     response: tuple[Expression, ...]
     terms: tuple[Term, ...]
     offsets: tuple[Expression, ...]
     intercept: bool
     written: frozenset[str]
+    nesting: tuple[tuple[Expression, Term], ...] = ()
 
     @property
     def response_label(self) -> str:
@@ -97,13 +111,15 @@ def parse(text: str, columns: Sequence[str], reserved: Collection[str] = ()) -> 
     left, tilde, right = masked.partition("~")
     if not (tilde and left.strip() and right.strip()):
         raise BicpickError(f"The formula '{text}' needs a response, '~' and predictors, as in 'y ~ .' or 'y ~ a + b'.")
-    _refuse_bare_power(right, names)
+    if re.search(r"-\s*offset\(", right):
+        raise BicpickError(f"An offset cannot be subtracted in '{text}'; write + offset(-x).")
     taken = set(_PLACEHOLDER.findall(left))
     in_offsets = (code for term in _terms(right, [], text) for code in term if code.startswith("offset("))
     aside = taken.union(*map(_PLACEHOLDER.findall, in_offsets))
     others = [key for key, name in names.items() if key not in aside and name not in reserved]
     terms, offsets, intercept = [], [], False
-    for codes in _terms(right, others, text):
+    operators = TermOperators()
+    for codes in _terms(right, others, text, operators):
         if codes == ["1"]:
             intercept = True
         elif len(codes) == 1 and codes[0].startswith("offset("):
@@ -116,21 +132,46 @@ def parse(text: str, columns: Sequence[str], reserved: Collection[str] = ()) -> 
     if len(response) not in (1, 2) or re.search(r"[-*/:]", re.sub(r"\(.*\)|\{.*\}", "", left)):
         raise BicpickError(f"The response of '{text}' must be one column or expression; wrap arithmetic in I(...).")
     written = frozenset(names[key] for key in _PLACEHOLDER.findall(masked))
-    return Formula(response, tuple(terms), tuple(offsets), intercept, written)
+    if operators.idle_powers and not _DOT.search(right):  # The dot may stand for one column.
+        raise _idle_power(*operators.idle_powers[0], names)
+    read = partial(_expression, names=names)
+    nesting = tuple((read(inner), tuple(map(read, outer))) for inner, outer in operators.nesting)
+    return Formula(response, tuple(terms), tuple(offsets), intercept, written, nesting=nesting)
 
 
-def with_margins(terms: Sequence[Term]) -> tuple[list[Term], list[Note]]:
-    """The terms, lowest order first, with every main effect and lower interaction that they need."""
-    known = {frozenset(term): term for term in terms}
-    for term in terms:
+def with_margins(formula: Formula) -> tuple[list[Term], list[Note]]:
+    """The terms, lowest order first, with every main effect and lower interaction that they need.
+
+    A nested variable means nothing apart from those that it is nested in, so it brings in no term without them.
+    """
+    known = {frozenset(term): term for term in formula.terms}
+    outers: dict[Expression, list[set[Expression]]] = {}
+    for inner, outer in formula.nesting:
+        outers.setdefault(inner, []).append(set(outer))
+    for term in formula.terms:
         if len(term) > MOST_ORDER or len(known) > MOST_TERMS:
-            raise _too_many_terms()
-        for order in range(1, len(term)):
-            for margin in combinations(term, order):
+            raise too_many_terms()
+        nests = [(part, outer) for part in term for outer in outers.get(part, ()) if outer.issubset(term)]
+        for margin in (margin for order in range(1, len(term)) for margin in combinations(term, order)):
+            if all(inner not in margin or outer.issubset(margin) for inner, outer in nests):
                 known.setdefault(frozenset(margin), margin)
-    added = [term_label(term) for term in list(known.values())[len(terms) :]]
-    message = f"Added {quoted(added)} to the candidates, because an interaction needs its main effects."
-    return sorted(known.values(), key=len), [Note("terms_added", message)] if added else []
+    added = [term_label(term) for term in list(known.values())[len(formula.terms) :]]
+    message = (
+        f"Added {quoted(added)} to the candidates, because an interaction needs its main effects. For b nested in a, "
+        "write a/b."
+    )
+    notes = [Note("terms_added", message)] if added else []
+    if formula.nesting:
+        pairs = listed(f"'{inner.label}' within '{term_label(outer)}'" for inner, outer in formula.nesting)
+        notes.append(Note("nested", f"Took {pairs} as nested. For a ratio, write I(a / b)."))
+
+    def coded(term: Term) -> Term:
+        """As in R, a variable is contrasted only where the term without it is there to hold its first level."""
+        is_outer = (len(term) > 1 and frozenset(term) - {part} not in known for part in term)
+        return tuple(replace(part, is_outer=flag) for part, flag in zip(term, is_outer, strict=True))
+
+    terms = sorted(known.values(), key=len)
+    return list(map(coded, terms)) if formula.nesting else terms, notes
 
 
 def _mask(text: str, placeholders: dict[str, str]) -> str:
@@ -140,7 +181,7 @@ def _mask(text: str, placeholders: dict[str, str]) -> str:
             raise BicpickError(f"{unknown('column', name, placeholders)} {_TICKS if is_part else ''}".strip())
         return placeholders[name]
 
-    def replace(piece: re.Match[str]) -> str:
+    def masked(piece: re.Match[str]) -> str:
         word, use = piece["word"], piece["use"] or ""
         if (name := piece["called"] or piece["ticked"]) is not None:
             return placeholder(name)
@@ -160,13 +201,17 @@ def _mask(text: str, placeholders: dict[str, str]) -> str:
             raise BicpickError(f"Unknown function '{word}' in the formula. {advice}")
         return placeholder(word) + use
 
-    return _PIECE.sub(replace, text)
+    return _PIECE.sub(masked, text)
 
 
-def _terms(side: str, others: list[str], text: str) -> list[list[str]]:
-    _refuse_explosion(side, len(others))
+def _terms(side: str, others: list[str], text: str, operators: TermOperators | None = None) -> list[list[str]]:
+    if len(others) > MOST_TERMS and _DOT.search(side):
+        raise too_many_terms()
+    parser = DefaultFormulaParser(operators or TermOperators())
     try:
-        parsed = formulaic.Formula(side, _context={"__formulaic_variables_available__": others})
+        parsed = formulaic.Formula(side, _parser=parser, _context={"__formulaic_variables_available__": others})
+    except BicpickError:
+        raise
     except (FormulaicError, SyntaxError, ValueError, TypeError) as error:
         reason = _PLACEHOLDER.sub("...", str(error).partition("\n")[0])
         raise BicpickError(f"Cannot read the formula '{text}': {reason} {_TICKS}") from error
@@ -175,37 +220,10 @@ def _terms(side: str, others: list[str], text: str) -> list[list[str]]:
     return [[factor.expr for factor in term.factors] for term in parsed]
 
 
-def _refuse_bare_power(side: str, names: dict[str, str]) -> None:
+def _idle_power(code: str, power: int, names: dict[str, str]) -> BicpickError:
     """Outside a call, x^2 is x crossed with itself, which is x. Nobody who writes it means that."""
-    for power in re.finditer(r"(_column\d+_)\s*\*\*\s*(\d+)", side):
-        before, n_closed = side[: power.start()], 1
-        while n_closed:
-            before, n_closed = re.subn(r"\([^()]*\)|\{[^{}]*\}", "", before)
-        if not re.search(r"\w\s*\(|\{", before):
-            written = f"{names[power[1]]}^{power[2]}"
-            raise BicpickError(f"In a formula '{written}' is only '{names[power[1]]}'; for a power write I({written}).")
-
-
-def _refuse_explosion(side: str, n_others: int) -> None:
-    """formulaic multiplies out powers and products before the terms can be counted."""
-    dot = r"(?<![\w.)])\.(?![\w.])"
-    for base, power in re.findall(r"(\([^()]*\)|\.)\s*\*\*\s*(\d+)", side):
-        n_parts = len(_PLACEHOLDER.findall(base)) + n_others * len(re.findall(dot, base))
-        if n_parts ** min(int(power), 30) > 50 * MOST_TERMS:
-            raise _too_many_terms()
-    products = re.findall(r"(?:[\w.]+\s*[*:]\s*)+[\w.]+", side)
-    if n_others > MOST_TERMS or any(
-        product.count("*") >= MOST_ORDER or n_others ** len(re.findall(dot, product)) > 50 * MOST_TERMS
-        for product in products
-    ):
-        raise _too_many_terms()
-
-
-def _too_many_terms() -> BicpickError:
-    return BicpickError(
-        f"The formula is past the limits of {MOST_TERMS:,} terms and interactions of {MOST_ORDER} variables; "
-        "name fewer predictors or interactions."
-    )
+    label = _PLACEHOLDER.sub(lambda key: names[key[0]], code)
+    return BicpickError(f"In a formula '{label}^{power}' is only '{label}'; for a power write I({label}^{power}).")
 
 
 def _expression(code: str, names: dict[str, str]) -> Expression:

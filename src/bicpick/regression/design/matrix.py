@@ -1,5 +1,6 @@
 """The design matrix and the columns beside it, encoded block by block and reduced to a triangular factor."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
 from bicpick.regression.design.encoding import Encoding, Values, Variable
 from bicpick.regression.model_space import Floats, Integers, Masks
+from bicpick.runtime.workers import BLOCK_ROWS, block_slices
 
 if TYPE_CHECKING:
     from bicpick.regression.families.base import GlmFamily
@@ -33,6 +35,11 @@ class DesignSpec:
     @property
     def variables(self) -> list[Variable]:
         return [*self.encoding.variables.values(), *self.offsets]
+
+    def needed(self, terms: Iterable[int]) -> list[str]:
+        """The columns without which a model of these terms cannot read a row."""
+        variables = [*(self.encoding.variables[part] for t in terms for part in self.encoding.terms[t]), *self.offsets]
+        return list(dict.fromkeys(name for each in variables if not each.keeps_gaps for name in each.expression.names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +74,7 @@ class Design:
     @property
     def observations(self) -> Observations:
         rows, spec = self.rows, self.spec
-        plain = (part for part, values in self.values.items() if part.code is None and values.ndim == 2)
+        plain = (part for part, values in self.values.items() if part.code is None and values.shape[:-1] == (1,))
         kept = {part.label: self.values[part][0].copy() for part in islice(plain, _MOST_KEPT_PREDICTORS)}
         return Observations(rows.response, spec.family.measure, rows.frequencies, name=spec.response, predictors=kept)
 
@@ -144,6 +151,19 @@ class QrFactor:
         factor = self.factor.copy()
         factor[0] += factor[0, 0] * self.origin
         return factor
+
+
+def stacked_factors(factors: list[QrFactor]) -> QrFactor:
+    """`QrFactor.merge` of many at once."""
+    factor = triangular(np.vstack([part.factor for part in factors]))
+    n_obs, log_weights = sum(part.n_obs for part in factors), sum(part.log_weights for part in factors)
+    return QrFactor(factor, factors[0].origin, n_obs, log_weights)
+
+
+def factor_of(origin: Floats, design: Design) -> QrFactor:
+    blocks = block_slices(design.n_rows, max(BLOCK_ROWS // 4, 2 * len(origin)))
+    factors = [QrFactor.of(design.augmented(block), design.rows[block], origin) for block in blocks]
+    return factors[0] if len(factors) == 1 else stacked_factors(factors)
 
 
 def origin_of(design: Design) -> Floats:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,9 @@ from bicpick.data.rows import Rows
 from bicpick.regression.design import encoding as encode
 from bicpick.regression.design.encoding import Encoding, Variable, as_numbers, evaluate
 from bicpick.regression.design.formula import Expression, Formula, column, parse, with_margins
+from bicpick.regression.design.gaps import PredictorGaps
 from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, check_side
+from bicpick.regression.design.references import reference_first, with_references
 from bicpick.regression.model_space import Floats, Masks
 
 if TYPE_CHECKING:
@@ -33,7 +35,8 @@ _MOST_NAMED = 5
 class RowCounts:
     """The rows read and left out. `first_dropped` has the places of the first few with a missing value.
 
-    `missing` counts the gaps by column, and `zeros` the rows that carry no weight by role.
+    `missing` counts the gaps by column, and `zeros` the rows that carry no weight by role. `gaps` are the rows
+    that lack only predictors, which `are_kept` or not. `n_trials` is 0 for a response without trials.
     """
 
     n_rows: int
@@ -42,6 +45,9 @@ class RowCounts:
     first_dropped: tuple[int, ...]
     missing: dict[str, int]
     zeros: Counter[str]
+    gaps: PredictorGaps = field(default_factory=PredictorGaps)
+    are_kept: bool = False
+    n_trials: int = 0
 
     def merge(self, other: "RowCounts") -> "RowCounts":
         return RowCounts(
@@ -51,6 +57,9 @@ class RowCounts:
             (*self.first_dropped, *(self.n_rows + place for place in other.first_dropped))[:_MOST_NAMED],
             {name: count + other.missing[name] for name, count in self.missing.items()},
             self.zeros + other.zeros,
+            self.gaps.merge(other.gaps),
+            self.are_kept,
+            self.n_trials + other.n_trials,
         )
 
     def notes(self, which: str = "") -> list[Note]:
@@ -58,8 +67,13 @@ class RowCounts:
         if self.n_incomplete and not which:
             which = "the first are " * (self.n_incomplete > _MOST_NAMED) + rows_named(np.array(self.first_dropped))
         zeros = (f"Left out {counted(n, 'row')} with {role} of 0." for role, n in self.zeros.items() if n)
-        dropped = dropped_rows_note(self.missing, self.n_incomplete, self.n_rows, which)
-        return dropped + [Note("zero_weights", message) for message in zeros]
+        costliest = dict(Counter(self.missing).most_common())
+        notes = dropped_rows_note(costliest, self.n_incomplete, self.n_rows, which)
+        if self.are_kept:
+            notes += self.gaps.notes()
+        else:
+            notes = [replace(note, message=f"{note} {self.gaps.advice()}".strip()) for note in notes]
+        return notes + [Note("zero_weights", message) for message in zeros]
 
     def require_rows(self, which: str = "") -> None:
         if self.n_usable < 2:
@@ -80,13 +94,16 @@ class UsableRows(NamedTuple):
 class DesignReader:
     """`sides` maps "weights", "frequencies", "trials" and "offset", where given, to a column's name or to values.
 
-    `excluded` has the columns behind `.` that cannot be predictors, with the reasons.
+    `excluded` has the columns behind `.` that cannot be predictors, with the reasons. With `keeps_gaps`, a row may lack
+    predictors. `references` has the user's reference levels.
     """
 
     formula: Formula
     family: "GlmFamily"
     sides: Mapping[str, Any]
     excluded: dict[str, str] = field(default_factory=dict)
+    keeps_gaps: bool = False
+    references: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, text: str, rows: Rows, family: "GlmFamily", extras: Mapping[str, Any]) -> "DesignReader":
@@ -106,10 +123,32 @@ class DesignReader:
         """Those that only `.` brought in."""
         return [name for name in self.formula.columns if name not in self.formula.written]
 
+    @cached_property
+    def predictors(self) -> frozenset[str]:
+        """The columns that serve the terms and nothing else."""
+        in_terms = Counter(part for term in self.formula.terms for part in term)
+        others = {name for part in Counter(self.formula.parts) - in_terms for name in part.names}
+        others.update(given for given in self.sides.values() if isinstance(given, str))
+        return frozenset(name for part in in_terms for name in part.names) - others
+
+    @property
+    def measured_columns(self) -> list[str]:
+        return [name for name in self.columns if name not in self.formula.factors]
+
+    def refuse_oversize(self, frame: pd.DataFrame) -> None:
+        """At a glance, before any column is read: each term of numbers takes a column at least."""
+        if len(self.formula.terms) ** 2 <= MOST_FACTOR_CELLS:
+            return
+        is_gap = frame[self.columns].isna()
+        filled = set(is_gap.columns[~is_gap.all()])
+        numeric = filled.intersection(frame.select_dtypes("number").columns)
+        terms = [term for term in self.formula.terms if all(numeric.issuperset(part.names) for part in term)]
+        needed = filled - self.predictors if self.keeps_gaps else filled
+        _check_size(len(terms) + self.formula.intercept, max(int((~is_gap[list(needed)].any(axis=1)).sum()), 1))
+
     def refuse_stray_words(self, frame: pd.DataFrame) -> None:
-        for name in self.columns:
-            if name not in self.formula.factors:
-                refuse_stray_words(frame[name])
+        for name in self.measured_columns:
+            refuse_stray_words(frame[name])
 
     def unusable_columns(self, frame: pd.DataFrame) -> dict[str, str]:
         return {name: why for name in self.optional_columns if (why := _unusable(frame[name]))}
@@ -122,7 +161,12 @@ class DesignReader:
         sides = {role: given_per_row(role, given, frame) for role, given in self.sides.items()}
         frame = frame.drop(columns=frame.columns.difference(self.columns)).reset_index(drop=True)
         gaps = {name: frame[name].isna().to_numpy() for name in self.columns}
-        gaps |= {str(side.name): side.isna().to_numpy() | gaps.get(str(side.name), False) for side in sides.values()}
+        optional = {name: is_gap for name, is_gap in gaps.items() if name in self.predictors}
+        required = {name: is_gap for name, is_gap in gaps.items() if name not in optional}
+        for side in sides.values():
+            required[str(side.name)] = side.isna().to_numpy() | required.get(str(side.name), False)
+        has_response = ~reduce(np.logical_or, required.values())
+        gaps = required if self.keeps_gaps else gaps | required
         complete = ~reduce(np.logical_or, gaps.values())
         dropped = np.flatnonzero(~complete)
         rows = frame.index[complete] if dropped.size else frame.index
@@ -137,23 +181,32 @@ class DesignReader:
         kept = frame.iloc[rows[has_weight]] if dropped.size or not has_weight.all() else frame
         if (trials := self._trials_in_response(kept)) is not None and not trials.all():
             kept, zeros["trials"] = kept[trials > 0], int((trials == 0).sum())
-            has_weight[has_weight] = trials > 0
+            has_weight[has_weight], trials = trials > 0, trials[trials > 0]
         missing = {name: int(np.count_nonzero(is_gap)) for name, is_gap in gaps.items()}
         counts = RowCounts(len(frame), len(kept), dropped.size, tuple(dropped[:_MOST_NAMED].tolist()), missing, zeros)
-        return UsableRows(kept, {role: values[has_weight] for role, values in numbers.items()}, counts, complete)
+        has_response[rows[~has_weight]] = False
+        numbers = {role: values[has_weight] for role, values in numbers.items()}
+        n_trials = np.sum(numbers.get("trials", 0 if trials is None else trials) * numbers.get("frequencies", 1))
+        lacking = PredictorGaps.of(optional, has_response)
+        counts = replace(counts, gaps=lacking, are_kept=self.keeps_gaps, n_trials=int(n_trials))
+        return UsableRows(kept, numbers, counts, complete)
 
     def learn(self, usable: UsableRows) -> Design:
         """The design of these rows, which also settle the levels of factors and the constants of transforms."""
         frame, formula, label = usable.frame, self.formula, self.formula.response_label
-        terms = with_margins(formula.terms)[0]
+        terms = with_margins(formula)[0]
         rows, classes = self._response(usable, ())
+        if label in self.references:
+            rows, classes = self._response(usable, reference_first(classes, self.references[label], label))
         if self.family.is_degenerate(rows):
             raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")
         is_grouped = any(cases is not None and np.median(cases) > 1 for cases in (rows.trials, rows.frequencies))
-        variables, values, every_level = {}, {}, not formula.intercept
+        learn = partial(encode.learn_with_gaps, frequencies=rows.frequencies) if self.keeps_gaps else encode.learn
+        variables, values = {}, {}
         for part in dict.fromkeys(part for term in terms for part in term):
-            variables[part], values[part] = encode.learn(part, frame, every_level=every_level, is_grouped=is_grouped)
-        encoding = Encoding(tuple(terms), variables, formula.intercept)
+            every_level = part.is_outer or not formula.intercept
+            variables[part], values[part] = learn(part, frame, every_level=every_level, is_grouped=is_grouped)
+        encoding = Encoding(tuple(terms), with_references(variables, self.references, label), formula.intercept)
         _check_size(int(encoding.starts[-1]), len(frame))
 
         named = [column(self.sides["offset"])] if isinstance(self.sides.get("offset"), str) else []
@@ -210,7 +263,7 @@ class DesignReader:
                 "If so, subtract them in the formula, as in 'y ~ . - id'."
             )
             notes.append(Note("identifier_kept", message))
-        return notes + with_margins(self.formula.terms)[1]
+        return notes + with_margins(self.formula)[1]
 
     def response_notes(self, classes: tuple[Any, ...]) -> list[Note]:
         label = self.formula.response_label

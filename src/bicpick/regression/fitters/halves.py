@@ -17,7 +17,7 @@ from bicpick.core.errors import BicpickError
 from bicpick.data.halves import random_folds, random_half
 from bicpick.regression.design.aliasing import TermLayout, scaled_columns
 from bicpick.regression.design.data import RegressionData
-from bicpick.regression.design.matrix import Design, DesignSpec, QrFactor, origin_of, triangular
+from bicpick.regression.design.matrix import Design, DesignSpec, QrFactor, factor_of, stacked_factors, triangular
 from bicpick.regression.design.reader import DesignReader
 from bicpick.regression.families.base import NewtonFamily
 from bicpick.regression.fitters.base import Fitter
@@ -25,7 +25,7 @@ from bicpick.regression.fitters.glm_passes import QuadraticFitter
 from bicpick.regression.fitters.likelihood import N_TOTALS, RowDerivatives
 from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.model_space import Floats, Integers
-from bicpick.runtime.workers import BLOCK_ROWS, Workers, block_slices, random_stream
+from bicpick.runtime.workers import Workers, block_slices, random_stream
 
 _MANY_ROWS = 20_000
 _FEWEST_FOLDS, _MOST_FOLDS, _FOLD_CELLS = 16, 64, 1_000_000
@@ -60,7 +60,7 @@ def halves_of(
         summarise = partial(_expansion_factor, family, layout.columns, full.coefficients, float(full.phi))
         return FoldHalves(_folds(data, summarise, workers, seed), partial(_expanded, expansion, intercept))
     if family.is_least_squares and (is_long or not data.rows.is_in_memory):
-        folds = _folds(data, partial(_factor, data.factor.origin), workers, seed)
+        folds = _folds(data, partial(factor_of, data.factor.origin), workers, seed)
         return FoldHalves(folds, lambda factor: LinearFitter.of(factor, layout, intercept))
     return TakenHalves(data, layout, workers)
 
@@ -76,12 +76,8 @@ class TakenHalves(Halves):
         data, rows = self.data, self.data.sample.rows
         counts = random_half(rows.filled("frequencies"), random)
         kept = np.flatnonzero(counts)
-        design = data.sample.taken(kept, None if rows.frequencies is None else counts[kept])
-        if not len(kept) or data.spec.family.is_degenerate(design.rows):
-            raise BicpickError("The response does not vary in this half.")
-        counted_rows = replace(data.summary.counts, n_usable=len(kept))
-        summary = data.summary._replace(counts=counted_rows, factor=_factor(origin_of(design), design))
-        return data.spec.family.fitter(replace(data, sample=design, known=summary), self.layout, self.workers)
+        half = data.taken(kept, None if rows.frequencies is None else counts[kept])
+        return data.spec.family.fitter(half, self.layout, self.workers)
 
     def seconds_per_half(self) -> float:
         n_rows, n_columns = self.data.n_rows, len(self.layout.columns)
@@ -98,24 +94,11 @@ class FoldHalves(Halves):
         drawn = (self.folds[fold] for fold in random.permutation(len(self.folds))[: len(self.folds) // 2])
         if not (factors := [factor for factor in drawn if factor is not None]):
             raise BicpickError("This half has no rows.")
-        return self.fitter_of(_stacked(factors))
+        return self.fitter_of(stacked_factors(factors))
 
     def seconds_per_half(self) -> float:
         n_columns = max(len(factor.origin) for factor in self.folds if factor is not None)
         return 3e-4 + len(self.folds) * n_columns**2 * (3e-9 + 1e-10 * n_columns)
-
-
-def _stacked(factors: list[QrFactor]) -> QrFactor:
-    """`QrFactor.merge` of many at once."""
-    factor = triangular(np.vstack([part.factor for part in factors]))
-    n_obs, log_weights = sum(part.n_obs for part in factors), sum(part.log_weights for part in factors)
-    return QrFactor(factor, factors[0].origin, n_obs, log_weights)
-
-
-def _factor(origin: Floats, design: Design) -> QrFactor:
-    blocks = block_slices(design.n_rows, max(BLOCK_ROWS // 4, 2 * len(origin)))
-    factors = [QrFactor.of(design.augmented(block), design.rows[block], origin) for block in blocks]
-    return factors[0] if len(factors) == 1 else _stacked(factors)
 
 
 def _expansion_factor(

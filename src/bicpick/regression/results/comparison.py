@@ -14,6 +14,7 @@ from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed, quoted
 from bicpick.core.writing import FilePath
 from bicpick.regression.design.matrix import DesignSpec
+from bicpick.regression.design.references import references_of
 from bicpick.regression.model_space import Floats
 from bicpick.regression.results.model import predict
 from bicpick.regression.results.wording import AVERAGES_MEANING, estimates_meaning, finding_in_words, reference_levels
@@ -113,6 +114,11 @@ class RegressionComparison(Comparison):
     def coefficients(self) -> pd.DataFrame:
         """The winner's `term`, `estimate`, `std_error`, `statistic` and `p_value`, by column of the design."""
         return self.best.model.coefficients
+
+    @property
+    def reference_levels(self) -> dict[str, str]:
+        """For each factor that has one, the level that its coefficients are relative to."""
+        return references_of(self.spec.encoding, self.spec.encoding.labels)
 
     @property
     def averaged_coefficients(self) -> pd.DataFrame:
@@ -315,6 +321,7 @@ class RegressionComparison(Comparison):
         median = "the best" if averaged.median_model.name == self.best.name else self._as_changes(averaged.median_model)
         footer = f"... and {counted(n_hidden, 'less probable coefficient')}. " if n_hidden > 0 else ""
         footer += f"Median-probability model: {median}."
+        footer = f"{footer} {reference_levels(self.spec, set(shown['term']) - set(self.best.model.terms))}".strip()
         return Table(
             "Averages over all models (absent counts as 0), and over those with the term", columns, footer, leads=True
         )
@@ -329,6 +336,7 @@ class RegressionComparison(Comparison):
             Column("t" if family.measure == "density" else "z", [fixed(value) for value in table["statistic"]]),
         ]
         footer = "" if model.dispersion is None else f"Maximum-likelihood {family.dispersion}: {model.dispersion:.4g}."
+        footer = f"{footer} {reference_levels(self.spec, model.terms)}".strip()
         return Table("The best model (standard errors ignore the selection)", columns, footer, leads=True)
 
     # Exports
@@ -348,6 +356,7 @@ class RegressionComparison(Comparison):
             "proven_best": self.proven_best,
             "exhaustive": self.exhaustive,
             "forced": self._record.forced,
+            "reference_levels": self.reference_levels,
             "inclusion": self.inclusion,
             "prior_inclusion": self.prior_inclusion,
             "averaged_coefficients": averaged and averaged.coefficients.to_dict("index"),

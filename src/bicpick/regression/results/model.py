@@ -17,6 +17,7 @@ from bicpick.data.categories import Unscored
 from bicpick.data.frequencies import given_per_row
 from bicpick.data.rows import Rows, rows_of
 from bicpick.regression.design.encoding import as_numbers
+from bicpick.regression.design.gaps import has_gap
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.model_space import Floats
 from bicpick.regression.search.averages import Ensemble
@@ -131,7 +132,7 @@ def _means(
     encoding = spec.encoding
     given = pd.Series(np.zeros(len(frame))) if offset is None else given_per_row("offset", offset, frame)
     frame = frame[names].reset_index(drop=True)
-    frame = frame[frame.notna().to_numpy(dtype=bool).all(axis=1) & given.notna().to_numpy()]
+    frame = frame[~has_gap(frame, spec.needed(terms)) & given.notna().to_numpy()]
     means, unscored = np.full(len(given), np.nan), Unscored(len(given))
     if not len(frame):
         return means

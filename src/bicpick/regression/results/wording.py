@@ -8,6 +8,7 @@ import pandas as pd
 from bicpick.core.notes import listed
 from bicpick.regression.design.encoding import level_label
 from bicpick.regression.design.matrix import DesignSpec
+from bicpick.regression.design.references import references_of
 
 AVERAGES_MEANING = (
     "Prior and inclusion: the probability that the term is in the model, before and after the data. Mean and sd: of "
@@ -48,17 +49,7 @@ def _response_in_words(spec: DesignSpec) -> str:
 
 def reference_levels(spec: DesignSpec, terms: Collection[str]) -> str:
     """A sentence on the factors in these terms, or nothing. A reference is the level that has no coefficient."""
-    encoding = spec.encoding
-    parts = (
-        part for label, term in zip(encoding.labels, encoding.terms, strict=True) if label in terms for part in term
-    )
-    found = [
-        f"{level_label(level)} for {variable.expression.label}"
-        for variable in (encoding.variables[part] for part in dict.fromkeys(parts))
-        if variable.coding is not None
-        for level, codes in zip(variable.levels, variable.coding.T, strict=True)
-        if not codes.any()
-    ]
+    found = [f"{level} for {factor}" for factor, level in references_of(spec.encoding, terms).items()]
     return f"Reference level{'s' * (len(found) > 1)}: {listed(found, most=_MOST_FACTORS)}." if found else ""
 
 
@@ -66,5 +57,5 @@ def estimates_meaning(spec: DesignSpec, terms: Collection[str]) -> str:
     levels = reference_levels(spec, terms)
     return (
         f"Coefficients of the {spec.family.title} for {_response_in_words(spec)}. The last column is the estimate over "
-        "its standard error." + (levels and f" A label such as x[T.b] sets level b against the reference. {levels}")
+        "its standard error." + (levels and f" A label such as x[b] sets level b against the reference. {levels}")
     )

@@ -6,6 +6,7 @@ search is the same with any number of threads.
 
 import threading
 from dataclasses import replace
+from functools import partial
 from itertools import repeat
 from typing import NamedTuple
 
@@ -14,20 +15,25 @@ import numpy as np
 from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.model_space import Masks, Space
 from bicpick.regression.search.bounds import OPEN, TIE, States, explore, new_stack
+from bicpick.regression.search.deadline import until
 from bicpick.regression.search.problem import ScoreCache
 from bicpick.runtime.jit import now
 from bicpick.runtime.progress import stage
+from bicpick.runtime.workers import random_stream
 
 MOST_PROOF_COLUMNS = 1_000
 _PIECES_PER_ROUND = 32
 _FIRST_BUDGET, _FULL_BUDGET = 1e6, 1e8  # Of arithmetic per piece; the latter takes some hundredths of a second.
 _WORKING_CELLS = 4_000_000
+_TRIAL_SHARE, _MOST_PROBES, _HOPELESS = 0.1, 64, 100
+_STREAM = 2
 
 
 class Proof(NamedTuple):
     is_complete: bool
     n_nodes: int
     n_failed: int = 0
+    is_hopeless: bool = False
 
 
 def prove(cache: ScoreCache, most_nodes: float, deadline: float) -> Proof:
@@ -36,7 +42,9 @@ def prove(cache: ScoreCache, most_nodes: float, deadline: float) -> Proof:
     with stage("Proving the best model"):
         if isinstance(fitter, LinearFitter):
             return _prove_linear(cache, fitter, most_nodes, deadline)
-        return _prove_by_likelihood(cache, most_nodes, deadline)
+        with until(deadline, cache.problem.workers):
+            return _prove_by_likelihood(cache, most_nodes, deadline)
+    return Proof(False, 0)
 
 
 def _prove_linear(cache: ScoreCache, fitter: LinearFitter, most_nodes: float, deadline: float) -> Proof:
@@ -46,7 +54,7 @@ def _prove_linear(cache: ScoreCache, fitter: LinearFitter, most_nodes: float, de
     n_levels = min(max(_WORKING_CELLS // root.size, 3), space.n_terms + 3)
     own = threading.local()
 
-    def search(state: States) -> tuple[float, Masks, States, int]:
+    def search(state: States, budget: float) -> tuple[float, Masks, States, int]:
         if not hasattr(own, "stack"):
             own.stack = new_stack(root, np.repeat(np.arange(space.n_terms), space.widths), n_levels)
         pending, score, mask = np.tile(state, (n_levels + 2, 1)), np.array([best_score]), best.copy()
@@ -55,16 +63,34 @@ def _prove_linear(cache: ScoreCache, fitter: LinearFitter, most_nodes: float, de
         n_left, n_nodes = explore(float(fitter.n_obs), rules, pending, score, mask, budget, own.stack)
         return score[0], mask, pending[:n_left], n_nodes
 
+    def probe(number: int) -> float:
+        """Knuth's estimate of the number of nodes, from one random path."""
+        random, n_nodes, n_paths = random_stream(cache.problem.seed, _STREAM, number), 0.0, 1.0
+        children = np.full((1, space.n_terms), OPEN, dtype=np.int8)
+        while len(children) and now() < end_of_trial:
+            n_paths *= len(children)
+            n_nodes, children = n_nodes + n_paths, search(children[random.integers(len(children))], 1.0)[2]
+        return n_nodes
+
+    start, is_probed = now(), False
     waiting, total, budget = [np.full(space.n_terms, OPEN, dtype=np.int8)], 0, _FIRST_BUDGET
     while waiting and total < most_nodes and now() < deadline:
         best = cache.best(1)[0]
         best_score = float(cache.score(best[None])[0])
         pieces, waiting = waiting[-_PIECES_PER_ROUND:], waiting[:-_PIECES_PER_ROUND]
-        for score, mask, left, n_nodes in cache.problem.workers.map(search, pieces):
+        for score, mask, left, n_nodes in cache.problem.workers.map(partial(search, budget=budget), pieces):
             cache.record(mask[None], np.array([score]))
             waiting.extend(left)
             total += n_nodes
         budget = min(4 * budget, _FULL_BUDGET)
+        if waiting and not is_probed and (spent := now() - start) > _TRIAL_SHARE * (deadline - start):
+            # The estimates are unbiased, so their running mean is ever 100 times too large once in 100 at most.
+            is_probed, end_of_trial = True, now() + _TRIAL_SHARE * (deadline - start)
+            means = np.cumsum(list(cache.problem.workers.map(probe, range(_MOST_PROBES)))) / np.arange(
+                1, _MOST_PROBES + 1
+            )
+            if total and means.max() * spent >= _HOPELESS * total * (deadline - start):
+                return Proof(False, total, is_hopeless=True)
     return Proof(not waiting, total)
 
 

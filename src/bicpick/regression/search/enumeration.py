@@ -79,18 +79,18 @@ def _enumerate_linear(cache: ScoreCache, fitter: LinearFitter) -> Averages:
         scores = np.full(N_LISTED + space.most_size + 2, np.inf)
         masks = np.zeros((len(scores), space.n_terms), dtype=bool)
         _weigh_all(factor, float(fitter.n_obs), rules, prefix, cutoffs, (sums, scores, masks), workers.stop)
+        advance()
         return sums, scores[np.isfinite(scores)], masks[np.isfinite(scores)]
 
     total, prefixes = None, _prefixes(space)
     with stage("Weighing every model", len(prefixes)) as advance:
-        for sums, scores, masks in workers.map(weigh, prefixes):
+        for sums, scores, masks in cache.problem.map(weigh, prefixes):
             cache.record(masks, scores)
             peak, weight, mean, spread = sums.T
             weight = np.maximum(weight, 1.0)  # The peak counts 1, so this only changes columns of no model.
             logs, variance = peak + np.log(weight), (spread / weight)[:-1] * fitter.units**2
             part = Averages(logs[-1], logs[:-1], logs[:-1], mean[:-1] * fitter.units, variance)
             total = part if total is None else total.merge(part)
-            advance()
     assert total is not None
     return total
 

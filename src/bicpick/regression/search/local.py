@@ -6,13 +6,15 @@ Least-squares updates rank every move at once; only the most promising are fitte
 import numpy as np
 
 from bicpick.regression.gram_schmidt import ALIASED
-from bicpick.regression.model_space import Floats, Masks, pack
+from bicpick.regression.model_space import Floats, Integers, Masks, pack
+from bicpick.regression.search.deadline import until
 from bicpick.regression.search.problem import Problem, ScoreCache
 from bicpick.runtime.jit import now
 from bicpick.runtime.workers import random_stream
 
 _BREADTH = 4
-_LEAST_SECONDS = 5.0  # The first descent gets this long whatever the time limit, so that there is an answer.
+LEAST_DESCENT = 5.0  # Seconds for the first descent whatever the time limit, so that there is an answer.
+_LEAST_WIDENING = 1.0
 _STREAM = 0
 
 
@@ -20,7 +22,7 @@ def local_search(cache: ScoreCache, patience: int, deadline: float) -> None:
     """Search until `patience` disturbances in a row have brought nothing. The cache holds the result."""
     space, random = cache.problem.space, random_stream(cache.problem.seed, _STREAM)
     nothing, visited = np.zeros(space.n_terms, dtype=bool), set[bytes]()
-    _descend(cache, nothing, nothing, visited, max(deadline, now() + _LEAST_SECONDS))
+    _descend(cache, nothing, nothing, visited, max(deadline, now() + LEAST_DESCENT))
     best, turn, n_idle = cache.best(1)[0], 0, 0
     while space.n_terms and n_idle < patience and now() < deadline:
         start, banned = best, nothing
@@ -40,16 +42,17 @@ def local_search(cache: ScoreCache, patience: int, deadline: float) -> None:
 def widen_list(cache: ScoreCache, n_best: int, deadline: float) -> None:
     """Score the neighbours of the best models until the list of them stops changing."""
     expanded: set[bytes] = set()
-    while cache.problem.space.n_terms and len(expanded) < 3 * n_best:
-        best = cache.best(n_best)
-        waiting = [(key, mask) for key, mask in zip(pack(best), best, strict=True) if key not in expanded]
-        for key, mask in waiting:
-            if expanded and now() > deadline:
-                return
-            cache.score(_neighbours(cache.problem, mask, np.zeros_like(mask), _BREADTH if expanded else n_best))
-            expanded.add(key)
-        if not waiting:
-            return
+    with until(max(deadline, now() + _LEAST_WIDENING), cache.problem.workers):
+        while cache.problem.space.n_terms and len(expanded) < 3 * n_best:
+            best = cache.best(n_best)
+            waiting = [(key, mask) for key, mask in zip(pack(best), best, strict=True) if key not in expanded]
+            for key, mask in waiting:
+                if expanded and now() > deadline:
+                    break
+                cache.score(_neighbours(cache.problem, mask, np.zeros_like(mask), _BREADTH if expanded else n_best))
+                expanded.add(key)
+            if not waiting or now() > deadline:
+                break
 
 
 def descend_from(cache: ScoreCache, mask: Masks, *, is_narrow: bool = False) -> None:
@@ -105,7 +108,7 @@ def _neighbours(problem: Problem, mask: Masks, banned: Masks, breadth: int) -> M
 def move_gains(problem: Problem, mask: Masks) -> tuple[Floats, Floats, Floats]:
     """Roughly how much the score improves if a term is added, dropped, or swapped for a member.
 
-    Exact in the residual sum of squares for single columns; a wider term gets the sum over its columns.
+    Exact in the residual sum of squares, except that a swap of wider terms goes by their single columns.
     """
     space, chosen = problem.space, problem.space.columns(mask)
     vectors, n_obs = problem.fitter.working_model(chosen)
@@ -117,13 +120,28 @@ def move_gains(problem: Problem, mask: Masks) -> tuple[Floats, Floats, Floats]:
     # Row i of `duals` is the direction that the model loses with its column i.
     np.fill_diagonal(triangle, np.copysign(np.maximum(np.abs(triangle.diagonal()), ALIASED), triangle.diagonal()))
     duals = np.linalg.inv(triangle[:, : len(triangle)])[space.rules.starts[0] :]
-    lost = along @ (duals / np.linalg.norm(duals, axis=1, keepdims=True)).T
+    duals /= np.linalg.norm(duals, axis=1, keepdims=True)
+    lost = along @ duals.T
     regained = (overlap[:, None] + lost[:-1] * lost[-1]) ** 2 / (length[:, None] + lost[:-1] ** 2)
 
     rules = space.rules
     penalties = space.widths * min(rules.rank_penalty[rules.starts[0] + 1] - rules.rank_penalty[rules.starts[0]], 1e3)
     firsts, removals = np.cumsum(space.widths[mask]) - space.widths[mask], np.zeros(space.n_terms)
-    removals[mask] = penalties[mask] - unit * np.add.reduceat(lost[-1] ** 2, firsts)
+    removals[mask] = penalties[mask] - unit * _explained(duals, along[-1], firsts, space.widths[mask])
     best_regained = np.maximum.reduceat(space.by_term(regained, axis=0), firsts, axis=1)
     swaps = unit * best_regained - penalties[:, None] + removals[mask]
-    return unit * space.by_term(overlap**2 / length) - penalties, removals, swaps
+    gains = space.by_term(overlap**2 / length)
+    wide = ~mask & (space.widths > 1)
+    gains[wide] = _explained(rest, rest[-1], rules.starts[:-1][wide], space.widths[wide])
+    return unit * gains - penalties, removals, swaps
+
+
+def _explained(vectors: Floats, target: Floats, firsts: Integers, widths: Integers) -> Floats:
+    """The squared length of the target's projection on each run of vectors. Runs of one width go together."""
+    found = (vectors[firsts] @ target) ** 2  # Right for a single vector of length 1.
+    for width in np.unique(widths[widths > 1]):
+        runs = vectors[firsts[widths == width, None] + np.arange(width)]
+        overlaps, products = (runs @ target)[..., None], runs @ runs.transpose(0, 2, 1)
+        ridge = (1e-12 * np.trace(products, axis1=1, axis2=2) + ALIASED**2)[:, None, None] * np.eye(width)
+        found[widths == width] = (overlaps * np.linalg.solve(products + ridge, overlaps)).sum(axis=(1, 2))
+    return found

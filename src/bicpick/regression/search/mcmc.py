@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from bicpick.regression.fitters.base import WorkingModel
 from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.gram_schmidt import ALIASED, walk
 from bicpick.regression.model_space import Floats, Integers, Masks, Space, pack, unpack
+from bicpick.regression.search.anchored import AnchoredSpace
 from bicpick.regression.search.averages import Posterior, Sampling
 from bicpick.regression.search.local import move_gains, widen_list
 from bicpick.regression.search.problem import Problem, ScoreCache
@@ -29,6 +31,7 @@ N_CHAINS = 4
 _N_BATCHES, _N_PARTNERS, _MOST_DRAWS = 4, 3, 24_000
 _DRAWS_PER_STRETCH, _MOST_STEPS = 100, 250
 _SECONDS_PER_WALK, _SECONDS_PER_CELL = 0.2, 1e-10  # Among large models a stretch is cut up, to look at the clock.
+_DRAWS_PER_FREE_DRAW = 25
 _STREAM = 1
 
 
@@ -57,6 +60,8 @@ def sample_posterior(cache: ScoreCache, n_best: int, seconds: float) -> Posterio
 
     correction = None if is_exact else true_log_weight
     sampler = _Metropolis(problem, surrogate, _proposal_weights(problem, best), _partners(space, surrogate), correction)
+    if is_exact and (anchored := AnchoredSpace.near(problem, surrogate, best)):
+        sampler = sampler.anchored(anchored)
     with stage("Sampling models"):
         chains, sampling = sampler.run(best, 0.005 if is_exact else 0.008, deadline)
     visits = Counter(key for chain in chains for stretch in chain for key in stretch.keys)
@@ -92,7 +97,8 @@ def _sample_prior(problem: Problem, deadline: float) -> Floats:
 class _Metropolis:
     """A step flips a term picked by `proposal_weights`, half the time with one of its `partners`.
 
-    Neither depends on where the chain is, so the walk is reversible.
+    Neither depends on where the chain is, so the walk is reversible. Most draws may come from an `inner` sampler,
+    which moves a chain that has all its anchors and leaves any other where it is. That too keeps the posterior.
     """
 
     problem: Problem
@@ -100,6 +106,12 @@ class _Metropolis:
     proposal_weights: Floats
     partners: Integers
     true_log_weight: Callable[[Masks], float] | None
+    inner: "tuple[Masks, _Metropolis] | None" = None
+
+    def anchored(self, part: AnchoredSpace) -> "_Metropolis":
+        problem, weights = replace(self.problem, space=part.space), self.proposal_weights[~part.anchors]
+        inner = _Metropolis(problem, part.surrogate, weights, _partners(part.space, part.surrogate), None)
+        return replace(self, inner=(part.anchors, inner))
 
     def run(self, first_start: Masks, precision: float, deadline: float) -> tuple[list[list[_Stretch]], Sampling]:
         """Chains from scattered starts, less their first fifth, run until the errors are within `precision`."""
@@ -118,7 +130,8 @@ class _Metropolis:
                 states[chain] = draws[-1]
             length, is_late = len(chains[0]), now() > deadline
             if length > _N_BATCHES and (is_late or length % (_N_BATCHES + 1) == 0):
-                kept = [chain[-(length // (_N_BATCHES + 1)) * _N_BATCHES :] for chain in chains]
+                length -= is_late and length > _N_BATCHES + 1  # The deadline may have cut the last stretches short.
+                kept = [chain[length - length // (_N_BATCHES + 1) * _N_BATCHES : length] for chain in chains]
                 sampling = _diagnose(kept)
                 is_precise = sampling.converged and sampling.standard_error <= precision
                 if is_late or is_precise or sampling.n_draws >= _MOST_DRAWS:
@@ -129,22 +142,22 @@ class _Metropolis:
         random = random_stream(self.problem.seed, _STREAM, chain, number)
         n_steps = min(space.n_terms + 20, _MOST_STEPS)
         n_draws, n_steps = (2, 8) if now() > deadline else (_DRAWS_PER_STRETCH, n_steps)
-        ladder = np.cumsum(self.proposal_weights)
-
-        def walk_from(mask: Masks, count: int, steps: int) -> tuple[Masks, Floats]:
-            terms = np.searchsorted(ladder, ladder[-1] * random.random(count * steps))
-            others = self.partners[terms, random.integers(self.partners.shape[1], size=len(terms))]
-            others[(others == terms) | (random.random(len(terms)) < 0.5)] = -1
-            slack = random.exponential(size=(count, steps))
-            return walk(*self.surrogate, space.rules, mask.copy(), np.column_stack([terms, others]), slack, stop)
+        if self.inner is not None and number == 0:
+            n_draws = min(n_draws, _DRAWS_PER_FREE_DRAW)
+        walk_from = partial(self._walk, random)
 
         # The first stretch is never kept. Uncorrected, it leaves the regions that the expansion describes badly.
         if self.true_log_weight is None or number == 0:
             n_columns = space.rules.starts[0] + space.rules.most_columns + 1
             seconds = n_steps * _SECONDS_PER_CELL * self.surrogate.columns.shape[1] * n_columns**2
             parts: list[Masks] = []
-            for piece in block_slices(n_draws, int(_SECONDS_PER_WALK / seconds) + 1):
-                parts.append(walk_from(parts[-1][-1] if parts else start, piece.stop - piece.start, n_steps)[0][1:])
+            is_anchored = self.inner is not None and number > 0
+            length = _DRAWS_PER_FREE_DRAW if is_anchored else int(_SECONDS_PER_WALK / seconds) + 1
+            for piece in block_slices(n_draws, length):
+                last, count = parts[-1][-1] if parts else start, piece.stop - piece.start
+                parts.append(walk_from(last, 1 if is_anchored else count, n_steps)[0][1:])
+                if is_anchored:
+                    parts.append(self._anchored_draws(random, parts[-1][-1], count - 1, n_steps))
                 if stop[0] or now() > deadline:
                     break
             return np.concatenate(parts)
@@ -158,15 +171,30 @@ class _Metropolis:
                 return draws[: place + 1]
         return draws
 
+    def _walk(self, random: np.random.Generator, mask: Masks, count: int, steps: int) -> tuple[Masks, Floats]:
+        ladder, rules, stop = np.cumsum(self.proposal_weights), self.problem.space.rules, self.problem.workers.stop
+        terms = np.searchsorted(ladder, ladder[-1] * random.random(count * steps))
+        others = self.partners[terms, random.integers(self.partners.shape[1], size=len(terms))]
+        others[(others == terms) | (random.random(len(terms)) < 0.5)] = -1
+        slack = random.exponential(size=(count, steps))
+        return walk(*self.surrogate, rules, mask.copy(), np.column_stack([terms, others]), slack, stop)
+
+    def _anchored_draws(self, random: np.random.Generator, start: Masks, count: int, steps: int) -> Masks:
+        assert self.inner is not None
+        (anchors, inner), draws = self.inner, np.tile(start, (count, 1))
+        if start[anchors].all():
+            draws[:, ~anchors] = inner._walk(random, start[~anchors], count, steps)[0][1:]
+        return draws
+
 
 def _proposal_weights(problem: Problem, best: Masks) -> Floats:
-    """Half is spread evenly, and half goes to the terms that are in doubt near the best model."""
+    """Up to half is spread over all terms, less on the wide and costly. The rest goes to those in doubt near `best`."""
     rules, size = problem.space.rules, min(int(best.sum()), problem.space.n_terms - 1)
     additions, removals, _ = move_gains(problem, best)
     growth = np.diff(rules.size_prior - rules.size_penalty / 2)[size]
     log_odds = np.where(best, -removals, additions) / 2 + rules.log_odds + growth
     uncertainty = np.exp(-np.minimum(np.abs(log_odds), np.where(best, 8, 40)) / 2)
-    return uncertainty + uncertainty.mean()
+    return uncertainty + uncertainty.mean() / problem.space.widths
 
 
 def _partners(space: Space, surrogate: WorkingModel) -> Integers:

@@ -1,8 +1,11 @@
 """What every search works on, and the record of the models that it has scored."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import takewhile
+from typing import TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -11,9 +14,14 @@ from bicpick.regression.fitters.base import Fits, Fitter
 from bicpick.regression.model_space import Floats, Integers, Masks, Space, pack, unpack
 from bicpick.regression.search.averages import Averages, Ensemble
 from bicpick.regression.search.bounds import TIE
+from bicpick.regression.search.deadline import StoppedError, require_finished
+from bicpick.runtime.jit import now
 from bicpick.runtime.workers import Workers, block_slices
 
 _SECONDS_PER_BATCH = 0.02
+
+T = TypeVar("T")
+S = TypeVar("S")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +34,21 @@ class Problem:
     def fit(self, masks: Masks) -> tuple[Fits, Floats]:
         """The fits, and their scores: infinite where a fit failed."""
         fits = self.fitter.fit(np.ascontiguousarray(self.space.columns(masks)))
+        require_finished(self.workers)
         return fits, self.space.penalty(masks, fits.rank) - 2 * fits.log_likelihood
+
+    def map(self, function: Callable[[T], S], items: Iterable[T]) -> list[S]:
+        """On the workers. If a deadline stops them, none is still at work when this raises."""
+
+        def unless_stopped(item: T) -> list[S]:
+            with suppress(StoppedError):
+                return [] if self.workers.stop[0] else [function(item)]
+            return []
+
+        waiting = takewhile(lambda _: not self.workers.stop[0], items)
+        results = [result for found in self.workers.map(unless_stopped, waiting) for result in found]
+        require_finished(self.workers)
+        return results
 
     def batches(self, masks: Masks, least: int = 2) -> list[slice]:
         """Pieces of work that depend on the problem alone, never on the threads."""
@@ -36,7 +58,7 @@ class Problem:
 
     def fit_batches(self, masks: Masks) -> Iterator[tuple[Fits, Floats]]:
         batches = [masks[batch] for batch in self.batches(masks)]
-        return map(self.fit, batches) if len(batches) < 2 else self.workers.map(self.fit, batches)
+        return map(self.fit, batches) if len(batches) < 2 else iter(self.map(self.fit, batches))
 
     def average(
         self, masks: Masks, log_counts: Floats | None, advance: Callable[[int], None]
@@ -50,17 +72,19 @@ class Problem:
             advance(len(scores))
             return scores, log_weights, averages, csr_array(fits.coefficients)
 
-        scores, log_weights, parts, coefficients = zip(*self.workers.map(weigh, self.batches(masks, 16)), strict=True)
+        scores, log_weights, parts, coefficients = zip(*self.map(weigh, self.batches(masks, 16)), strict=True)
         ensemble = Ensemble.of(vstack(coefficients, format="csr"), np.concatenate(log_weights))
         return np.concatenate(scores), reduce(Averages.merge, parts), ensemble
 
 
 @dataclass
 class ScoreCache:
-    """Scores of models, so that none is fitted twice and the best can be listed."""
+    """Scores of models, so that none is fitted twice and the best can be listed. `n_fits` took `seconds`."""
 
     problem: Problem
     scores: dict[bytes, float] = field(default_factory=dict)
+    seconds: float = 0.0
+    n_fits: int = 0
 
     def record(self, masks: Masks, scores: Floats) -> None:
         self.scores.update(zip(pack(masks), scores.tolist(), strict=True))
@@ -68,7 +92,9 @@ class ScoreCache:
     def score(self, masks: Masks) -> Floats:
         keys = pack(masks)
         if new := list({key: place for place, key in enumerate(keys) if key not in self.scores}.values()):
+            start = now()
             self.record(masks[new], np.concatenate([scores for _, scores in self.problem.fit_batches(masks[new])]))
+            self.seconds, self.n_fits = self.seconds + now() - start, self.n_fits + len(new)
         return np.array([self.scores[key] for key in keys])
 
     def everything(self) -> tuple[Masks, Floats]:

@@ -13,8 +13,9 @@ from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.model_space import Masks, pack, unpack
 from bicpick.regression.search.averages import Posterior
 from bicpick.regression.search.branch_and_bound import MOST_PROOF_COLUMNS, Proof, prove
+from bicpick.regression.search.deadline import until
 from bicpick.regression.search.enumeration import N_LISTED, enumerate_models, expected_seconds
-from bicpick.regression.search.local import local_search, widen_list
+from bicpick.regression.search.local import LEAST_DESCENT, local_search, widen_list
 from bicpick.regression.search.mcmc import sample_posterior
 from bicpick.regression.search.problem import Problem, ScoreCache
 from bicpick.runtime.jit import now
@@ -46,11 +47,13 @@ class SearchOutcome:
 
 
 def search(problem: Problem, n_rows: int, average: bool, time_limit: float) -> SearchOutcome:
-    once = partial(_search_once, problem, n_rows, average, time_limit)
-    return _screen(problem, problem.fitter, once, average) if isinstance(problem.fitter, QuadraticFitter) else once()
+    once = partial(_search_once, problem, n_rows, average, f"the search ran past the time limit of {time_limit:g} s")
+    if isinstance(problem.fitter, QuadraticFitter):
+        return _screen(problem, problem.fitter, once, average, time_limit)
+    return once(time_limit)
 
 
-def _search_once(problem: Problem, n_rows: int, average: bool, time_limit: float) -> SearchOutcome:
+def _search_once(problem: Problem, n_rows: int, average: bool, too_late: str, time_limit: float) -> SearchOutcome:
     cache, space, start = ScoreCache(problem), problem.space, now()
     n_columns = int(space.rules.starts[-1])
     if n_columns > n_rows:
@@ -62,63 +65,88 @@ def _search_once(problem: Problem, n_rows: int, average: bool, time_limit: float
     seconds = expected_seconds(problem) if space.n_terms else 0.0
     can_enumerate = seconds < max(time_limit, _LEAST_SECONDS)
     if can_enumerate and (average or obstacle or not space.n_terms):
-        return _by_enumeration(cache, average)
+        deadline = start + max(time_limit, _LEAST_SECONDS) if space.n_terms else math.inf
+        if found := _by_enumeration(cache, average, deadline):
+            return found
+        can_enumerate, obstacle = False, too_late
 
     proof = Proof(False, 0)
     with stage("Searching"):
         if obstacle is None:
             per_fit = problem.fitter.seconds_per_fit(n_columns)
             is_quick = per_fit < _SLOW_FIT or isinstance(problem.fitter, LinearFitter)
-            local_search(cache, _PATIENCE_BEFORE_PROOF if is_quick else 0, start + time_limit / 2)
+            _search_locally(cache, _PATIENCE_BEFORE_PROOF if is_quick else 0, start + time_limit / 2)
             # Bounds that prune badly can cost more than enumeration. A tenth of the time is kept for local search.
             most_nodes = (seconds + 1) / per_fit if can_enumerate else math.inf
             proof = prove(cache, most_nodes, start + 0.9 * time_limit)
         if not proof.is_complete and not can_enumerate:
-            local_search(cache, _PATIENCE, start + time_limit)
-    if not proof.is_complete and can_enumerate:
-        return _by_enumeration(cache, average)
+            _search_locally(cache, _PATIENCE, start + time_limit)
+    last_chance = max(start + 1.5 * time_limit, now() + _LEAST_SECONDS)
+    if not proof.is_complete and can_enumerate and (found := _by_enumeration(cache, average, last_chance)):
+        return found
     method = BRANCH_AND_BOUND if proof.is_complete else LOCAL_SEARCH
+    if proof.is_hopeless:
+        obstacle = "a trial showed that the proof would take far longer than the time limit"
     if proof.n_failed:
         obstacle = _failures(proof.n_failed)
-    unproven = None if proof.is_complete else obstacle or f"the proof ran past the time limit of {time_limit:g} s"
+    unproven = None if proof.is_complete else obstacle or too_late
     if average:
         posterior = sample_posterior(cache, N_LISTED // 2, max(time_limit / 2, _LEAST_SECONDS))
-        return SearchOutcome(cache, _listed(cache), method, posterior.n_models, unproven, posterior)
+        masks = _listed(cache, _n_affordable(cache, time_limit) if unproven == too_late else N_LISTED)
+        return SearchOutcome(cache, masks, method, posterior.n_models, unproven, posterior)
     widen_list(cache, 1, start + time_limit)
     return SearchOutcome(cache, cache.best(1), method, len(cache.scores) + proof.n_nodes, unproven)
 
 
-def _by_enumeration(cache: ScoreCache, average: bool) -> SearchOutcome:
-    posterior, n_failed = enumerate_models(cache)
-    masks, unproven = _listed(cache) if average else cache.best(1), _failures(n_failed) if n_failed else None
-    return SearchOutcome(cache, masks, ENUMERATION, posterior.n_models, unproven, posterior if average else None)
+def _search_locally(cache: ScoreCache, patience: int, deadline: float) -> None:
+    cache.score(np.zeros((1, cache.problem.space.n_terms), dtype=bool))  # So that there is always an answer.
+    with until(max(deadline, now() + LEAST_DESCENT), cache.problem.workers):
+        local_search(cache, patience, deadline)
+
+
+def _by_enumeration(cache: ScoreCache, average: bool, deadline: float) -> SearchOutcome | None:
+    """None if it runs out of time."""
+    with until(deadline, cache.problem.workers):
+        posterior, n_failed = enumerate_models(cache)
+        masks, unproven = _listed(cache) if average else cache.best(1), _failures(n_failed) if n_failed else None
+        return SearchOutcome(cache, masks, ENUMERATION, posterior.n_models, unproven, posterior if average else None)
+    return None
+
+
+def _n_affordable(cache: ScoreCache, time_limit: float) -> int:
+    """The listed models are fitted again, which takes long where fits are slow."""
+    seconds = max(time_limit / 4, _LEAST_SECONDS)
+    return int(np.clip(seconds * cache.n_fits / max(cache.seconds, 1e-9), 2, N_LISTED))
 
 
 def _failures(count: int) -> str:
     return f"{counted(count, 'fit')} did not converge and got no weight"
 
 
-def _listed(cache: ScoreCache) -> Masks:
+def _listed(cache: ScoreCache, count: int = N_LISTED) -> Masks:
     """The best models, and the most probable one if the prior puts that further down."""
-    best, (masks, log_weights) = cache.best(N_LISTED), cache.log_weights()
+    best, (masks, log_weights) = cache.best(count), cache.log_weights()
     most_probable = masks[np.argmax(log_weights)]
     return best if (best == most_probable).all(axis=1).any() else np.vstack([best, most_probable])
 
 
 def _screen(
-    problem: Problem, fitter: QuadraticFitter, run: Callable[[], SearchOutcome], average: bool
+    problem: Problem, fitter: QuadraticFitter, run: Callable[[float], SearchOutcome], average: bool, time_limit: float
 ) -> SearchOutcome:
     """The search where most fits are only approximate. Every model that it lists has been fitted to all rows.
 
     The usual search runs on the approximation, and needs no rows. Its contenders are then fitted, and it is repeated.
+    Each round may take half of the time that is left. Passes over the rows are not counted.
     """
     space, n_models = problem.space, problem.space.model_count.n_models
     if n_models is not None and n_models <= _FEW_MODELS:
         fitter.refine(space.columns(space.every_model(n_models)))
-        return _with_median(problem, fitter, run())
+        return _with_median(problem, fitter, run(time_limit))
     fitter.correct(space)
     for _ in range(_MOST_ROUNDS):
-        found = run()
+        start = now()
+        found = run(time_limit / 2)
+        time_limit = max(time_limit - (now() - start), 0.0)
         error = _largest_error(problem, fitter, _contenders(problem, found))
         if error < (_NEGLIGIBLE if average else _MOST_ERROR):
             break
