@@ -68,7 +68,7 @@ def test_row_order_does_not_matter(d, make, response):
     options = {} if make is ols else {"disp": 0}
     ranking = compare([make(f"{response} ~ x", rows).fit(**options) for rows in (d, shuffled)])
     assert ranking.rows[1].delta < 1e-8
-    assert codes(ranking) == {"near_tie"}
+    assert codes(ranking) == ({"near_tie", "overdispersion"} if response == "cnt" else {"near_tie"})
 
 
 def test_classes_may_be_coded_in_any_way(d):

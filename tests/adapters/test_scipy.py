@@ -66,3 +66,20 @@ def test_binomial_trials_are_taken_as_known_with_a_warning():
     successes = np.random.default_rng(0).binomial(10, 0.3, 200)
     with pytest.warns(UserWarning, match="Taken as fixed: n=10"):
         assert score(stats.binom(10, successes.mean() / 10), successes).parameter_counts == {"p": 1}
+
+
+def test_a_location_that_only_starts_the_counts_is_fixed():
+    counts = np.random.default_rng(0).geometric(0.3, 200) - 1
+    for fit in (
+        score(stats.geom(1 / (1 + counts.mean()), loc=-1), counts),
+        score(stats.poisson(counts.mean(), 1), counts + 1),
+    ):
+        assert fit.n_params == 1
+        assert not any(note.doubt for note in fit.notes)
+    assert score(stats.poisson(counts.mean(), loc=7), counts + 7).n_params == 2
+
+
+def test_parameters_that_gain_only_together():
+    values = np.random.default_rng(0).gamma(2000, 1, 100)
+    shape = 1.3 * stats.gamma.fit(values, floc=0)[0]
+    assert "not_maximum" in codes(score(stats.gamma(shape, scale=values.mean() / shape), values))

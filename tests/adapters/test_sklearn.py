@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 from scipy import sparse, stats
 from sklearn import linear_model as lm
-from sklearn.cluster import KMeans
+from sklearn.base import TransformerMixin
+from sklearn.cluster import KMeans, MiniBatchKMeans
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA, FactorAnalysis
 from sklearn.ensemble import RandomForestRegressor
@@ -46,7 +47,8 @@ def scored(model, X, y=None):
 def test_supervised(d, model, columns, response, bic, n_params, is_penalised):
     fit = scored(model, d[columns], d[response])
     assert_fit(fit, bic, n_params)
-    assert codes(fit) - {"library_differs"} == ({"penalised"} if is_penalised else set())
+    expected = {"penalised"} if is_penalised else set()
+    assert codes(fit) - {"library_differs"} == expected | ({"overdispersion"} if response == "cnt" else set())
 
 
 def test_the_default_penalty_is_named_with_its_repair(d):
@@ -240,4 +242,38 @@ def test_poisson_rates_weighted_by_exposure_are_counts(d):
     model = lm.PoissonRegressor(alpha=0, tol=1e-10).fit(d[["x"]], rates, sample_weight=d.m)
     ranking = compare([score(model, d, rates, weights=d.m), poisson("cnt ~ x", d, exposure=d.m).fit(disp=0)])
     assert ranking.rows[1].delta < 1e-6
-    assert codes(ranking) == {"near_tie"}
+    assert codes(ranking) == {"near_tie", "overdispersion"}
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, np.float32, lambda X: np.float32(X + 1000)], ids=str)
+def test_pca_of_sparse_or_single_precision_columns(d, form):
+    X = form(np.tile(d[FACTORS].to_numpy(), (20, 1)))
+    assert scored(PCA(2), X).log_likelihood == pytest.approx(20 * -446.4383, abs=0.1)
+
+
+def test_mini_batches_without_labels(d):
+    X = d[["c1", "c2"]]
+    fits = [scored(MiniBatchKMeans(3, compute_labels=keep, n_init=3, random_state=0), X) for keep in (True, False)]
+    assert fits[0].bic == fits[1].bic
+    # Its centres are not quite the means, and the note says by how much.
+    assert f"at least {(fits[1].bic - 509.8997) / 2:.2g} " in message(fits[1], "not_maximum")
+
+
+def test_a_step_that_is_only_a_transformer_mixin(d):
+    class Doubled(TransformerMixin):
+        def fit(self, X, y=None):
+            return self
+
+        def transform(self, X):
+            return 2 * X
+
+    assert_fit(scored(make_pipeline(Doubled(), lm.LinearRegression()), d[["x"]], d.y), 235.2655, 3)
+
+
+def test_the_logistic_schemes_of_version_1_6(d):
+    several, two = (lm.LogisticRegression(C=np.inf).fit(d[["x"]], d[name]) for name in ("cat", "b"))
+    several.multi_class = "ovr"
+    with refused("one against the rest.*Refit"):
+        score(several, d, d["cat"])
+    two.multi_class, two.coef_, two.intercept_ = "multinomial", two.coef_ / 2, two.intercept_ / 2
+    assert not score(two, d, d.b).notes

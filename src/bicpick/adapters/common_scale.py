@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bicpick.adapters.cox import PARTIAL_LIKELIHOOD
 from bicpick.adapters.differences import rows_of_fit
 from bicpick.adapters.fits import with_more_params
 from bicpick.adapters.likelihoods import PSEUDO_LIKELIHOOD
@@ -79,6 +80,10 @@ def _require_one_measure(fits: Sequence[Fit]) -> None:
             "A density changes with the units and a probability does not. Refit both as models of counts or classes, "
             "or use bicpick.select_distribution, which integrates each density over the rounding intervals."
         )
+    elif all(measure.startswith(PARTIAL_LIKELIHOOD) for measure in names):
+        repair = "Refit with one method for tied times: PHReg takes ties='efron', which the others use."
+    elif any(measure.startswith(PARTIAL_LIKELIHOOD) for measure in names):
+        repair = "A Cox model leaves out the baseline hazard, so it ranks only beside other Cox models."
     elif PSEUDO_LIKELIHOOD in names:
         repair = "Refit both with the same var_weights, or with freq_weights if the weights count repeated rows."
     else:

@@ -7,6 +7,13 @@ import numpy as np
 from bicpick.adapters.likelihoods import Floats
 from bicpick.core.notes import Note
 
+SEPARATION = Note(
+    "separation",
+    "The predictors separate the outcomes, so a coefficient has no finite estimate and BIC's approximation "
+    "does not hold. Merge or drop the separating predictor.",
+    doubt=True,
+)
+
 
 def _unit_columns(design: Floats) -> tuple[Floats, Floats]:
     lengths = np.linalg.norm(design, axis=0)
@@ -24,15 +31,27 @@ def rank(design: Floats) -> int:
     return int(np.linalg.matrix_rank(_unit_columns(design)[0], rtol=_tolerance(design)))
 
 
+def basis(design: Floats) -> Floats:
+    """Orthonormal columns that span the design."""
+    vectors, values, _ = np.linalg.svd(_unit_columns(design)[0], full_matrices=False)
+    return vectors[:, values > _tolerance(design) * values.max(initial=0)]
+
+
+def coefficient_axes(design: Floats) -> Floats:
+    """Changes in the coefficients, as columns, that move the fitted values by equal amounts at right angles."""
+    columns, lengths = _unit_columns(design)
+    _, values, vectors = np.linalg.svd(columns, full_matrices=False)
+    is_kept = values > _tolerance(design) * values[0]
+    return vectors[is_kept].T / values[is_kept] / lengths[:, None]
+
+
 def least_squares(design: Floats, values: Floats, weights: Floats) -> Floats:
     """The fitted values."""
-    return design @ best_coefficients(design, values, weights) if design.size else np.zeros_like(values)
-
-
-def best_coefficients(design: Floats, values: Floats, weights: Floats) -> Floats:
+    if not design.size:
+        return np.zeros_like(values)
     roots = np.sqrt(weights)
     columns, lengths = _unit_columns(design * roots[:, None])
-    return np.linalg.lstsq(columns, values * roots, rcond=_tolerance(design))[0] / lengths
+    return design @ (np.linalg.lstsq(columns, values * roots, rcond=_tolerance(design))[0] / lengths)
 
 
 def with_intercept(design: Floats, has_intercept: bool) -> Floats:
@@ -53,10 +72,4 @@ def coefficient_counts(design: Floats, equations: int = 1) -> dict[str, float]:
 def separation_notes(design: Floats, chance_of_outcome: Floats) -> list[Note]:
     """Some coefficient is runaway if it rests only on rows that are predicted with certainty."""
     uncertain = chance_of_outcome < 1 - min(1e-3, 0.1 / len(design))
-    if uncertain.all() or rank(design[uncertain]) == rank(design):
-        return []
-    message = (
-        "The predictors separate the outcomes, so a coefficient has no finite estimate and BIC's approximation "
-        "does not hold. Merge or drop the separating predictor."
-    )
-    return [Note("separation", message, doubt=True)]
+    return [] if uncertain.all() or rank(design[uncertain]) == rank(design) else [SEPARATION]

@@ -1,25 +1,23 @@
 """Building a `Fit` from what an adapter found, and the notes that several adapters share."""
 
-import math
-import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
-from bicpick.adapters.likelihoods import Floats
+from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
 from bicpick.core.observations import Observations
 
 LIBRARY_DIFFERS = "library_differs"
-# A shortfall in log-likelihood that no comparison would notice.
-NEGLIGIBLE = 0.005
+OVERDISPERSION = "overdispersion"
 
-NOT_CONVERGED = Note(
-    "not_converged",
-    "The fit did not converge, so its likelihood may be below the maximum. Refit with more iterations or "
-    "rescaled predictors.",
+DEPENDENT_ROWS = Note(
+    "dependent_rows",
+    "The standard errors allow for dependent rows, but the likelihood does not, so BIC overstates the evidence. "
+    "Model the dependence, with a random effect or autoregressive errors.",
     doubt=True,
 )
 
@@ -39,20 +37,6 @@ def itemised_fit(
     )
 
 
-def beside_library(fit: Fit, library: str, own_bic: Callable[[], float], reasons: Iterable[str]) -> Fit:
-    """Add why the library's own BIC is another number, if it is."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The library's complaints about a number that is only quoted.
-        try:
-            own = float(own_bic())
-        except (AttributeError, NotImplementedError):
-            return fit
-    if not fit.ok or math.isclose(own, fit.bic, rel_tol=1e-9, abs_tol=1e-4):
-        return fit
-    why = "; ".join(filter(None, reasons)) or "it counts the parameters otherwise"
-    return replace(fit, notes=(*fit.notes, Note(LIBRARY_DIFFERS, f"{library} reports {own:.4f}: {why}.")))
-
-
 def penalised(counting: str, refit: str, *, doubt: bool) -> Note:
     message = f"The fit is penalised, so its likelihood is not the maximum that BIC assumes. {counting} {refit}"
     return Note("penalised", message, doubt=doubt)
@@ -63,13 +47,16 @@ def rows_without_weight(n_rows: int, n_kept: int) -> list[Note]:
     return [Note("rows_dropped", message)] if n_kept < n_rows else []
 
 
-def lost_precision(fitted: float, maximum: float, repair: str) -> Note:
-    return Note(
-        "not_maximum",
-        f"The solver lost a predictor to rounding: its coefficients reach a log-likelihood of {fitted:.4f}, and "
-        f"the maximum, which is scored here, is {maximum:.4f}. {repair}",
-        doubt=True,
+def overdispersion_notes(response: Response, pearson: Floats, n_params: float, refit: str) -> list[Note]:
+    """For a family that fixes the variance, from each row's squared Pearson residual. A doubt only in a ranking."""
+    total, spare = response.total(np.nan_to_num(pearson, posinf=0)), response.n_obs - n_params
+    if spare < 1 or total < 1.3 * spare or special.chdtrc(spare, total) > 1e-3:
+        return []
+    message = (
+        f"The response varies {total / spare:.1f} times as much as this model allows, so the evidence for its terms "
+        f"is overstated. Model the extra variance with {refit}."
     )
+    return [Note(OVERDISPERSION, message)]
 
 
 def with_more_params(fit: Fit, item: str, count: float) -> Fit:

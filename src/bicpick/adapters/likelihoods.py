@@ -156,6 +156,26 @@ def poisson(response: Response, means: Floats) -> Floats:
     return response.weights * (special.xlogy(y, means) - means - special.gammaln(y + 1))
 
 
+def negative_binomial(values: Floats, means: Floats, sizes: Floats) -> Floats:
+    """Exact up to the Poisson limit, where a difference of log-gamma functions is all rounding."""
+    ways = (sizes + values - 0.5) * np.log1p(values / sizes) + stirling_error(sizes + values) - stirling_error(sizes)
+    rest = special.xlogy(values, means) - special.gammaln(values + 1) - values
+    return ways + rest - (sizes + values) * np.log1p(means / sizes)
+
+
+def generalised_poisson(values: Floats, means: Floats, spreads: Floats) -> Floats:
+    """Consul's distribution, with variance `means * (1 + spreads)**2`. A negative spread cuts its support short."""
+    rates = means + spreads * values
+    kernel = (values - 1) * np.log(rates) - values * np.log1p(spreads) - rates / (1 + spreads)
+    return np.where(rates <= 0, -math.inf, np.log(means) + kernel - special.gammaln(values + 1))
+
+
+def multinomial_logit(codes: NDArray[np.intp], *log_odds: Floats) -> Floats:
+    """`log_odds` has those of each further class against the first."""
+    scores = np.array([np.zeros(len(codes)), *log_odds])
+    return scores[codes, np.arange(len(codes))] - np.logaddexp.reduce(scores)
+
+
 def binomial(response: Response, chances: Floats, trials: Floats) -> Floats:
     """`response.values` are the successes."""
     successes, failures = response.values, trials - response.values

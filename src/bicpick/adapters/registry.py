@@ -5,14 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 from bicpick.adapters import (
+    cox,
+    hmmlearn_models,
+    lifelines_models,
     scipy_distributions,
     sklearn_supervised,
     sklearn_unsupervised,
     statsmodels_discrete,
     statsmodels_glm,
     statsmodels_linear,
+    statsmodels_mixed,
     statsmodels_series,
+    stepmix_models,
 )
+from bicpick.adapters.claims import Claim, verified
 from bicpick.adapters.training import Training
 from bicpick.core.comparison import Comparison
 from bicpick.core.errors import BicpickError
@@ -24,26 +30,26 @@ Adapter = Callable[[Any, Any, Any], Fit]
 
 _COUNTS = ("Poisson", "NegativeBinomialP", "GeneralizedPoisson")
 # Exact classes only: a subclass may maximise something else, as GEE does under GLM.
-STATSMODELS: dict[str, Callable[[Any], Fit]] = {
+STATSMODELS: dict[str, Callable[[Any], Claim]] = {
     **dict.fromkeys(("OLS", "WLS"), statsmodels_linear.weighted_least_squares),
     "GLS": statsmodels_linear.generalised_least_squares,
     "GLSAR": statsmodels_linear.autoregressive_errors,
     "QuantReg": statsmodels_linear.quantile_regression,
-    "MixedLM": statsmodels_linear.mixed,
-    "PHReg": statsmodels_linear.cox,
+    "MixedLM": statsmodels_mixed.mixed,
+    "PHReg": cox.from_statsmodels,
     "GLM": statsmodels_glm.generalised_linear,
     **dict.fromkeys(("Logit", "Probit"), statsmodels_discrete.binary),
     "MNLogit": statsmodels_discrete.multinomial,
     "OrderedModel": statsmodels_discrete.ordered,
     "BetaModel": statsmodels_discrete.beta,
     **dict.fromkeys((*_COUNTS, "NegativeBinomial"), statsmodels_discrete.counts),
-    **{f"ZeroInflated{name}": statsmodels_discrete.zero_inflated for name in _COUNTS},
+    **{f"ZeroInflated{name}": statsmodels_discrete.counts for name in _COUNTS},
     **dict.fromkeys(("ARIMA", "SARIMAX"), statsmodels_series.arima),
     "AutoReg": statsmodels_series.autoregression,
     "ETSModel": statsmodels_series.ets,
     **dict.fromkeys(("ExponentialSmoothing", "Holt", "SimpleExpSmoothing"), statsmodels_series.holt_winters),
 }
-SUPERVISED: dict[str, Callable[[Any, Training], Fit]] = {
+SUPERVISED: dict[str, Callable[[Any, Training], Claim]] = {
     "LinearRegression": sklearn_supervised.linear,
     **dict.fromkeys(("Ridge", "RidgeCV", "ElasticNet", "ElasticNetCV"), sklearn_supervised.shrunken),
     **dict.fromkeys(("Lasso", "LassoCV", "LassoLars", "LassoLarsCV", "LassoLarsIC"), sklearn_supervised.shrunken),
@@ -51,13 +57,30 @@ SUPERVISED: dict[str, Callable[[Any, Training], Fit]] = {
     "PoissonRegressor": sklearn_supervised.poisson,
     "GammaRegressor": sklearn_supervised.gamma,
 }
-UNSUPERVISED: dict[str, Callable[[Any, Training], Fit]] = {
+UNSUPERVISED: dict[str, Callable[[Any, Training], Claim]] = {
     "GaussianMixture": sklearn_unsupervised.gaussian_mixture,
     **dict.fromkeys(("KMeans", "MiniBatchKMeans"), sklearn_unsupervised.kmeans),
     "PCA": sklearn_unsupervised.principal_components,
     "FactorAnalysis": sklearn_unsupervised.factor_analysis,
 }
+OTHER_LIBRARIES: dict[str, dict[str, Callable[[Any, Training], Claim]]] = {
+    "lifelines": {
+        "CoxPHFitter": lifelines_models.proportional_hazards,
+        **dict.fromkeys(lifelines_models.UNIVARIATE, lifelines_models.univariate),
+        **dict.fromkeys(lifelines_models.REGRESSIONS, lifelines_models.regression),
+    },
+    "hmmlearn": dict.fromkeys(hmmlearn_models.MEASURES, hmmlearn_models.hidden_markov),
+    "stepmix": {"StepMix": stepmix_models.latent_classes},
+}
 NO_LIKELIHOOD = {
+    **dict.fromkeys(
+        ("KaplanMeierFitter", "NelsonAalenFitter", "BreslowFlemingHarringtonFitter", "AalenAdditiveFitter"),
+        "A nonparametric survival curve has no fixed number of parameters. Refit with a family, such as WeibullFitter.",
+    ),
+    **dict.fromkeys(
+        ("VariationalGaussianHMM", "VariationalCategoricalHMM"),
+        "A variational fit maximises no likelihood. Refit with GaussianHMM or CategoricalHMM.",
+    ),
     "RLM": "Robust regression maximises no likelihood. Refit with OLS, or with QuantReg for a robust fit that has one.",
     **dict.fromkeys(
         ("GEE", "NominalGEE", "OrdinalGEE"),
@@ -105,10 +128,12 @@ def adapt(model: Any, training: Training) -> Fit:
     if library == "sklearn":
         return _of_model(_from_sklearn(model, training), model, kind)
     if library == "scipy" and kind in ("rv_continuous_frozen", "rv_discrete_frozen"):
-        return _of_model(scipy_distributions.frozen(model, training), model, model.dist.name)
+        return _of_model(verified(scipy_distributions.frozen(model, training)), model, model.dist.name)
+    if library in OTHER_LIBRARIES:
+        return _of_model(_from_other_library(model, training), model, kind)
     _refuse_weights(model, training)
     if library == "scipy" and kind == "FitResult":
-        return _of_model(scipy_distributions.fit_result(model), model, model._dist.name)
+        return _of_model(verified(scipy_distributions.fit_result(model)), model, model._dist.name)
     if library == "statsmodels":
         return _from_statsmodels(model)
     raise _unknown(model)
@@ -126,7 +151,7 @@ def _refuse_weights(model: Any, training: Training) -> None:
     if training.is_weighted:
         raise BicpickError(
             f"weights= and frequencies= do not apply to a {type(model).__name__}. They stand for the sample_weight "
-            "of a supervised scikit-learn model; leave them out."
+            "of a supervised scikit-learn model, and frequencies= for that of a StepMix; leave them out."
         )
 
 
@@ -164,7 +189,19 @@ def _from_statsmodels(result: Any) -> Fit:
         raise _unknown(model)
     if model.endog is None:
         raise BicpickError("The result has lost its data to remove_data(); refit it and score it before that.")
-    return _of_model(STATSMODELS[kind](result), result, kind)
+    return _of_model(verified(STATSMODELS[kind](result)), result, kind)
+
+
+def _from_other_library(model: Any, training: Training) -> Fit:
+    kind = type(model).__name__
+    if kind in NO_LIKELIHOOD:
+        raise BicpickError(NO_LIKELIHOOD[kind])
+    if (adapter := OTHER_LIBRARIES[_library(model)].get(kind)) is None:
+        raise _unknown(model)
+    if not any(name in vars(model) for name in ("log_likelihood_", "_model", "transmat_", "lower_bound_")):
+        raise BicpickError(f"This {kind} is not fitted; call its fit() first.")
+    _refuse_weights(model, replace(training, frequencies=None) if kind == "StepMix" else training)
+    return verified(adapter(model, training))
 
 
 def _from_sklearn(model: Any, training: Training) -> Fit:
@@ -176,9 +213,9 @@ def _from_sklearn(model: Any, training: Training) -> Fit:
     if not hasattr(model, "n_features_in_"):
         raise BicpickError(f"This {kind} is not fitted; call its fit() first.")
     if kind in SUPERVISED:
-        return SUPERVISED[kind](model, training)
+        return verified(SUPERVISED[kind](model, training))
     _refuse_weights(model, training)
-    return UNSUPERVISED[kind](model, training)
+    return verified(UNSUPERVISED[kind](model, training))
 
 
 def _from_pipeline(pipeline: Any, training: Training) -> Fit:
@@ -204,7 +241,7 @@ def _from_pipeline(pipeline: Any, training: Training) -> Fit:
 
 def _selection_notes(steps: Any) -> list[Note]:
     parts = [part for part in steps.get_params(deep=True).values() if hasattr(part, "transform")]
-    supervised = [part for part in parts if hasattr(part, "__sklearn_tags__") and _uses_response(part)]
+    supervised = [part for part in parts if _uses_response(part)]
     if encoders := [type(part).__name__ for part in supervised if not hasattr(part, "get_support")]:
         raise BicpickError(
             f"The Pipeline's {quoted(encoders)} learns from y, with parameters that cannot be counted. Refit with "
@@ -219,4 +256,7 @@ def _selection_notes(steps: Any) -> list[Note]:
 
 def _uses_response(step: Any) -> bool:
     is_scoring_selector = hasattr(step, "get_support") and (hasattr(step, "estimator") or hasattr(step, "score_func"))
-    return is_scoring_selector or step.__sklearn_tags__().target_tags.required
+    try:
+        return is_scoring_selector or step.__sklearn_tags__().target_tags.required
+    except AttributeError:  # Only a BaseEstimator has tags, though a bare TransformerMixin has the method.
+        return False

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from bicpick.adapters.common_scale import on_one_scale
 from bicpick.adapters.differences import standard_errors
-from bicpick.adapters.fits import LIBRARY_DIFFERS, with_more_params
+from bicpick.adapters.fits import LIBRARY_DIFFERS, OVERDISPERSION, with_more_params
 from bicpick.adapters.registry import adapt
 from bicpick.adapters.training import Training
 from bicpick.core.comparison import Comparison
@@ -29,12 +29,20 @@ LAPLACE = Criterion("laplace", "Laplace score", _minus_twice_log_evidence, "prob
 
 
 def score(
-    model: Any, X: Any = None, y: Any = None, *, weights: Any = None, frequencies: Any = None, extra_params: float = 0
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    frequencies: Any = None,
+    lengths: Any = None,
+    extra_params: float = 0,
 ) -> Fit:
-    """A fitted model of statsmodels, scikit-learn, SciPy or bicpick as a `Fit`, on bicpick's one scale.
+    """A fitted model of statsmodels, scikit-learn, SciPy, lifelines, hmmlearn, StepMix or bicpick as a `Fit`.
 
     The library's own BIC is never used. The likelihood keeps every constant, every estimated
-    parameter is counted, and printing the fit shows the working.
+    parameter is counted, and printing the fit shows the working. A model that is short of its
+    maximum is scored at it, or flagged.
 
     Parameters
     ----------
@@ -42,6 +50,7 @@ def score(
     X, y : The training data, for models that do not keep them.
     weights : A scikit-learn `sample_weight` that holds inverse variances.
     frequencies : A `sample_weight` that counts repeated rows.
+    lengths : Those of the sequences in X, for a hidden Markov model that was fitted to several.
     extra_params : Parameters that the model cannot know were estimated, such as a tuned Tweedie power.
         A negative number takes off fixed ones.
 
@@ -56,7 +65,7 @@ def score(
     >>> score(stats.norm(*stats.norm.fit(values)), values).parameter_counts
     {'loc': 1, 'scale': 1}
     """
-    fit = adapt(model, Training(X, y, weights, frequencies))
+    fit = adapt(model, Training(X, y, weights, frequencies, lengths))
     if not isinstance(extra_params, Real) or not -fit.n_params <= float(extra_params) < math.inf:
         raise BicpickError(f"extra_params must be a number of at least {-fit.n_params:g}, not {extra_params!r}.")
     if extra_params:
@@ -72,6 +81,7 @@ def compare(
     prior: Prior = None,
     *,
     criterion: str = "bic",
+    lengths: Any = None,
 ) -> Comparison:
     """Rank fitted models of any library that `score` knows, mixed freely.
 
@@ -83,6 +93,7 @@ def compare(
     X, y : The training data, for models that do not keep them.
     prior : Weights of the models, by name or in order. By default they are equal.
     criterion : "bic", "aic", "aicc", "hqic", or "laplace" for the fits of `laplace_evidence`.
+    lengths : Those of the sequences in X, for hidden Markov models that were fitted to several.
 
     Returns
     -------
@@ -94,7 +105,7 @@ def compare(
     'line'
     """
     ranked_by = criterion_named(criterion, LAPLACE)
-    fits, notes = on_one_scale(_named_fits(models, Training(X, y)))
+    fits, notes = on_one_scale(_named_fits(models, Training(X, y, lengths=lengths)))
     if ranked_by is LAPLACE and (lacking := [fit.name for fit in fits if fit.ok and fit.log_evidence is None]):
         raise BicpickError(
             f"criterion='laplace' needs a prior for each model's parameters, and there is none for {quoted(lacking)}. "
@@ -136,7 +147,7 @@ def _gathered_notes(fits: Sequence[Fit]) -> list[Note]:
     names: dict[Note, list[str]] = {}
     for fit in fits:
         for note in fit.notes:
-            if note.code != LIBRARY_DIFFERS:
+            if note.code not in (LIBRARY_DIFFERS, OVERDISPERSION):
                 names.setdefault(note, []).append(fit.name)
     return [replace(note, message=f"{quoted(about)}: {note.message}") for note, about in names.items()]
 
@@ -150,6 +161,13 @@ class ModelComparison(Comparison):
     def __init__(self, fits: Iterable[Fit], **ranking: Any) -> None:
         super().__init__(fits, **ranking)
         self.standard_errors = standard_errors(self.best, [row.fit for row in self.rows if row.ok])
+
+    def _ranking_notes(self) -> Iterator[Note]:
+        # Around a loser, extra variance may be no more than the terms that it lacks.
+        for note in self.best.notes:
+            if note.code == OVERDISPERSION:
+                yield Note(note.code, f"'{self.best.name}': {note.message}", doubt=True)
+        yield from super()._ranking_notes()
 
     def _lead(self, rival: str, delta: float) -> str:
         error = self.standard_errors.get(rival)

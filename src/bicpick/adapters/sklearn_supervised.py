@@ -1,21 +1,26 @@
 """scikit-learn's linear and generalised linear models."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from bicpick.adapters import fits, likelihoods
+from bicpick.adapters.ascent import Ascent, by_least_squares, over_predictors
+from bicpick.adapters.claims import NEGLIGIBLE, Claim, LibraryBic
 from bicpick.adapters.design import coefficient_counts, least_squares, rank, separation_notes, with_intercept
-from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED, itemised_fit, penalised
+from bicpick.adapters.fits import itemised_fit, overdispersion_notes, penalised
 from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.adapters.training import Training, finite_numbers, other_data
 from bicpick.core.errors import BicpickError
-from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, quoted
 
 WEIGHTS_HINT = "if it had a sample_weight, pass that as weights= or frequencies="
+REFIT = f"Pass the training data ({WEIGHTS_HINT}), or standardise the predictors and refit with a smaller tol."
 
 
 class Penalty(NamedTuple):
@@ -48,11 +53,12 @@ def _rows(model: Any, training: Training, design: Floats, values: Floats) -> tup
     names = getattr(model, "feature_names_in_", [f"x{j + 1}" for j in range(design.shape[1])])
     name, predictors = str(getattr(training.y, "name", None) or ""), zip(names, design.T, strict=True)
     response = Response.of(values, training.weights, training.frequencies, name, predictors)
-    notes = fits.rows_without_weight(len(design), len(response.values))
+    return design[response.kept], response, fits.rows_without_weight(len(design), len(response.values))
+
+
+def _has_converged(model: Any) -> bool:
     iterations = np.ravel(getattr(model, "n_iter_", 0))
-    if iterations.size == 1 and (iterations[0] or 0) >= (getattr(model, "max_iter", None) or 1000):
-        notes.append(NOT_CONVERGED)
-    return design[response.kept], response, notes
+    return not (iterations.size == 1 and (iterations[0] or 0) >= (getattr(model, "max_iter", None) or 1000))
 
 
 def _numeric_rows(model: Any, training: Training) -> tuple[Floats, Response, list[Note], Floats]:
@@ -65,26 +71,25 @@ def _numeric_rows(model: Any, training: Training) -> tuple[Floats, Response, lis
     return design, response, notes, design @ coefficients + np.ravel(model.intercept_)
 
 
-def linear(model: Any, training: Training) -> Fit:
+def linear(model: Any, training: Training) -> Claim:
     design, response, notes, means = _numeric_rows(model, training)
     if model.positive:
         design = design[:, np.ravel(model.coef_) != 0]
         notes.append(Note("selected", "Coefficients held at zero by positive=True are not counted."))
     full = with_intercept(design, model.fit_intercept)
     counts = coefficient_counts(full)
-    weights = response.weights * response.frequencies
-    best = least_squares(full, response.values, weights)
-    at_maximum = likelihoods.gaussian(response, best)
-    fitted, maximum = response.total(likelihoods.gaussian(response, means)), response.total(at_maximum)
-    precision = np.finfo(model.coef_.dtype).eps
-    is_rounding = np.abs(means - best).max() <= 100 * precision * np.abs(response.values).max()
-    if maximum > fitted + NEGLIGIBLE and not is_rounding:
-        _require_balanced_residuals(model, response, means)
-        # Without a rank_, an iterative solver ran, and may have stopped early.
-        if getattr(model, "rank_", -1) + model.fit_intercept >= sum(counts.values()):
-            raise other_data(f"its coefficients are not their least-squares solution ({WEIGHTS_HINT})")
-        notes.append(fits.lost_precision(fitted, maximum, "Standardise the predictors, or refit with tol=1e-12."))
-    return itemised_fit(at_maximum, {**counts, "error variance": 1}, response.observations("density"), notes)
+    rows, ascent = by_least_squares(full, response, means)
+    if ascent.rows is not None and ascent.gain > NEGLIGIBLE:
+        change = least_squares(full, response.values - means, response.weights * response.frequencies)
+        if np.abs(change).max() <= 100 * np.finfo(model.coef_.dtype).eps * np.abs(response.values).max():
+            rows, ascent = ascent.rows, Ascent(0.0, True)  # Single precision rounded the coefficients.
+        else:
+            _require_balanced_residuals(model, response, means)
+            # Without a rank_, an iterative solver ran, and may have stopped early.
+            if getattr(model, "rank_", -1) + model.fit_intercept >= sum(counts.values()):
+                raise other_data(f"its coefficients are not their least-squares solution ({WEIGHTS_HINT})")
+    fit = itemised_fit(rows, {**counts, "error variance": 1}, response.observations("density"), notes)
+    return Claim(fit, ascent, "Standardise the predictors, or refit with tol=1e-12.")
 
 
 def _require_balanced_residuals(model: Any, response: Response, means: Floats) -> None:
@@ -102,13 +107,13 @@ def _chosen(model: Any, setting: str, default: float) -> float:
     return float(np.ravel(value)[0])
 
 
-def shrunken(model: Any, training: Training) -> Fit:
+def shrunken(model: Any, training: Training) -> Claim:
     """Ridge, the lasso (Zou, Hastie and Tibshirani 2007), and the elastic net: a ridge on the columns that it keeps."""
     design, response, notes, means = _numeric_rows(model, training)
     alpha, is_ridge = _chosen(model, "alpha", 0), type(model).__name__.startswith("Ridge")
     strength, share = alpha * response.total(response.weights), _chosen(model, "l1_ratio", 1)
     penalty = Penalty(alpha) if is_ridge else Penalty(strength * (1 - share), strength * share)
-    _require_solution(model, penalty, design, response, notes, means)
+    ascent = _penalised_ascent(model, penalty, design, response, means)
     if not is_ridge or getattr(model, "positive", False):
         design = design[:, np.ravel(model.coef_) != 0]
     counts: dict[str, float] = {"intercept": int(model.fit_intercept)}
@@ -122,10 +127,11 @@ def shrunken(model: Any, training: Training) -> Fit:
         notes.append(penalised(counting, "For the maximum, refit with LinearRegression.", doubt=False))
     counts["error variance"] = 1
     fit = itemised_fit(likelihoods.gaussian(response, means), counts, response.observations("density"), notes)
+    claim = Claim(fit, ascent, REFIT, _has_converged(model))
     if getattr(model, "criterion", None) != "bic":
-        return fit
+        return claim
     reason = "it counts neither the intercept nor the error variance, and takes the variance from the full model"
-    return fits.beside_library(fit, "scikit-learn's criterion_", lambda: model.criterion_.min(), [reason])
+    return replace(claim, library=LibraryBic("scikit-learn's criterion_", model.criterion_.min, [reason]))
 
 
 def _hat_trace(design: Floats, response: Response, penalty: float, has_intercept: bool) -> float:
@@ -136,58 +142,82 @@ def _hat_trace(design: Floats, response: Response, penalty: float, has_intercept
     return float((squares / (squares + penalty)).sum())
 
 
-def _require_solution(
-    model: Any, penalty: Penalty, design: Floats, response: Response, notes: list[Note], means: Floats
-) -> None:
+def _penalised_ascent(model: Any, penalty: Penalty, design: Floats, response: Response, means: Floats) -> Ascent:
     """Standardised columns all have the same means, so the residuals' balance alone does not tell them apart."""
     _require_balanced_residuals(model, response, means)
     values, weights = response.values, response.weights * response.frequencies
     total = weights @ (values - model.fit_intercept * np.average(values, weights=weights)) ** 2
     shortfall = penalty.shortfall(model, np.ravel(model.coef_), design, response, values - means, np.ones_like(means))
-    if not shortfall > max(1e-3, 10 * getattr(model, "tol", 0)) * total > 0 or NOT_CONVERGED in notes:
-        return
-    if getattr(model, "solver_", "svd") in ("svd", "cholesky"):
+    if not shortfall > max(1e-3, 10 * getattr(model, "tol", 0)) * total > 0:
+        return Ascent(0.0)
+    if getattr(model, "solver_", "svd") in ("svd", "cholesky") and _has_converged(model):
         raise other_data(f"its coefficients are not their penalised solution ({WEIGHTS_HINT})")
     # Ridge's iterative solvers can stop far short on unscaled columns, and do not say so.
-    message = (
-        f"The coefficients are not the penalised solution for these data. Pass the training data ({WEIGHTS_HINT}), "
-        "or standardise the predictors and refit with a smaller tol."
-    )
-    notes.append(Note("not_maximum", message, doubt=True))
+    return Ascent(shortfall * response.n_obs / total)
 
 
-def poisson(model: Any, training: Training) -> Fit:
-    design, response, notes, linear_predictor = _numeric_rows(model, training)
-    means, full = np.exp(linear_predictor), with_intercept(design, model.fit_intercept)
-    notes += _alpha_notes(model, design, response, response.values - means, means)
-    response, means = likelihoods.rates_as_counts(response, means)
-    log_likelihood = likelihoods.poisson(response, means)
-    return itemised_fit(log_likelihood, coefficient_counts(full), response.observations("mass"), notes)
+def poisson(model: Any, training: Training) -> Claim:
+    design, response, notes, predictor = _numeric_rows(model, training)
+    means, counts = np.exp(predictor), coefficient_counts(with_intercept(design, model.fit_intercept))
+    as_counts, expected = likelihoods.rates_as_counts(response, means)
+
+    def rows_at(predictor: Floats) -> Floats:
+        return likelihoods.poisson(as_counts, np.exp(predictor) * (1 if as_counts is response else response.weights))
+
+    rows = rows_at(predictor)
+    ascent, _ = _ascent(model, model.alpha > 0, rows_at, [predictor], design, response)
+    ascent, notes = _with_alpha(model, ascent, notes, design, response, response.values - means, means)
+    if not as_counts.is_weighted:
+        pearson = (as_counts.values - expected) ** 2 / expected
+        notes += overdispersion_notes(as_counts, pearson, sum(counts.values()), "statsmodels' NegativeBinomial")
+    fit = itemised_fit(rows, counts, as_counts.observations("mass"), notes)
+    return Claim(fit, ascent, REFIT, _has_converged(model))
 
 
-def gamma(model: Any, training: Training) -> Fit:
-    design, response, notes, linear_predictor = _numeric_rows(model, training)
+def gamma(model: Any, training: Training) -> Claim:
+    design, response, notes, predictor = _numeric_rows(model, training)
     if (response.values <= 0).any():
         raise other_data("y has values of 0 or below")
-    means, full = np.exp(linear_predictor), with_intercept(design, model.fit_intercept)
-    excess = response.values / means - 1
-    dispersion = max(response.total(response.weights * excess**2) / response.n_obs, 1e-12)
-    notes += _alpha_notes(model, design, response, excess, np.ones_like(excess), dispersion)
-    counts = {**coefficient_counts(full), "dispersion": 1}
-    return itemised_fit(likelihoods.gamma(response, means), counts, response.observations("density"), notes)
+    excess = response.values / np.exp(predictor) - 1
+    dispersion = max(2 * response.total(response.weights * (excess - np.log1p(excess))) / response.n_obs, 1e-12)
+
+    def rows_at(predictor: Floats, dispersion: float | None = dispersion) -> Floats:
+        return likelihoods.gamma(response, np.exp(predictor), dispersion)
+
+    rows = rows_at(predictor, None)
+    ascent, (top,) = _ascent(model, model.alpha > 0, rows_at, [predictor], design, response)
+    if ascent.gain > NEGLIGIBLE / 10:
+        best = rows_at(top, None)
+        ascent = ascent._replace(gain=response.total(best - rows), rows=best)
+    ascent, notes = _with_alpha(model, ascent, notes, design, response, excess, np.ones_like(excess), dispersion)
+    counts = {**coefficient_counts(with_intercept(design, model.fit_intercept)), "dispersion": 1}
+    fit = itemised_fit(rows, counts, response.observations("density"), notes)
+    return Claim(fit, ascent, REFIT, _has_converged(model))
 
 
-def _alpha_notes(
-    model: Any, design: Floats, response: Response, residuals: Floats, variances: Floats, dispersion: float = 1
-) -> list[Note]:
-    free = _unpenalised(with_intercept(design, model.fit_intercept), model, model.alpha > 0)
+def _with_alpha(
+    model: Any,
+    ascent: Ascent,
+    notes: list[Note],
+    design: Floats,
+    response: Response,
+    residuals: Floats,
+    variances: Floats,
+    dispersion: float = 1,
+) -> tuple[Ascent, list[Note]]:
+    if not model.alpha > 0:
+        return ascent, notes
     penalty = Penalty(model.alpha * response.total(response.weights))
-    in_slopes = penalty.shortfall(model, model.coef_, design, response, residuals, variances)
-    shortfall = max(_shortfall(free, response, residuals, variances), in_slopes) / dispersion
-    if model.alpha > 0:
-        refit = f"scikit-learn penalises by default; refit with {type(model).__name__}(alpha=0)."
-        return [penalised("Every coefficient is counted.", refit, doubt=True), *_shortfall_notes(shortfall)]
-    return _shortfall_notes(shortfall)
+    in_slopes = penalty.shortfall(model, model.coef_, design, response, residuals, variances) / dispersion
+    refit = f"scikit-learn penalises by default; refit with {type(model).__name__}(alpha=0)."
+    return Ascent(max(ascent.gain, in_slopes)), [*notes, penalised("Every coefficient is counted.", refit, doubt=True)]
+
+
+def _ascent(
+    model: Any, is_penalised: bool, rows_at: Callable[..., Floats], predictors: Any, design: Floats, response: Response
+) -> tuple[Ascent, Floats]:
+    free = _unpenalised(with_intercept(design, model.fit_intercept), model, is_penalised)
+    return over_predictors(rows_at, predictors, [free] * len(predictors), response.frequencies)
 
 
 def _unpenalised(full: Floats, model: Any, is_penalised: bool) -> Floats:
@@ -195,50 +225,50 @@ def _unpenalised(full: Floats, model: Any, is_penalised: bool) -> Floats:
     return full[:, : int(_has_free_intercept(model))] if is_penalised else full
 
 
-def _shortfall(design: Floats, response: Response, residuals: Floats, variances: Floats) -> float:
-    """What one more Newton step would add to the log-likelihood."""
-    variances = np.maximum(variances, 1e-12)
-    weights = response.weights * response.frequencies * variances
-    return float(weights @ least_squares(design, residuals / variances, weights) ** 2) / 2
-
-
-def _shortfall_notes(shortfall: float) -> list[Note]:
-    message = (
-        f"The coefficients are about {shortfall:.2g} in log-likelihood below the maximum on these data. Pass the "
-        f"training data ({WEIGHTS_HINT}), or refit with solver='newton-cholesky' and a smaller tol."
-    )
-    return [Note("not_maximum", message, doubt=True)] if shortfall > 10 * NEGLIGIBLE else []
-
-
-def logistic(model: Any, training: Training) -> Fit:
+def logistic(model: Any, training: Training) -> Claim:
     if model.class_weight is not None:
         raise BicpickError("With class_weight the model does not fit the data's own probabilities. Refit without it.")
     design = training.matrix(model)
     design, response, notes = _rows(model, training, design, _class_codes(model, training.target(model, len(design))))
     coefficients = model.coef_.toarray() if hasattr(model.coef_, "toarray") else model.coef_
-    scores = design @ coefficients.T + model.intercept_
-    log_chances = special.log_softmax(np.column_stack([0 * scores, scores]) if len(coefficients) == 1 else scores, 1)
-    codes = response.values.astype(int)
-    per_row = log_chances[np.arange(len(codes)), codes]
+    scores, codes = _class_scores(model, design @ coefficients.T + model.intercept_), response.values.astype(int)
+    log_odds = (scores[:, 1:] - scores[:, :1]).T
+    per_row = likelihoods.multinomial_logit(codes, *log_odds)
+
+    def rows_at(*log_odds: Floats) -> Floats:
+        return response.weights * likelihoods.multinomial_logit(codes, *log_odds)
 
     full, n_equations = with_intercept(design, model.fit_intercept), len(model.classes_) - 1
     counts = coefficient_counts(full, n_equations)
     is_penalised = _chosen(model, "C", 1) < math.inf and getattr(model, "penalty", "") not in (None, "none")
-    free = _unpenalised(full, model, is_penalised)
-    outcomes = [((codes == j) - p, p * (1 - p)) for j, p in enumerate(np.exp(log_chances).T)]
-    shortfall = max(_shortfall(free, response, *outcome) for outcome in outcomes)
+    ascent, _ = _ascent(model, is_penalised, rows_at, log_odds, design, response)
+    best = per_row if is_penalised or ascent.rows is None else ascent.rows / response.weights
+    notes += separation_notes(_unpenalised(full, model, is_penalised), np.exp(best))
     if is_penalised:
-        for slopes, outcome in zip(coefficients, outcomes[-len(coefficients) :], strict=True):
-            shortfall = max(shortfall, _logistic_penalty(model).shortfall(model, slopes, design, response, *outcome))
-    notes += separation_notes(free, np.exp(per_row)) or _shortfall_notes(shortfall)
-    if is_penalised:
+        outcomes = [((codes == j) - p, p * (1 - p)) for j, p in enumerate(special.softmax(scores, 1).T)]
+        pairs = zip(coefficients, outcomes[-len(coefficients) :], strict=True)
+        shortfall = partial(_logistic_penalty(model).shortfall, model)
+        ascent = Ascent(max(ascent.gain, *(shortfall(slopes, design, response, *outcome) for slopes, outcome in pairs)))
         # One class's slope on each column is redundant, unless a lasso has already set it to zero.
         n_active = int(np.minimum(np.count_nonzero(coefficients, axis=0), n_equations).sum())
         counts["slopes"] = min(counts["slopes"], n_active)
         refit = "scikit-learn penalises by default; refit with LogisticRegression(C=np.inf)."
         notes.append(penalised("Every non-zero coefficient is counted.", refit, doubt=True))
-    observations = response.observations("mass", are_labels=True)
-    return itemised_fit(response.weights * per_row, counts, observations, notes)
+    fit = itemised_fit(response.weights * per_row, counts, response.observations("mass", are_labels=True), notes)
+    return Claim(fit, ascent, REFIT, _has_converged(model))
+
+
+def _class_scores(model: Any, scores: Floats) -> Floats:
+    """A column for each class, whose softmax is the model's probabilities. scikit-learn 1.6 has three schemes."""
+    scheme = getattr(model, "multi_class", "")
+    if scores.shape[1] == 1:
+        return np.column_stack([-scores if scheme == "multinomial" else 0 * scores, scores])
+    if scheme == "ovr" or model.solver == "liblinear":
+        raise BicpickError(
+            "The classes were fitted one against the rest, which maximises no joint likelihood. Refit with "
+            "solver='lbfgs' and without multi_class='ovr'."
+        )
+    return scores
 
 
 def _logistic_penalty(model: Any) -> Penalty:

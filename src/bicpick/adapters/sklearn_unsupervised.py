@@ -1,6 +1,8 @@
 """scikit-learn's mixtures, k-means and factor models."""
 
+import copy
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -8,22 +10,26 @@ import numpy as np
 from scipy import optimize, special
 from scipy.spatial.distance import cdist
 
-from bicpick.adapters.fits import NOT_CONVERGED, beside_library, itemised_fit
+from bicpick.adapters.ascent import Ascent, by_em
+from bicpick.adapters.claims import Claim, LibraryBic
+from bicpick.adapters.fits import itemised_fit
+from bicpick.adapters.gaussians import covariance_count, least_variance, variance_floor
 from bicpick.adapters.likelihoods import Floats, normal_at_best_variance
 from bicpick.adapters.training import Training, other_data
-from bicpick.core.fit import OK, Fit
+from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
 from bicpick.core.observations import Observations
 from bicpick.runtime.workers import block_slices
 
 
 def _require_same_mean(fitted_mean: Floats, data: Floats) -> None:
-    rounding = 100 * np.finfo(fitted_mean.dtype).eps * np.abs(data).max(axis=0)
+    # A sum down a column in single precision drifts with its length.
+    rounding = max(100, len(data) / 10) * np.finfo(fitted_mean.dtype).eps * np.abs(data).max(axis=0)
     if (np.abs(fitted_mean - data.mean(axis=0)) > 1e-4 * data.std(axis=0) + rounding).any():
         raise other_data("X has other column means")
 
 
-def gaussian_mixture(model: Any, training: Training) -> Fit:
+def gaussian_mixture(model: Any, training: Training) -> Claim:
     data = training.matrix(model)
     _require_same_mean(model.weights_.astype(model.means_.dtype) @ model.means_, data)
     (n_obs, n_columns), n_clusters = data.shape, len(model.weights_)
@@ -32,52 +38,44 @@ def gaussian_mixture(model: Any, training: Training) -> Fit:
     # EM had settled at lower_bound_ a row. Means alone do not tell one standardised table from another.
     if model.converged_ and log_likelihood / n_obs < model.lower_bound_ - max(10 * model.tol, 0.01):
         raise other_data("their likelihood is below the one at which its EM ended")
-    per_matrix = {"diag": n_columns, "spherical": 1}.get(model.covariance_type, n_columns * (n_columns + 1) // 2)
-    covariances = per_matrix if model.covariance_type == "tied" else n_clusters * per_matrix
+    covariances = covariance_count(model.covariance_type, n_clusters, n_columns)
     counts = {"means": n_clusters * n_columns, "weights": n_clusters - 1, "covariances": covariances}
-    status, notes = _variance_floor(model, data)
-    if not model.converged_:
-        notes.append(NOT_CONVERGED)
-    elif (last_gain := log_likelihood - n_obs * model.lower_bound_) > 0.5:
-        message = f"EM stopped while still gaining {last_gain:.2g} in log-likelihood a step. Refit with tol=1e-8."
-        notes.append(Note("not_maximum", message, doubt=True))
-    return replace(itemised_fit(per_row, counts, Observations(data), notes), status=status)
+    status, notes = variance_floor(least_variance(model.covariances_, model.covariance_type), model.reg_covar, data)
+    trial = copy.deepcopy(model).set_params(warm_start=True, max_iter=1, verbose=0)
+
+    def step() -> float:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That one step does not converge.
+            return float(trial.fit(data).score_samples(data).sum())
+
+    fit = replace(itemised_fit(per_row, counts, Observations(data), notes), status=status)
+    return Claim(fit, by_em(log_likelihood, step), "Refit with tol=1e-8 and a larger max_iter.", model.converged_)
 
 
-def _variance_floor(model: Any, data: Floats) -> tuple[str, list[Note]]:
-    """`reg_covar` is added to every variance whatever the units, and hides a collapse."""
-    is_matrix = model.covariance_type in ("full", "tied")
-    least = float((np.linalg.eigvalsh(model.covariances_) if is_matrix else model.covariances_).min())
-    floor = model.reg_covar
-    if least < 1.01 * floor and floor < 1e-3 * data.var(axis=0).min():
-        return "degenerate: a component has collapsed, and only reg_covar bounds the likelihood", []
-    message = (
-        f"reg_covar={floor:g} is a large part of the smallest variance ({least:.3g}), so the likelihood is not the "
-        "maximum. Standardise the columns or lower reg_covar, and refit."
-    )
-    return OK, [Note("not_maximum", message, doubt=True)] if least < 20 * floor else []
-
-
-def kmeans(model: Any, training: Training) -> Fit:
+def kmeans(model: Any, training: Training) -> Claim:
     """The classification likelihood of round clusters with one variance."""
     data = training.matrix(model)
-    if len(data) != len(getattr(model, "labels_", data)):
+    # Without labels, a MiniBatchKMeans has only a running estimate of its inertia.
+    has_labels = getattr(model, "compute_labels", True) and hasattr(model, "labels_")
+    if has_labels and len(data) != len(model.labels_):
         raise other_data(f"it saw {len(model.labels_):,} rows, and X has {len(data):,}")
-    sizes, inertia = _partition(model.cluster_centers_, data)
+    sizes, inertia, about_means = _partition(model.cluster_centers_, data)
     rounding = 1e-12 * data.var(axis=0).sum() * len(data)
-    if not math.isclose(inertia, getattr(model, "inertia_", inertia), rel_tol=1e-3, abs_tol=rounding):
+    if has_labels and not math.isclose(inertia, model.inertia_, rel_tol=1e-3, abs_tol=rounding):
         raise other_data("its inertia_ is not that of X without weights")
     sizes = sizes[sizes > 0]
     memberships = float(sizes @ np.log(sizes / len(data)))
     log_likelihood = memberships + normal_at_best_variance(inertia, data.size, float(np.vdot(data, data)))
     counts = {"means": len(sizes) * data.shape[1], "weights": len(sizes) - 1, "variance": 1}
     note = Note("convention", "k-means is scored as round Gaussian clusters with one variance (the family EII).")
-    return itemised_fit(log_likelihood, counts, Observations(data, "classification"), [note])
+    ascent = Ascent(data.size / 2 * math.log(inertia / about_means) if about_means > 0 else 0.0)
+    refit = "Pass the training data, or refit with KMeans and tol=0, which leaves each centre at its cluster's mean."
+    return Claim(itemised_fit(log_likelihood, counts, Observations(data, "classification"), [note]), ascent, refit)
 
 
 def kmeans_as_mixture(fit: Fit, data: Floats) -> Fit:
     """The mixture likelihood of the parameters that `kmeans` scored."""
-    sizes, inertia = _partition(fit.model.cluster_centers_, data)
+    sizes, inertia, _ = _partition(fit.model.cluster_centers_, data)
     centres, log_weights = fit.model.cluster_centers_[sizes > 0], np.log(sizes[sizes > 0] / len(data))
     variance = inertia / data.size
     log_likelihood = -data.size / 2 * math.log(2 * math.pi * variance) + sum(
@@ -91,22 +89,27 @@ def _distances(centres: Floats, data: Floats) -> Any:
     return (cdist(data[rows], centres, "sqeuclidean") for rows in block_slices(len(data), 8192))
 
 
-def _partition(centres: Floats, data: Floats) -> tuple[Floats, float]:
-    sizes, inertia = np.zeros(len(centres)), 0.0
-    for squares in _distances(centres, data):
-        sizes += np.bincount(squares.argmin(axis=1), minlength=len(centres))
-        inertia += float(squares.min(axis=1).sum())
-    return sizes, inertia
+def _partition(centres: Floats, data: Floats) -> tuple[Floats, float, float]:
+    """The clusters' sizes, and the sums of squares about their centres and about their means."""
+    labels = np.concatenate([squares.argmin(axis=1) for squares in _distances(centres, data)])
+    sizes, inertia, explained = np.bincount(labels, minlength=len(centres)).astype(float), 0.0, 0.0
+    for column, positions in zip(data.T, centres.T, strict=True):
+        residuals = column - positions[labels]
+        inertia += residuals @ residuals
+        explained += np.bincount(labels, residuals, len(centres)) ** 2 @ (1 / np.maximum(sizes, 1))
+    return sizes, inertia, inertia - explained
 
 
-def principal_components(model: Any, training: Training) -> Fit:
+def principal_components(model: Any, training: Training) -> Claim:
     """Probabilistic PCA at its maximum (Tipping and Bishop 1999)."""
     data = training.matrix(model)
     _require_same_mean(model.mean_, data)
     # The randomised solver only approximates its variances.
     precision = 0.25 if getattr(model, "_fit_svd_solver", "randomized") == "randomized" else 1e-2
     along_first = (data @ model.components_[:1].T).var(axis=0, ddof=1)
-    if not np.allclose(along_first, model.explained_variance_[:1], rtol=precision, atol=0):
+    # Some solvers subtract the means only after squaring, in the data's own precision.
+    rounding = 100 * np.finfo(model.components_.dtype).eps * np.vdot(data, data) / len(data)
+    if not np.allclose(along_first, model.explained_variance_[:1], rtol=precision, atol=rounding):
         raise other_data("X has another variance along the first component")
     n_obs, n_columns = data.shape
     # The last component adds nothing: the noise variance already covers one direction.
@@ -121,14 +124,16 @@ def principal_components(model: Any, training: Training) -> Fit:
     fit = itemised_fit(log_likelihood, counts, Observations(data))
     fit = replace(fit, same_as="PCA with every component" if n_factors == n_columns - 1 else None)
     reason = "its score() " + ("is distorted by whiten=True" if model.whiten else "divides the variances by n - 1")
-    return _beside_score(fit, model, training, reason)
+    return _beside_score(fit, model, data, reason)
 
 
-def _beside_score(fit: Fit, model: Any, training: Training, reason: str) -> Fit:
+def _beside_score(fit: Fit, model: Any, data: Floats, reason: str) -> Claim:
+    """For a fit that is at its maximum by construction."""
+
     def from_score() -> float:
-        return replace(fit, log_likelihood=fit.n_obs * float(model.score(training.features(model)))).bic
+        return fit.bic + 2 * (fit.log_likelihood - fit.n_obs * float(model.score(data)))
 
-    return beside_library(fit, "A BIC made from scikit-learn's score()", from_score, [reason]) if fit.ok else fit
+    return Claim(fit, None, library=LibraryBic("A BIC made from scikit-learn's score()", from_score, [reason]))
 
 
 def _free_loadings(n_columns: int, n_factors: int) -> int:
@@ -136,7 +141,7 @@ def _free_loadings(n_columns: int, n_factors: int) -> int:
     return n_columns * n_factors - n_factors * (n_factors - 1) // 2
 
 
-def factor_analysis(model: Any, training: Training) -> Fit:
+def factor_analysis(model: Any, training: Training) -> Claim:
     data = training.matrix(model)
     _require_same_mean(model.mean_, data)
     (n_obs, n_columns), n_factors = data.shape, len(model.components_)
@@ -152,7 +157,7 @@ def factor_analysis(model: Any, training: Training) -> Fit:
         notes.append(Note("not_identified", message, doubt=True))
     counts = {"means": n_columns, "loadings": min(loadings, most), "noise variances": n_columns}
     fit = itemised_fit(log_likelihood, counts, Observations(data), notes)
-    return _beside_score(fit, model, training, "its iterations stop before the maximum, which is scored here")
+    return _beside_score(fit, model, data, "its iterations stop before the maximum, which is scored here")
 
 
 def _least_misfit(correlations: Floats, n_factors: int, uniquenesses: Floats) -> float:

@@ -5,15 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from bicpick.adapters import fits
-from bicpick.adapters.design import best_coefficients, coefficient_counts, rank
-from bicpick.adapters.fits import NEGLIGIBLE, NOT_CONVERGED
+from bicpick.adapters.ascent import Ascent
+from bicpick.adapters.claims import Claim, LibraryBic
+from bicpick.adapters.design import coefficient_counts, rank
 from bicpick.adapters.likelihoods import Floats, Response
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note
 from bicpick.core.observations import Observations
-from bicpick.numerics.newton import guarded
+
+REFIT_CHOSEN = "Refit the chosen columns with fit()."
 
 
 def design_of(model: Any) -> Floats:
@@ -42,6 +45,20 @@ def free_design(result: Any, response: Response) -> Floats:
     return design[:, np.asarray(result.params)[: design.shape[1]] != 0] if is_selected(result) else design
 
 
+def movable_design(result: Any, response: Response) -> Floats:
+    """The directions in which the linear predictor was free to move."""
+    design = free_design(result, response)
+    if hasattr(result, "constraints"):
+        return design @ linalg.null_space(np.asarray(result.constraints.coefs, dtype=np.float64))
+    return design
+
+
+def linear_predictor(model: Any, coefficients: Floats) -> Floats:
+    """statsmodels keeps the logarithm of an exposure."""
+    offsets = [getattr(model, name, None) for name in ("offset", "exposure")]
+    return design_of(model) @ coefficients + sum(np.asarray(offset) for offset in offsets if offset is not None)
+
+
 def mean_counts(result: Any, response: Response) -> dict[str, float]:
     counts = coefficient_counts(free_design(result, response))
     if hasattr(result, "constraints"):
@@ -53,54 +70,35 @@ def fitting_notes(result: Any, response: Response | None = None) -> list[Note]:
     notes = [] if response is None else fits.rows_without_weight(len(result.model.endog), len(response.values))
     if is_penalised(result):
         counting = "Each non-zero coefficient is counted, which suits a lasso and overcounts a ridge."
-        notes.append(fits.penalised(counting, "Refit the chosen columns with fit().", doubt=True))
+        notes.append(fits.penalised(counting, REFIT_CHOSEN, doubt=True))
     elif is_selected(result):
         notes.append(Note("selected", "A penalty chose the columns; only those that it kept are counted."))
-    if not has_converged(getattr(result, "results_constrained", result)):
-        notes.append(NOT_CONVERGED)
     return notes
 
 
-def shortfall_notes(result: Any, **settings: float) -> list[Note]:
-    """A doubt if a step along the rows' scores raises the likelihood: solvers report success on a badly scaled one."""
-    if is_selected(result) or hasattr(result, "constraints") or not has_converged(result):
-        return []
-    model, estimates = result.model, np.ravel(result.params, order="F").astype(np.float64)
-    with np.errstate(all="ignore"):
-        scores = np.asarray(model.score_obs(estimates, **settings), dtype=np.float64)
-    if not scores.size or not np.isfinite(scores).all():
-        return []
-    # The step of Berndt, Hall, Hall and Hausman. A row's score includes its frequency.
-    frequencies = np.maximum(getattr(model, "freq_weights", np.ones(len(scores))), 1)
-    step = best_coefficients(scores, frequencies, 1 / frequencies)
-    if scores.sum(axis=0) @ step < 10 * NEGLIGIBLE:
-        return []
-    log_likelihood = guarded(lambda point: model.loglike(point, **settings))
-    gain = max(log_likelihood(estimates + step * 2.0**-halvings) for halvings in range(-1, 8))
-    gain -= log_likelihood(estimates)
-    message = (
-        f"The solver reported success, but stopped at least {gain:.2g} in log-likelihood below the maximum. "
-        "Centre and scale the predictors, and refit."
-    )
-    return [Note("not_maximum", message, doubt=True)] if 10 * NEGLIGIBLE < gain < np.inf else []
-
-
 def has_converged(result: Any) -> bool:
+    result = getattr(result, "results_constrained", result)
     report = getattr(result, "mle_retvals", None) or {}
     return bool(report.get("converged", report.get("success", getattr(result, "converged", True))))
 
 
-def as_fit(
+def as_claim(
     result: Any,
     value: float | Floats,
     counts: Mapping[str, float],
     observations: Observations,
     notes: list[Note],
+    ascent: Ascent | None,
     *reasons: str,
-) -> Fit:
+) -> Claim:
     """The fit with the log-likelihood `value`. The `reasons` are why statsmodels' own BIC may be another number."""
-    fit = fits.itemised_fit(value, counts, observations, notes)
-    if str(getattr(result, "cov_type", "")).casefold().startswith(("cluster", "hac", "nw-")):
-        fit = replace(fit, row_log_likelihoods=None)  # The user has said that the rows are not independent.
-    library = "statsmodels' own .bic"
-    return fits.beside_library(fit, library, lambda: getattr(result, "bic_llf", None) or result.bic, reasons)
+    fit = with_declared_dependence(result, fits.itemised_fit(value, counts, observations, notes))
+    library = LibraryBic("statsmodels' own .bic", lambda: getattr(result, "bic_llf", None) or result.bic, reasons)
+    return Claim(fit, None if is_penalised(result) else ascent, converged=has_converged(result), library=library)
+
+
+def with_declared_dependence(result: Any, fit: Fit) -> Fit:
+    is_grouped = type(result.model).__name__ == "PHReg" and getattr(result.model, "groups", None) is not None
+    if is_grouped or str(getattr(result, "cov_type", "")).casefold().startswith(("cluster", "hac", "nw-")):
+        return replace(fit, row_log_likelihoods=None, notes=(*fit.notes, fits.DEPENDENT_ROWS))
+    return fit

@@ -20,6 +20,7 @@ class Training:
     y: Any = None
     weights: Any = None
     frequencies: Any = None
+    lengths: Any = None
 
     @property
     def is_weighted(self) -> bool:
