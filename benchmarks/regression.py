@@ -2,13 +2,15 @@
 
 import math
 import sys
+import time
+import warnings
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import workloads
 from benchmarks.harness import Options, Table, peak_megabytes, run_r, timed
-from bicpick import select_regression
+from bicpick import BicpickWarning, RegressionComparison, select_regression
 from bicpick.data.rows import MemoryRows
 from bicpick.regression.design.data import RegressionData
 from bicpick.regression.design.reader import DesignReader
@@ -25,6 +27,24 @@ full <- glm(y ~ ., binomial, data, na.action = na.fail)
 seconds <- system.time(models <- suppressMessages(MuMIn::dredge(full, rank = "BIC")))[["elapsed"]]
 result <- list(seconds = seconds, bic = models$BIC[1])
 """
+# Some terms are fixed, so that the models timed have five terms on average, as all subsets of ten do.
+_DREDGE_PART = """
+suppressMessages({{library(MASS); library(nnet); library(survival); library(lme4); library(MuMIn)}})
+options(na.action = "na.fail")
+data <- transform(data, grade = factor(grade), kind = factor(kind))
+full <- {full}
+fixed <- if ({n_fixed}) paste0("x", 1:{n_fixed})
+spent <- system.time(models <- suppressMessages(MuMIn::dredge(full, rank = "BIC", fixed = fixed)))
+result <- list(seconds = spent[["user.self"]] + spent[["sys.self"]], n_models = nrow(models), bic = BIC({winner}))
+"""
+_OUTCOMES = {  # The family, the formula around its terms, R's call, and how many terms R's search holds fixed.
+    "Ordinal, 4 classes": ("ordinal", "grade ~ {}", "polr({}, data)", 2),
+    "Multinomial, 3 classes": ("multinomial", "kind ~ {}", "multinom({}, data, trace = FALSE)", 2),
+    "Cox": ("cox", "Surv(time, event) ~ {}", "coxph({}, data)", 0),
+    "Gaussian, grouped": ("gaussian", "level ~ {} + (1 | group)", "lmer({}, data, REML = FALSE)", 2),
+    "Binomial, grouped": ("binomial", "yes ~ {} + (1 | group)", "glmer({}, data, binomial)", 3),
+    "Poisson, grouped": ("poisson", "count ~ {} + (1 | group)", "glmer({}, data, poisson)", 3),
+}
 _N_SEEDS = 20
 
 
@@ -34,7 +54,7 @@ def run(options: Options) -> list[Table]:
     for average in (True, False):  # Compile first.
         select_regression("y ~ .", workloads.linear(n_predictors=8), average=average)
     select_regression("y ~ .", workloads.logistic(200, n_predictors=3), "binomial")
-    return [_linear(options.rscript), _logistic(options.rscript), _wide(), _rows()]
+    return [_linear(options.rscript), _logistic(options.rscript), _outcomes(options.rscript), _wide(), _rows()]
 
 
 def _linear(rscript: str | None) -> Table:
@@ -70,6 +90,45 @@ def _logistic(rscript: str | None) -> Table:
         )
     title = f"Logistic regression, all {result.n_models:,} models on 5,000 rows"
     return Table(title, ["Tool", "Seconds", "Times bicpick's", "Best BIC"], rows)
+
+
+def _all_subsets(formula: str, data: pd.DataFrame, family: str, repeats: int) -> tuple[float, RegressionComparison]:
+    """The least processor time on one thread, as R has."""
+    seconds = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", BicpickWarning)
+        for _ in range(repeats):
+            start = time.process_time()
+            result = select_regression(formula, data, family, time_limit=1e4, jobs=1)
+            seconds.append(time.process_time() - start)
+    assert result.exhaustive
+    return min(seconds), result
+
+
+def _outcomes(rscript: str | None) -> Table:
+    data, names, rows = workloads.outcomes(), [f"x{place}" for place in range(1, 11)], []
+    larger = workloads.outcomes(30_000), workloads.outcomes(30_000, 1_000)
+    for title, (family, around, call, n_fixed) in _OUTCOMES.items():
+        formula, part = around.format(" + ".join(names)), around.format(" + ".join(names[:6]))
+        base = _all_subsets(part, data, family, 3)[0]  # This also compiles.
+        growth = [_all_subsets(part, table, family, 2)[0] / base for table in larger[: 1 + ("|" in around)]]
+        seconds, result = _all_subsets(formula, data, family, 1 if "glmer" in call else 5)
+        peer = ["-"] * 4
+        if rscript:
+            terms = names[: 10 - n_fixed], result.best.model.terms
+            full, winner = (call.format(around.format(" + ".join(own))) for own in terms)
+            found = run_r(rscript, data, _DREDGE_PART.format(full=full, n_fixed=n_fixed, winner=winner))
+            scaled = found["seconds"] * result.n_models / found["n_models"]
+            peer = [
+                found["n_models"],
+                f"{scaled:.0f}",
+                f"{scaled / seconds:.0f}",
+                f"{found['bic'] - result.best.bic:+.3f}",
+            ]
+        rows.append([title, f"{seconds:.2f}", *peer, " / ".join(f"{times:.1f}" for times in growth)])
+    headings = ["Family", "Seconds", "Models timed in R", "dredge's seconds, scaled up", "Times bicpick's"]
+    headings += ["R's BIC of the winner, less ours", "Time for ten times the rows / and the groups"]
+    return Table("All 1,024 models of 10 predictors on 3,000 rows in 100 groups", headings, rows)
 
 
 def _extended_bic(data: pd.DataFrame, terms: list[str]) -> float:

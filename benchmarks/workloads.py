@@ -45,6 +45,25 @@ def logistic(n_obs: int = 5_000, seed: int = 0, n_predictors: int = 12) -> pd.Da
     return table.assign(y=(table["y"] > 0).astype(int))
 
 
+def outcomes(n_obs: int = 3_000, n_groups: int = 100, seed: int = 0) -> pd.DataFrame:
+    """Ten predictors as in `linear`, with a response for each family. `group` acts on `level`, `yes` and `count`."""
+    table, random = linear(n_obs, seed, 10).drop(columns="y"), np.random.default_rng(seed + 1)
+    signal, group = 0.6 * table["x1"] + 0.2 * table["x6"] - 0.1 * table["x9"], random.integers(n_groups, size=n_obs)
+    grouped = signal + random.normal(scale=0.7, size=n_groups)[group]
+    logits = np.column_stack([0 * signal, signal, 0.3 * table["x3"] - signal])
+    ends, censoring = random.exponential(np.exp(-signal)), random.exponential(3, n_obs)
+    return table.assign(
+        grade=np.digitize(random.logistic(signal), [-1, 0, 1.5]),
+        kind=random.gumbel(logits).argmax(axis=1),
+        time=np.minimum(ends, censoring).round(3),
+        event=(ends < censoring).astype(int),
+        level=random.normal(grouped),
+        yes=(random.logistic(grouped) > 0).astype(int),
+        count=random.poisson(np.exp(grouped)),
+        group=group,
+    )
+
+
 def wide(n_obs: int = 200, seed: int = 0, n_predictors: int = 2_000) -> pd.DataFrame:
     """Independent predictors, the first five of which have strong effects."""
     random = np.random.default_rng(seed)

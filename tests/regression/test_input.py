@@ -143,7 +143,7 @@ def test_no_terms_at_all(simulated, family, average):
         ("x + z", {}, "needs a response"),
         ("y ~ x +", {}, "Cannot read the formula"),
         ("y ~ (x", {}, "Cannot read the formula"),
-        ("y ~ x + (1 | g)", {}, "formula"),
+        ("y ~ x | g", {}, "formula"),
         ("y ~ y + x", {}, "both sides"),
         ("y ~ x + x^2", {}, r"write I\(x\^2\)"),
         ("y ~ log(pos) * (x + z**3)", {}, r"write I\(z\^3\)"),

@@ -89,6 +89,13 @@ CASES = {
         reference={"member": True},
         force=["height", "colour:log(income)", "C(rating, contr.sum)"],
     ),
+    "regression-probit": regression("member ~ height + coin", "probit"),
+    "regression-cloglog": regression("member ~ height + coin", "cloglog"),
+    "regression-ordinal": regression("rating ~ height + colour + offset(share)", "ordinal"),
+    "regression-multinomial": regression("colour ~ height + C(rating) + coin", "multinomial"),
+    "regression-cox": regression("Surv(income, member) ~ height + colour + strata(coin)", "cox"),
+    "regression-grouped-gaussian": regression("height ~ member + coin + (1 | visits)"),
+    "regression-grouped-poisson": regression("visits ~ height + coin + (1 | colour)", "poisson"),
     "distribution-lognormal": lambda frame: bicpick.select_distribution(frame["income"], families=["lognormal"]),
     "distribution-zi": lambda frame: bicpick.select_distribution(frame["visits"], families=["zi_negbin"]),
 }
@@ -105,12 +112,16 @@ def answers(model, rows):
         return pd.DataFrame({"prediction": model.best.model.cdf(rows[model.column])})
     if isinstance(model, bicpick.ClusterComparison):
         model = model.best.model
-    found = pd.DataFrame({"prediction": model.predict(rows)})
+    found = _named("prediction", model.predict(rows))
     if hasattr(model, "predict_proba"):
         found = found.join(pd.DataFrame(model.predict_proba(rows)).add_prefix("probability_"))
     if hasattr(model, "has_average") or isinstance(model, bicpick.RegressionComparison):
-        found["average"] = model.predict(rows, average=True)
+        found = found.join(_named("average", model.predict(rows, average=True)))
     return found
+
+
+def _named(name, values):
+    return pd.DataFrame({name: values}) if np.ndim(values) == 1 else pd.DataFrame(values).add_prefix(f"{name}_")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from bicpick import BicpickError
 from bicpick.output.saved.bases import BASES
 from bicpick.output.saved.document import DamagedError, Entry
 from bicpick.output.saved.expressions import OPERATIONS
-from bicpick.output.saved.files import KINDS
+from bicpick.output.saved.files import KINDS, VERSION
 from bicpick.output.saved.regression import INVERSE_LINKS
 from tests.saved.cases import CASES, SAMPLES, answers
 
@@ -142,6 +142,8 @@ def test_a_damaged_heading(load, key):
         ("regression-negbin", ("average", 0), ..., "average must be of a total weight of 1"),
         ("regression-negbin", ("terms", 0, "variables", 0), 9, "a whole number from 0 to 1"),
         ("regression-binomial", ("classes", 0), ..., "classes must be"),
+        ("regression-ordinal", ("best", "thresholds", 0), 99, "thresholds must be in rising order"),
+        ("regression-multinomial", ("classes", 0), ..., "linear_predictors must be a list of 1 entry"),
     ],
 )
 def test_impossible_values(load, name, place, value, message):
@@ -158,7 +160,7 @@ def test_other_files(load, content):
 def test_a_file_that_is_cut_short_newer_or_absent(load, tmp_path):
     with pytest.raises(BicpickError, match=r"damaged.*not valid JSON at line \d+"):
         load(FILES[0].read_bytes()[:-200])
-    with pytest.raises(BicpickError, match=r"version 2 of the format.*Upgrade bicpick"):
-        load({"format": "bicpick model", "version": 2})
+    with pytest.raises(BicpickError, match=rf"version {VERSION + 1} of the format.*Upgrade bicpick"):
+        load({"format": "bicpick model", "version": VERSION + 1})
     with pytest.raises(BicpickError, match="Cannot read .*No such file"):
         bicpick.load(tmp_path / "absent.json")

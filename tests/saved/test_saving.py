@@ -35,8 +35,8 @@ def test_the_same_labels_and_predictions(reloaded, name):
     result = result_of(name)
     model = reloaded(result)
     assert_same(model, result, pd.concat([table(), new_rows()]))
-    assert model.predict(table()[:0]).shape == (0,)
-    assert (model.kind, model.n_obs) == (result.task, 240) and result.answer() in repr(model)
+    assert model.predict(table()[:0]).shape == (0, *model.predict(table()[:1]).shape[1:])
+    assert (model.kind, model.n_obs) == (result.task, result.n_obs) and result.answer() in repr(model)
     if isinstance(result, bicpick.ClusterComparison):
         assert (model.predict(table()) == result.best.model.labels).all()
     if model.columns:

@@ -38,7 +38,8 @@ def predict(
     """Score new rows with a saved model.
 
     Writes the rows of FILE with one more column: cluster, or prediction. That is a regression's mean response, or
-    a distribution's probability of a value no greater. It is empty for a row that cannot be scored.
+    a distribution's probability of a value no greater. It is empty for a row that cannot be scored. An ordinal or
+    multinomial model gives the most probable class and the probability of each, and a Cox model a relative hazard.
     """
     check_outputs({"--out": out}, model, 0 if file == "-" else Path(file))
     import pandas as pd
@@ -102,9 +103,23 @@ def _new_columns(model: Any, frame: "pd.DataFrame", average: bool, probabilities
         if name not in model.categories:
             refuse_stray_words(frame[name])
     if model.kind in ("regression", "distribution"):
-        return {"prediction": model.predict(frame, average=True) if average else model.predict(frame)}
+        found = model.predict(frame, average=True) if average else model.predict(frame)
+        return {"prediction": found} if found.ndim == 1 else _class_columns(model.classes, found)
     more = membership_columns(model.predict_proba(frame), has_noise=model.has_noise) if probabilities else {}
     return {"cluster": cluster_column(model.predict(frame)), **more}
+
+
+def _class_columns(classes: tuple[Any, ...], chances: Any) -> dict[str, Any]:
+    import numpy as np
+
+    from bicpick.regression.design.encoding import level_label
+
+    labels = np.array(list(map(level_label, classes)), dtype=object)
+    likeliest = np.where(np.isnan(chances[:, 0]), np.array(None), labels[chances.argmax(axis=1)])
+    return {
+        "prediction": likeliest,
+        **{f"probability_{label}": each for label, each in zip(labels, chances.T, strict=True)},
+    }
 
 
 def _meaning(model: Any, average: bool) -> str:
@@ -117,5 +132,10 @@ def _meaning(model: Any, average: bool) -> str:
         if model.classes
         else f"mean of '{model.response}'"
     )
-    what = "probability of a success" if model.family == "binomial" and not model.classes else what
+    if model.family in ("binomial", "probit", "cloglog") and not model.classes:
+        what = "probability of a success"
+    elif model.family in ("ordinal", "multinomial"):
+        what = f"most probable class of '{model.response}', and the probability of each,"
+    elif model.family == "cox":
+        what = "hazard, relative to a row with average predictors,"
     return f"the {what} by {'the average over models' if average else 'the best model'}"

@@ -8,6 +8,8 @@ from bicpick.cli.command import DaskRun, Save, split_list
 from bicpick.core.comparison import Comparison
 from bicpick.core.errors import BicpickError
 
+_FAMILY_HELP = "gaussian, binomial, probit, cloglog, poisson, negbin, gamma, ordinal, multinomial or cox."
+_ORDER_HELP = "The classes of an ordinal response, lowest first; of a multinomial one, the reference first."
 _PRIOR_HELP = "uniform, beta-binomial, 'beta-binomial(1,4)', an inclusion probability, or some by term: a=0.9,b=0.2."
 _KEEP_HELP = "Keep the rows that lack predictors: a gap gets a level or an indicator."
 _REFERENCE_HELP = "The level that a factor's others are compared with. May be repeated."
@@ -16,7 +18,7 @@ _REFERENCE_HELP = "The level that a factor's others are compared with. May be re
 def regression(
     run: DaskRun,
     formula: Annotated[str, typer.Argument(metavar="FORMULA", help='For example "y ~ ." or "y ~ a * b + log(c)".')],
-    family: Annotated[str, typer.Option(help="gaussian, binomial, poisson, negbin or gamma.")] = "gaussian",
+    family: Annotated[str, typer.Option(help=_FAMILY_HELP)] = "gaussian",
     criterion: Annotated[str, typer.Option(help="bic, ebic (for many predictors), aic, aicc or hqic.")] = "bic",
     average: Annotated[bool, typer.Option(help="Weigh and average the models, or find the winner alone.")] = True,
     prior: Annotated[str, typer.Option(help=_PRIOR_HELP)] = "uniform",
@@ -28,6 +30,7 @@ def regression(
     offset: Annotated[str | None, typer.Option(metavar="COLUMN", help="Added to the linear predictor.")] = None,
     keep_missing: Annotated[bool, typer.Option("--keep-missing", help=_KEEP_HELP)] = False,
     reference: Annotated[list[str] | None, typer.Option(metavar="FACTOR=LEVEL", help=_REFERENCE_HELP)] = None,
+    order: Annotated[str | None, typer.Option(metavar="a,b,c", help=_ORDER_HELP)] = None,
     ebic_gamma: Annotated[float, typer.Option(help="The strength of the extended BIC's penalty.")] = 1.0,
     time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For enumeration or the proof.")] = 60.0,
     save: Save = None,
@@ -36,7 +39,8 @@ def regression(
 
     Finds the best subset of the terms of FORMULA, and how probable each term is. A dot stands for all other
     columns. Put a name with spaces or signs in backticks, and the formula in single quotes. The formula is
-    run as code; column names never are.
+    run as code; column names never are. Add + (1 | group) for a random intercept. A Cox model is written as
+    Surv(time, event) ~ a + strata(b).
     """
     from bicpick.regression.select import select_regression
 
@@ -59,6 +63,7 @@ def regression(
         offset=offset,
         missing="keep" if keep_missing else "drop",
         reference=dict(map(_reference, reference or ())),
+        order=split_list(order),
         ebic_gamma=ebic_gamma,
         time_limit=time_limit,
         seed=run.seed,

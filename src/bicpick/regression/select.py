@@ -22,7 +22,7 @@ from bicpick.regression.design.data import RegressionData, from_pilot
 from bicpick.regression.design.encoding import Encoding
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.design.reader import DesignReader
-from bicpick.regression.families import family_named
+from bicpick.regression.families import family_for, family_named
 from bicpick.regression.model_space import Floats, Space, SpaceRules, log_choose
 from bicpick.regression.results.assembly import ResultBuilder
 from bicpick.regression.results.comparison import RegressionComparison
@@ -52,6 +52,7 @@ def select_regression(
     offset: str | ArrayLike | None = None,
     missing: str = "drop",
     reference: Mapping[str, Any] | None = None,
+    order: Iterable[Any] | None = None,
     ebic_gamma: float = 1.0,
     time_limit: float = 60.0,
     seed: int = 0,
@@ -66,11 +67,13 @@ def select_regression(
     ----------
     formula : str
         Such as "y ~ ." or "y ~ a * b + log(c)". It is run as code, so take it only from someone you trust.
-        Column names are never run.
+        Column names are never run. "+ (1 | site)" adds a random intercept, and a Cox model is written as
+        "Surv(time, event) ~ a + strata(b)".
     data : table
         A pandas, Polars, Arrow or Dask table, a dict of columns, or an array, whose columns are x1, x2, ...
-    family : {"gaussian", "binomial", "poisson", "negbin", "gamma"}
-        The distribution of the response. The links are the identity, the logit, and the log for the rest.
+    family : str
+        The model of the response: "gaussian", "binomial", "poisson", "negbin", "gamma", "ordinal", "multinomial" or
+        "cox". "binomial" has the logit link, and "probit" and "cloglog" are its other links.
     average : bool
         False asks for the winner alone, without probabilities or averages.
     criterion : {"bic", "ebic", "aic", "aicc", "hqic"}
@@ -90,7 +93,9 @@ def select_regression(
         "keep" uses the rows that lack predictors too: a gap is a level of a factor, and has an indicator in numbers.
         That suits prediction, but can bias coefficients.
     reference : dict, optional
-        The reference level by factor, or of a response with two classes. By default it is the first level.
+        The reference level by factor, or of a binomial or multinomial response. By default it is the first level.
+    order : list, optional
+        The classes of an ordinal response from lowest to highest, or of a multinomial one with the reference first.
     ebic_gamma : float
         The strength of the extended BIC's penalty.
     time_limit : float
@@ -128,7 +133,8 @@ def select_regression(
     if not isinstance(reference, Mapping | None):
         raise BicpickError(f"reference takes a level by factor, such as {{'species': 'Gentoo'}}, not {reference!r}.")
     keeps_gaps = one_of("choice for missing", missing, {"drop": False, "keep": True})
-    reader = replace(reader, keeps_gaps=keeps_gaps, references=dict(reference or {}))
+    model_family = family_for(reader, order, is_in_memory=rows.is_in_memory)
+    reader = replace(reader, family=model_family, keeps_gaps=keeps_gaps, references=dict(reference or {}))
     with Workers(jobs) as workers:
         if isinstance(rows, MemoryRows):
             table = RegressionData.in_memory(rows, reader, workers)
@@ -136,7 +142,7 @@ def select_regression(
             table = from_pilot(rows, reader, seed)
         encoding = table.spec.encoding
         forced = _forced_terms(encoding, force)
-        factor, n_obs = table.factor.unshifted(), model_family.n_obs(table)
+        factor, n_obs = model_family.design_factor(table), model_family.n_obs(table)
         check_units(factor, [*encoding.column_labels, table.spec.response])
         layout = term_layout(encoding, factor, forced)
 

@@ -129,7 +129,7 @@ class RepeatableSearch:
         return [self.data.spec.encoding.labels[term] for term in self.layout.terms_of(mask)]
 
     def name(self, mask: Masks) -> str:
-        return model_name(self.terms(mask), self.data.spec.encoding.intercept)
+        return model_name(self.terms(mask), self.data.spec.shows_intercept)
 
 
 class RegressionResampler(Resampler):
@@ -194,7 +194,8 @@ class RegressionResampler(Resampler):
         masks = np.vstack([self.winner, larger[space.allows(larger)]])
         ranks = space.rules.starts[0] + masks @ space.widths
         penalties = space.penalty(masks, ranks)
-        widths, penalties = ranks[1:] - ranks[0], np.maximum(penalties[1:] - penalties[0], 0)
+        widths = (ranks[1:] - ranks[0]) * self.search.data.spec.shape.per_column
+        penalties = np.maximum(penalties[1:] - penalties[0], 0)
         behind = dict(zip(pack(self.search.contenders), self.search.scores - self.search.scores[0], strict=True))
         gains = np.maximum(penalties - [behind.get(key, np.inf) for key in pack(masks[1:])], 0)
         is_real = chdtrc(widths, gains) * len(gains) < _SIGNIFICANCE

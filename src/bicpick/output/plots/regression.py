@@ -138,7 +138,7 @@ def _sizes(axes: Axes, result: RegressionComparison) -> None:
 
 def _statistics(axes: Axes, result: RegressionComparison) -> None:
     """Without averaging, the strength and sign of the winner's effects."""
-    statistics = result.coefficients["statistic"].drop("Intercept", errors="ignore").dropna()
+    statistics = result.coefficients.query("term != 'Intercept'")["statistic"].dropna()
     statistics = statistics.sort_values(key=lambda values: -values.abs())[:MOST_TERMS]
     colours = [SIGNS["positive" if value > 0 else "negative"] for value in statistics]
     axes.barh(range(len(statistics)), statistics, color=colours, height=0.65)

@@ -42,6 +42,9 @@ class Entry:
             raise self.wrong(f"lacks '{key}'")
         return Entry(self.value[key], f"{self.place}.{key}".removeprefix("."))
 
+    def has(self, key: str) -> bool:
+        return isinstance(self.value, dict) and key in self.value
+
     @property
     def is_null(self) -> bool:
         return self.value is None

@@ -1,7 +1,7 @@
 """A saved regression: variables, terms made of them, and weighted models with coefficients for some terms."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from bicpick.core.errors import BicpickError
 from bicpick.data.categories import GAP, Unscored
@@ -19,19 +19,28 @@ from bicpick.data.rows import rows_of
 from bicpick.output.saved.document import Entry, Level, plain_level
 from bicpick.output.saved.expressions import Replay, numbers, read_expression, tree_of, unsavable
 from bicpick.output.saved.model import SavedModel, require_inputs
-from bicpick.regression.design.encoding import MOST_LEVELS, Encoding, Variable, crossed
+from bicpick.regression import links
+from bicpick.regression.coefficients import CoefficientShape
+from bicpick.regression.design.encoding import MOST_LEVELS, Variable, crossed
 from bicpick.regression.design.formula import parse
 from bicpick.regression.design.gaps import has_gap, spread, with_gap_level
+from bicpick.regression.design.grouping import Grouping
+from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.design.reader import MOST_COLUMNS
 from bicpick.regression.model_space import Floats
 from bicpick.regression.results.comparison import RegressionComparison
-from bicpick.regression.results.model import require_offset
+from bicpick.regression.results.model import prediction_blocks, require_offset
 from bicpick.regression.search.averages import Ensemble
-from bicpick.runtime.workers import block_slices
 
-INVERSE_LINKS: dict[str, Any] = {"identity": np.positive, "log": np.exp, "logit": expit}
-
-_BLOCK_CELLS = 2_000_000
+INVERSE_LINKS: dict[str, Any] = {
+    "identity": np.positive,
+    "log": np.exp,
+    "logit": expit,
+    "probit": ndtr,
+    "cloglog": links.inverse_cloglog,
+    "cumulative_logit": links.inverse_cumulative_logit,
+    "multinomial_logit": links.inverse_multinomial_logit,
+}
 
 
 def require_savable(formula: str, columns: Sequence[str]) -> None:
@@ -58,6 +67,10 @@ def entries(result: RegressionComparison, winner_only: bool = False) -> dict[str
             hint = "" if part in needed else " The best model does without it, so winner_only=True would do too."
             raise BicpickError(f"{error}{hint}") from None
     dispersion, places = result.best.model.dispersion, {part: place for place, part in enumerate(parts)}
+    grouping = spec.grouping
+    groups = (
+        {"column": grouping.columns[0], "levels": list(map(plain_level, grouping.levels))} if grouping.levels else None
+    )
     return {
         "family": spec.family.name,
         "link": link,
@@ -70,8 +83,9 @@ def entries(result: RegressionComparison, winner_only: bool = False) -> dict[str
         ],
         "offsets": list(map(_variable_entries, spec.offsets)),
         "takes_offset": spec.offset_given_as_values,
-        "best": _model_entries(encoding, *best, is_sparse=False)[0],
-        "average": average and _model_entries(encoding, *average, is_sparse=True),
+        **({"groups": groups} if groups else {}),
+        "best": _model_entries(spec, *best, is_sparse=False)[0],
+        "average": average and _model_entries(spec, *average, is_sparse=True),
     }
 
 
@@ -90,16 +104,21 @@ def _variable_entries(variable: Variable) -> dict[str, Any]:
     return {"name": variable.expression.label, "value": value, "factor": factor}
 
 
-def _model_entries(encoding: Encoding, terms: Sequence[int], ensemble: Ensemble, *, is_sparse: bool) -> list[Any]:
+def _model_entries(spec: DesignSpec, terms: Sequence[int], ensemble: Ensemble, *, is_sparse: bool) -> list[Any]:
     """Each model lists only its own terms, if `is_sparse`."""
-    first, models = int(encoding.intercept), []
+    encoding, shape, models = spec.encoding, spec.shape, []
+    first = int(encoding.intercept)
     ends = np.cumsum([first, *np.diff(encoding.starts)[list(terms)]])
     for number, weight in enumerate(ensemble.weights):
-        intercept, *blocks = np.split(ensemble.coefficients[[number]].toarray()[0], ends[:-1])
+        intercepts, *blocks = np.split(ensemble.coefficients[[number]].toarray()[0], shape.firsts(ends[:-1]))
         own = [(term, block) for term, block in zip(terms, blocks, strict=True) if block.any() or not is_sparse]
-        predictor = {"intercept": intercept[0] if first else 0.0, "coefficients": [block for _, block in own]}
-        names = [encoding.labels[term] for term, _ in own]
-        models.append({"weight": weight, "terms": names, "linear_predictors": [predictor]})
+        predictors = [
+            {"intercept": intercept, "coefficients": [block[equation :: shape.per_column] for _, block in own]}
+            for equation, intercept in enumerate(intercepts if first and not shape.n_thresholds else [0.0])
+        ]
+        model = {"weight": weight, "terms": [encoding.labels[term] for term, _ in own], "linear_predictors": predictors}
+        model |= {"thresholds": intercepts} if shape.n_thresholds else {}
+        models.append(model if ensemble.group_effects is None else model | {"group_effects": ensemble.group_effects})
     return models
 
 
@@ -183,6 +202,8 @@ class _Predictor:
     offsets: tuple[_SavedVariable, ...]
     ensemble: Ensemble
     inverse_link: Any
+    shape: CoefficientShape
+    grouping: Grouping
 
     @property
     def variables(self) -> list[_SavedVariable]:
@@ -194,48 +215,73 @@ class _Predictor:
 
     def means(self, offset: Any, frame: pd.DataFrame) -> Floats:
         given = np.zeros(len(frame)) if offset is None else numbers(given_per_row("offset", offset, frame))
-        means, unscored = np.full(len(frame), np.nan), Unscored(len(frame))
+        means, unscored = np.full((len(frame), *self.shape.of_prediction), np.nan), Unscored(len(frame))
+        given = given + self.grouping.shifts(self.ensemble.group_effects, frame)
         frame = frame[list(self.columns)].reset_index(drop=True)
         needed = {name for variable in self.variables if not variable.keeps_gaps for name in variable.replay.columns}
         frame = frame[~has_gap(frame, needed) & np.isfinite(given)]
         values = {variable: variable.read(frame, unscored) for variable in self.variables}
         shifts = given[frame.index] + sum(values[shift][0] for shift in self.offsets)
-        for rows in block_slices(len(frame), _BLOCK_CELLS // max(self.ensemble.coefficients.shape) + 1):
+        for rows in prediction_blocks(len(frame), self.ensemble, self.shape):
             blocks = [np.ones((1, rows.stop - rows.start))]
             blocks += [reduce(crossed, (part.columns(values[part], rows) for part in term)) for term in self.terms]
-            linear = self.ensemble.coefficients @ np.concatenate(blocks) + shifts[rows]
-            with np.errstate(over="ignore"):
-                means[frame.index[rows]] = self.ensemble.weights @ self.inverse_link(linear)
+            by_model = self.shape.means(self.inverse_link, self.ensemble.coefficients, np.vstack(blocks), shifts[rows])
+            means[frame.index[rows]] = np.tensordot(self.ensemble.weights, by_model, 1)
         unscored.warn()
-        return np.where(unscored.rows, np.nan, means)
+        means[unscored.rows] = np.nan
+        return means
 
 
 def _width(term: _SavedTerm) -> int:
     return math.prod(part.width for part in term)
 
 
-def _read_ensemble(models: Iterable[Entry], terms: Mapping[str, _SavedTerm]) -> Ensemble:
-    starts = dict(zip(terms, np.cumsum([1, *map(_width, terms.values())]).tolist(), strict=False))
+def _read_shape(model: Entry, n_classes: int) -> CoefficientShape:
+    link = model["link"].text()
+    if link not in ("cumulative_logit", "multinomial_logit"):
+        model["classes"].require(n_classes in (0, 2), "empty, or two levels")
+        return CoefficientShape()
+    model["classes"].require(n_classes > 1, "two or more levels")
+    return CoefficientShape(n_classes - 1, 0) if link == "cumulative_logit" else CoefficientShape(0, n_classes - 1)
+
+
+def _read_grouping(model: Entry) -> Grouping:
+    if not (model.has("groups") or model["best"].has("group_effects")):
+        return Grouping()
+    return Grouping((model["groups"]["column"].text(),), True, model["groups"]["levels"].levels())
+
+
+def _read_ensemble(
+    models: Sequence[Entry], terms: Mapping[str, _SavedTerm], shape: CoefficientShape, grouping: Grouping
+) -> Ensemble:
+    ends_of_terms = shape.firsts(np.cumsum([1, *map(_width, terms.values())])).tolist()
+    starts = dict(zip(terms, ends_of_terms, strict=False))
     weights, values, places, ends = [], [], list[int](), [0]
     for model in models:
         weights.append(model["weight"].number(above=0))
-        (predictor,), names = model["linear_predictors"].items(1), model["terms"].items()
+        predictors, names = model["linear_predictors"].items(shape.per_column), model["terms"].items()
         model["terms"].distinct(name.text() for name in names)
-        values.append([predictor["intercept"].number()])
-        places.append(0)
-        for name, block in zip(names, predictor["coefficients"].items(len(names)), strict=True):
+        intercepts = np.array([predictor["intercept"].number() for predictor in predictors])
+        if shape.n_thresholds:
+            intercepts = model["thresholds"].array(shape.n_thresholds) - intercepts
+            model["thresholds"].require((np.diff(intercepts) >= 0).all(), "in rising order")
+        values.append(intercepts)
+        places += range(len(intercepts))
+        by_equation = (predictor["coefficients"].items(len(names)) for predictor in predictors)
+        for name, *blocks in zip(names, *by_equation, strict=True):
             start, width = name.choice(starts), _width(name.choice(terms))
-            values.append(block.array(width).tolist())
-            places += range(start, start + width)
+            values.append(np.column_stack([block.array(width) for block in blocks]).ravel())
+            places += range(start, start + width * len(blocks))
         ends.append(len(places))
-    shape = (len(weights), 1 + sum(map(_width, terms.values())))
-    return Ensemble(csr_array((np.concatenate(values), places, ends), shape), np.array(weights))
+    effects = models[0]["group_effects"].array(len(grouping.levels)) if grouping.levels else None
+    coefficients = csr_array((np.concatenate(values), places, ends), (len(weights), ends_of_terms[-1]))
+    return Ensemble(coefficients, np.array(weights), effects)
 
 
 class SavedRegression(SavedModel):
     """The best model, with its `terms`, and the average over models if `has_average`.
 
-    `classes` are the two levels of a binomial outcome, and `dispersion` is as in `RegressionModel`.
+    `classes` are the levels of a binomial, ordinal or multinomial outcome, and `dispersion` is as in `RegressionModel`.
     """
 
     def __init__(self, document: Entry) -> None:
@@ -243,7 +289,7 @@ class SavedRegression(SavedModel):
         model = document["model"]
         self.family, self.response = model["family"].text(), model["response"].text()
         self.classes = tuple(level.level() for level in model["classes"].items())
-        model["classes"].require(len(self.classes) in (0, 2), "empty, or two levels")
+        shape, self._grouping = _read_shape(model, len(self.classes)), _read_grouping(model)
         self.dispersion = None if model["dispersion"].is_null else model["dispersion"].number(least=0)
         self.takes_offset, self.has_average = model["takes_offset"].flag(), not model["average"].is_null
         self._variables = list(map(_SavedVariable.of, model["variables"].items()))
@@ -254,9 +300,11 @@ class SavedRegression(SavedModel):
         model["terms"].require(sum(map(_width, terms.values())) <= MOST_COLUMNS, f"at most {MOST_COLUMNS:,} columns")
 
         def predictor(entry: Entry, models: list[Entry], own: Mapping[str, _SavedTerm]) -> _Predictor:
-            ensemble = _read_ensemble(models, own)
+            ensemble = _read_ensemble(models, own, shape, self._grouping)
+            entry.require(len(models) == 1 or not self._grouping.levels, "one model, since there are groups")
             entry.require(math.isclose(ensemble.weights.sum(), 1), "of a total weight of 1")
-            return _Predictor(tuple(own.values()), offsets, ensemble, model["link"].choice(INVERSE_LINKS))
+            inverse_link = model["link"].choice(INVERSE_LINKS)
+            return _Predictor(tuple(own.values()), offsets, ensemble, inverse_link, shape, self._grouping)
 
         best, average = model["best"], model["average"]
         self._best = predictor(best, [best], {name.text(): name.choice(terms) for name in best["terms"].items()})
@@ -270,10 +318,13 @@ class SavedRegression(SavedModel):
     @property
     def categories(self) -> Mapping[str, Sequence[Level]]:
         factors = (each for each in self._variables if each.levels and each.replay.is_column)
-        return {factor.replay.columns[0]: factor.levels for factor in factors}
+        groups = dict.fromkeys(self._grouping.columns, self._grouping.levels)
+        return groups | {factor.replay.columns[0]: factor.levels for factor in factors}
 
     def predict(self, data: Any, *, average: bool = False, offset: ArrayLike | None = None) -> Floats:
         """The mean response for each row, a probability in the binomial family.
+
+        Class probabilities, relative hazards and groups are as in `RegressionComparison.predict`.
 
         Parameters
         ----------
@@ -295,4 +346,6 @@ class SavedRegression(SavedModel):
             raise BicpickError("This file holds the best model alone. Save a search with averaging for the average.")
         require_offset(self.takes_offset, offset, rows)
         require_inputs(predictor.columns, rows.columns)
-        return rows.only(predictor.columns or rows.columns[:1]).map(partial(predictor.means, offset), np.float64)
+        names = [*predictor.columns, *(name for name in self._grouping.columns if name in rows.columns)]
+        means = partial(predictor.means, offset)
+        return rows.only(names or rows.columns[:1]).map(means, np.float64, predictor.shape.of_prediction)

@@ -22,7 +22,6 @@ from bicpick.data.sampling import draw, stacked
 from bicpick.regression.design import encoding as encode
 from bicpick.regression.design.codes import ColumnEnds
 from bicpick.regression.design.encoding import MOST_LEVELS, Encoding
-from bicpick.regression.design.formula import Formula
 from bicpick.regression.design.gaps import has_gap
 from bicpick.regression.design.matrix import Design, DesignSpec, QrFactor, factor_of, origin_of, triangular
 from bicpick.regression.design.reader import DesignReader, RowCounts
@@ -153,7 +152,7 @@ class RegressionData:
     @cached_property
     def observations(self) -> Observations:
         if self.rows.is_in_memory:
-            return self.sample.observations
+            return self.spec.family.observations(self.sample)
         return Observations(None, self.spec.family.measure, name=self.spec.response)
 
 
@@ -191,7 +190,7 @@ def from_pilot(rows: Rows, reader: DesignReader, seed: int) -> RegressionData:
         return data
     size = min(PILOT_ROWS, max(_PILOT_CELLS // len(reader.columns), _LEAST_PILOT_ROWS))
     while True:
-        select, landmarks = partial(_usable, reader), partial(_levels_and_extremes, reader.formula)
+        select, landmarks = partial(_usable, reader), partial(_levels_and_extremes, reader)
         pilot, _, counts, _ = draw(rows.only(reader.columns), size, seed, select, RowCounts.merge, landmarks)
         if not (unusable := _unusable_in(reader, pilot, counts)):
             break
@@ -260,10 +259,10 @@ def _usable(reader: DesignReader, frame: pd.DataFrame) -> tuple[pd.DataFrame, Ro
     return usable.frame, usable.counts
 
 
-def _levels_and_extremes(formula: Formula, rows: pd.DataFrame) -> NDArray[np.intp]:
+def _levels_and_extremes(reader: DesignReader, rows: pd.DataFrame) -> NDArray[np.intp]:
     """The places of some rows of every level of each factor, of the extremes of everything else, and of some gaps."""
-    places = [np.empty(0, dtype=np.intp)]
-    for part in dict.fromkeys(formula.parts):
+    places, has_classes = [np.empty(0, dtype=np.intp)], reader.family.has_classes and not reader.family.takes_trials
+    for part in dict.fromkeys(reader.formula.parts):
         is_gap = has_gap(rows, part.names)
         places.append(np.flatnonzero(is_gap)[:_ROWS_PER_LEVEL])
         if not (present := np.flatnonzero(~is_gap)).size:
@@ -271,7 +270,8 @@ def _levels_and_extremes(formula: Formula, rows: pd.DataFrame) -> NDArray[np.int
         own = rows[part.names].iloc[present] if is_gap.any() else rows
         # What cannot be worked out is refused later, when the pilot or the partition is encoded.
         with suppress(BicpickError):
-            if (codes := encode.level_codes(part, own)) is None:
+            are_classes = has_classes and part in reader.formula.response
+            if (codes := encode.level_codes(part, own, are_classes=are_classes)) is None:
                 numbers = encode.as_numbers(encode.evaluate(part, own, {}), part.label, own.index)
                 places += [present[numbers.argmin(axis=1)], present[numbers.argmax(axis=1)]]
             else:

@@ -269,9 +269,10 @@ def _numbers_or_factor(expression: Expression, frame: pd.DataFrame, state: dict[
     return values
 
 
-def level_codes(expression: Expression, frame: pd.DataFrame) -> NDArray[np.intp] | None:
+def level_codes(expression: Expression, frame: pd.DataFrame, *, are_classes: bool = False) -> NDArray[np.intp] | None:
     """A number for each row's level, or None if the expression is not a factor."""
     values = _numbers_or_factor(expression, frame, {})
+    values = _Factor(values) if are_classes and isinstance(values, pd.Series) else values
     return pd.factorize(pd.Series(values.data))[0] if isinstance(values, _Factor) else None
 
 

@@ -21,11 +21,12 @@ from formulaic.transforms import TRANSFORMS
 from bicpick.core.checks import unknown
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, listed, quoted
+from bicpick.regression.design.grouping import Grouping, split_grouping, surv
 from bicpick.regression.design.operators import MOST_ORDER, MOST_TERMS, TermOperators, too_many_terms
 
 _FROM_NUMPY = {name: getattr(np, name) for name in ("sqrt", "log1p", "sin", "cos")}
 _MENDED = {"exp10": partial(np.power, 10.0)}  # formulaic's is x to the tenth.
-FUNCTIONS = {**TRANSFORMS, **_FROM_NUMPY, **_MENDED, "TRUE": True, "FALSE": False}
+FUNCTIONS = {**TRANSFORMS, **_FROM_NUMPY, **_MENDED, "TRUE": True, "FALSE": False, "Surv": surv}
 
 _PIECE = re.compile(
     r"""Q\((?P<quote>["'])(?P<called>.*?)(?P=quote)\)|"[^"]*"|'[^']*'|`(?P<ticked>[^`]*)`"""
@@ -74,6 +75,7 @@ class Formula:
     offsets: tuple[Expression, ...]
     intercept: bool
     written: frozenset[str]
+    grouping: Grouping
     nesting: tuple[tuple[Expression, Term], ...] = ()
 
     @property
@@ -86,7 +88,7 @@ class Formula:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for part in self.parts for name in part.names))
+        return list(dict.fromkeys([*(name for part in self.parts for name in part.names), *self.grouping.columns]))
 
     @cached_property
     def factors(self) -> set[str]:
@@ -111,6 +113,8 @@ def parse(text: str, columns: Sequence[str], reserved: Collection[str] = ()) -> 
     left, tilde, right = masked.partition("~")
     if not (tilde and left.strip() and right.strip()):
         raise BicpickError(f"The formula '{text}' needs a response, '~' and predictors, as in 'y ~ .' or 'y ~ a + b'.")
+    right, grouping = split_grouping(right, names)
+    reserved = [*reserved, *grouping.columns]
     if re.search(r"-\s*offset\(", right):
         raise BicpickError(f"An offset cannot be subtracted in '{text}'; write + offset(-x).")
     taken = set(_PLACEHOLDER.findall(left))
@@ -136,7 +140,7 @@ def parse(text: str, columns: Sequence[str], reserved: Collection[str] = ()) -> 
         raise _idle_power(*operators.idle_powers[0], names)
     read = partial(_expression, names=names)
     nesting = tuple((read(inner), tuple(map(read, outer))) for inner, outer in operators.nesting)
-    return Formula(response, tuple(terms), tuple(offsets), intercept, written, nesting=nesting)
+    return Formula(response, tuple(terms), tuple(offsets), intercept, written, grouping, nesting=nesting)
 
 
 def with_margins(formula: Formula) -> tuple[list[Term], list[Note]]:
@@ -193,7 +197,7 @@ def _mask(text: str, placeholders: dict[str, str]) -> str:
         if use and owner in placeholders and owner != "np":
             return placeholders[owner] + dot + method + use
         is_code = word.startswith((".", "np.", "contr.")) or keyword.iskeyword(word) or word in FUNCTIONS
-        is_function = hasattr(builtins, word) or word in ("offset", "cbind", "factor", "as.factor")
+        is_function = hasattr(builtins, word) or word in ("offset", "strata", "cbind", "factor", "as.factor")
         if is_code or _NUMBER.fullmatch(word) or "=" in use or (use and is_function):
             return ("C" if word in ("factor", "as.factor") else word) + use
         if use and not any(other.startswith(word) for other in placeholders):

@@ -1,8 +1,8 @@
 """The design matrix and the columns beside it, encoded block by block and reduced to a triangular factor."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from scipy.linalg.lapack import dgeqrf
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
-from bicpick.regression.design.encoding import Encoding, Values, Variable
+from bicpick.regression.coefficients import CoefficientShape
+from bicpick.regression.design.encoding import Encoding, Values, Variable, level_label
+from bicpick.regression.design.grouping import Grouping
 from bicpick.regression.model_space import Floats, Integers, Masks
 from bicpick.runtime.workers import BLOCK_ROWS, block_slices
 
@@ -31,6 +33,7 @@ class DesignSpec:
     classes: tuple[Any, ...]
     offsets: tuple[Variable, ...]
     offset_given_as_values: bool
+    grouping: Grouping = field(default_factory=Grouping)
 
     @property
     def variables(self) -> list[Variable]:
@@ -40,6 +43,29 @@ class DesignSpec:
         """The columns without which a model of these terms cannot read a row."""
         variables = [*(self.encoding.variables[part] for t in terms for part in self.encoding.terms[t]), *self.offsets]
         return list(dict.fromkeys(name for each in variables if not each.keeps_gaps for name in each.expression.names))
+
+    @property
+    def shape(self) -> CoefficientShape:
+        return self.family.shape(self)
+
+    @property
+    def shows_intercept(self) -> bool:
+        return self.encoding.intercept and not self.family.is_survival
+
+    def table_of(self, columns: Sequence[int] | Integers) -> pd.DataFrame:
+        """The start of a table: a row for each coefficient of these columns, with its term and any class."""
+        table, shape, classes = self.encoding.table_of(columns), self.shape, list(map(level_label, self.classes))
+        table = table.iloc[np.repeat(np.arange(len(table)), shape.widths(columns))]
+        if shape.n_thresholds:
+            return table.set_axis([*map("|".join, pairwise(classes)), *table.index[shape.n_thresholds :]])
+        if shape.n_equations:
+            own = classes[1:] * len(columns)
+            return table.assign(outcome=own).set_axis(list(map("{} ({})".format, table.index, own)))
+        return table
+
+    def shown(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Without an intercept that is no parameter."""
+        return table[1:] if self.family.is_survival else table
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +77,8 @@ class ResponseColumns:
     weights: Floats | None
     frequencies: Floats | None
     trials: Floats | None
+    groups: Floats | None = None  # Numbered from 0, for a random intercept or as strata.
+    events: Floats | None = None  # 1 where a time ends in an event, and 0 where it is censored.
 
     def __getitem__(self, rows: slice | Integers) -> "ResponseColumns":
         return replace(self, **{name: values[rows] for name, values in vars(self).items() if values is not None})
@@ -76,7 +104,8 @@ class Design:
         rows, spec = self.rows, self.spec
         plain = (part for part, values in self.values.items() if part.code is None and values.shape[:-1] == (1,))
         kept = {part.label: self.values[part][0].copy() for part in islice(plain, _MOST_KEPT_PREDICTORS)}
-        return Observations(rows.response, spec.family.measure, rows.frequencies, name=spec.response, predictors=kept)
+        remarks: dict[str, Any] = {"name": spec.response, "are_labels": any(spec.shape), "predictors": kept}
+        return Observations(rows.response, spec.family.measure, rows.frequencies, **remarks)
 
     def taken(self, places: Integers, frequencies: Floats | None) -> "Design":
         """Just these rows, each as often as `frequencies` says."""

@@ -19,6 +19,7 @@ from bicpick.regression.design import encoding as encode
 from bicpick.regression.design.encoding import Encoding, Variable, as_numbers, evaluate
 from bicpick.regression.design.formula import Expression, Formula, column, parse, with_margins
 from bicpick.regression.design.gaps import PredictorGaps
+from bicpick.regression.design.grouping import split_events
 from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, check_side
 from bicpick.regression.design.references import reference_first, with_references
 from bicpick.regression.model_space import Floats, Masks
@@ -129,11 +130,11 @@ class DesignReader:
         in_terms = Counter(part for term in self.formula.terms for part in term)
         others = {name for part in Counter(self.formula.parts) - in_terms for name in part.names}
         others.update(given for given in self.sides.values() if isinstance(given, str))
-        return frozenset(name for part in in_terms for name in part.names) - others
+        return frozenset(name for part in in_terms for name in part.names) - others.union(self.formula.grouping.columns)
 
     @property
     def measured_columns(self) -> list[str]:
-        return [name for name in self.columns if name not in self.formula.factors]
+        return [name for name in self.columns if name not in self.formula.factors.union(self.formula.grouping.columns)]
 
     def refuse_oversize(self, frame: pd.DataFrame) -> None:
         """At a glance, before any column is read: each term of numbers takes a column at least."""
@@ -197,6 +198,10 @@ class DesignReader:
         terms = with_margins(formula)[0]
         rows, classes = self._response(usable, ())
         if label in self.references:
+            if self.family.is_ordered:
+                raise BicpickError(
+                    f"'{label}' has ordered classes, and so no reference level; give their order instead."
+                )
             rows, classes = self._response(usable, reference_first(classes, self.references[label], label))
         if self.family.is_degenerate(rows):
             raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")
@@ -213,8 +218,9 @@ class DesignReader:
         offsets = tuple(_offset_variable(part, frame) for part in (*formula.offsets, *named))
         as_values = "offset" in self.sides and not named
         shifts = [variable.read(frame)[0] for variable in offsets] + ([usable.numbers["offset"]] if as_values else [])
-        spec = DesignSpec(encoding, self.family, label, classes, offsets, as_values)
-        return Design(spec, values, replace(rows, offset=np.sum(shifts, axis=0) if shifts else None))
+        grouping, groups = formula.grouping.learn(frame)
+        spec = DesignSpec(encoding, self.family, label, classes, offsets, as_values, grouping)
+        return Design(spec, values, replace(rows, offset=np.sum(shifts, axis=0) if shifts else None, groups=groups))
 
     def read(self, spec: DesignSpec, usable: UsableRows) -> Design:
         """The design of one partition's rows, read as those that taught `spec` were."""
@@ -231,13 +237,14 @@ class DesignReader:
     def _response(self, usable: UsableRows, classes: tuple[Any, ...]) -> tuple[ResponseColumns, tuple[Any, ...]]:
         """Known `classes` are kept, because a partition may lack some."""
         frame, numbers, label = usable.frame, usable.numbers, self.formula.response_label
+        events = None
         if classes:
             outcome = Variable(self.formula.response[0], (), levels=classes, coding=np.eye(len(classes)))
             response, trials = outcome.read(frame).astype(np.float64), numbers.get("trials")
         else:
-            parts = [evaluate(part, frame, {}) for part in self.formula.response]
+            parts, events = split_events([evaluate(part, frame, {}) for part in self.formula.response], label)
             response, trials, classes = self.family.read_response(parts, label, frame.index, numbers.get("trials"))
-        rows = ResponseColumns(response, None, numbers.get("weights"), numbers.get("frequencies"), trials)
+        rows = ResponseColumns(response, None, numbers.get("weights"), numbers.get("frequencies"), trials, None, events)
         self.family.require_valid(rows, label, frame.index)
         return rows, classes
 
@@ -267,7 +274,7 @@ class DesignReader:
 
     def response_notes(self, classes: tuple[Any, ...]) -> list[Note]:
         label = self.formula.response_label
-        if len(classes) == 2 and classes != (0, 1):
+        if self.family.takes_trials and classes not in ((), (0, 1)):
             failure, success = map(encode.level_label, classes)
             message = f"Modelling the probability that '{label}' is '{success}', not '{failure}'."
             return [Note("response_coded", message)]

@@ -56,9 +56,10 @@ def with_references(
 
 
 def reference_first(classes: tuple[Any, ...], level: Any, response: str) -> tuple[Any, ...]:
-    if len(classes) != 2:
-        raise BicpickError(f"Only a response of two classes takes a reference level; give '{response}' none.")
-    return classes[::-1] if _place_of(level, classes, response) else classes
+    if not classes:
+        raise BicpickError(f"Only a response of two classes or more takes a reference level; give '{response}' none.")
+    place = _place_of(level, classes, response)
+    return classes[place], *classes[:place], *classes[place + 1 :]
 
 
 def _place_of(level: Any, levels: Sequence[Any], name: str) -> int:

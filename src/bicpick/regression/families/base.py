@@ -8,7 +8,7 @@ its fitters, in memory and on Dask, from the derivatives of one row.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,13 @@ from scipy.special import gammaln
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, counted
+from bicpick.core.observations import Observations
 from bicpick.data.frames import is_number_column
+from bicpick.regression.coefficients import ONE_PER_COLUMN, CoefficientShape
 from bicpick.regression.design.aliasing import TermLayout
 from bicpick.regression.design.data import RegressionData
 from bicpick.regression.design.encoding import as_numbers
-from bicpick.regression.design.matrix import DesignSpec, ResponseColumns, is_count
+from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, is_count
 from bicpick.regression.fitters import likelihood
 from bicpick.regression.fitters.base import Fitter
 from bicpick.regression.fitters.glm import GlmFitter
@@ -29,18 +31,35 @@ from bicpick.regression.fitters.likelihood import GlmLikelihood, ResponseBlock, 
 from bicpick.regression.model_space import Floats, Masks
 from bicpick.runtime.workers import Workers
 
+_FOR_CLASSES = "choose a numeric response, or for classes the ordinal or multinomial family"
+
+
+class RandomIntercept(NamedTuple):
+    """Its variance and each group's most probable effect. `slopes` are those of ln L in the rows' linear predictors."""
+
+    variance: float
+    effects: Floats
+    slopes: Floats
+
 
 class GlmFamily(ABC):
     """A distribution for the response, with its link. It holds no data."""
 
-    name: ClassVar[str]
-    title: ClassVar[str]  # As it reads in a sentence.
-    measure: ClassVar[str]  # "density" or "mass".
-    inverse_link: ClassVar[Callable[..., Floats]]  # From the linear predictor to the mean response.
-    dispersion: ClassVar[str | None] = None  # The name under which an estimated dispersion is reported.
+    name: str
+    title: str  # As it reads in a sentence.
+    measure: str  # "density", "mass", or the name of a likelihood that compares only with its own kind.
+    inverse_link: Callable[..., Floats]  # From the linear predictor to the mean response.
+    dispersion: str | None = None  # The name under which an estimated dispersion is reported.
+    ratio: str | None = None  # What the exponential of a coefficient is called, where it has a meaning.
+    takes_trials: bool = False
+    unit: ClassVar[str] = "observation"  # What `n_obs` counts.
     takes_weights: ClassVar[bool] = False
-    takes_trials: ClassVar[bool] = False
+    takes_offset: ClassVar[bool] = True
+    takes_groups: ClassVar[bool] = False  # A random intercept.
+    needs_intercept: ClassVar[bool] = False
+    is_survival: ClassVar[bool] = False  # The response is `Surv(...)`, and a baseline hazard absorbs the intercept.
     has_classes: ClassVar[bool] = False  # The response may be labels.
+    is_ordered: ClassVar[bool] = False  # Its classes are.
     is_least_squares: ClassVar[bool] = False  # The mean is linear, and the QR factor can stand in for the rows.
     overdispersion_advice: ClassVar[str] = ""
 
@@ -48,9 +67,36 @@ class GlmFamily(ABC):
     def has_dispersion(self) -> bool:
         return self.dispersion is not None
 
+    @property
+    def statistic(self) -> str:
+        """The distribution of an estimate over its standard error: "t" or "z"."""
+        return "t" if self.measure == "density" else "z"
+
     @abstractmethod
     def fitter(self, data: RegressionData, layout: TermLayout, workers: Workers) -> Fitter:
         """What fits subsets of the layout's columns to these data."""
+
+    def shape(self, spec: DesignSpec) -> CoefficientShape:
+        return ONE_PER_COLUMN
+
+    def design_factor(self, data: RegressionData) -> Floats:
+        """The triangular factor that says which columns can be told apart."""
+        return data.factor.unshifted()
+
+    def observations(self, design: Design) -> Observations:
+        return design.observations
+
+    def scores(self, rows: ResponseColumns, matrix: Floats, coefficients: Floats, phi: float) -> Floats | None:
+        """The gradient of ln L in the coefficients, with a row for each independent row or group. None if unknown."""
+        return None
+
+    def random_intercept(self, rows: ResponseColumns, linear: Floats) -> RandomIntercept | None:
+        """At its maximum likelihood for this linear predictor, which lacks the offset. None without groups."""
+        return None
+
+    def data_notes(self, data: RegressionData) -> list[Note]:
+        """What a reader should know of how the family takes these data."""
+        return []
 
     def n_obs(self, data: RegressionData) -> int:
         """The n of the penalty: the usable rows, each as often as it occurred."""
@@ -66,7 +112,7 @@ class GlmFamily(ABC):
     ) -> tuple[Floats, Floats | None, tuple[Any, ...]]:
         """From the values of the formula's left side: the response, its trials, and the classes that it numbers."""
         if isinstance(parts[0], pd.Series) and not is_number_column(parts[0]) and parts[0].dtype.kind != "b":
-            hint = "use the binomial family" if parts[0].nunique() == 2 else "choose a numeric response"
+            hint = "use the binomial family" if parts[0].nunique() == 2 else _FOR_CLASSES
             raise BicpickError(f"The response '{label}' holds text, categories or dates, not numbers; {hint}.")
         numbers = np.concatenate([as_numbers(values, label, index) for values in parts])
         if len(numbers) > 1:
@@ -145,6 +191,11 @@ class NewtonFamily(GlmFamily):
         on_sample = GlmFitter.of(self, data.sample, layout, workers)
         return on_sample if data.sample.n_rows == data.n_rows else QuadraticFitter.of(data, layout, on_sample)
 
+    def scores(self, rows: ResponseColumns, matrix: Floats, coefficients: Floats, phi: float) -> Floats:
+        glm, out = self.likelihood(rows), RowDerivatives.empty(len(rows.response))
+        self.row_derivatives(glm.rows, coefficients @ matrix + glm.offset, phi, out)
+        return (matrix * out.slope).T
+
     def likelihood(self, rows: ResponseColumns) -> GlmLikelihood:
         """These rows as the solver takes them. The log-likelihoods of blocks add up."""
         frequencies, sizes = rows.filled("frequencies"), rows.filled("trials" if self.takes_trials else "weights")
@@ -162,7 +213,7 @@ class NewtonFamily(GlmFamily):
 class CountFamily(NewtonFamily):
     """Counts with a log link, whose probabilities have the factor 1 / y!."""
 
-    measure = "mass"
+    measure, ratio = "mass", "rate ratio"
     inverse_link = np.exp
 
     def check(self, rows: ResponseColumns) -> tuple[Masks, str, str]:

@@ -19,7 +19,8 @@ from bicpick.runtime.jit import kernel
 
 class BinomialFamily(NewtonFamily):
     name, title, measure = "binomial", "binomial regression (logit link)", "mass"
-    takes_trials = has_classes = is_canonical = True
+    ratio: str | None = "odds ratio"
+    takes_trials = takes_groups = has_classes = is_canonical = True
     inverse_link = expit
 
     def read_response(
@@ -31,7 +32,8 @@ class BinomialFamily(NewtonFamily):
             if len(classes) != 2:
                 raise BicpickError(
                     f"The {self.name} family needs a response with two levels, but '{label}' has {len(classes):,}: "
-                    f"{quoted(map(level_label, classes), most=4)}. For successes out of trials, give the trials."
+                    f"{quoted(map(level_label, classes), most=4)}. For successes out of trials, give the trials; "
+                    "for more classes, use the ordinal or multinomial family."
                 )
             return (outcomes == classes[1]).to_numpy(dtype=np.float64), None, tuple(classes)
         if trials is None and len(pair := np.concatenate([as_numbers(part, label, index) for part in parts])) == 2:

@@ -16,7 +16,7 @@ from bicpick.runtime.jit import kernel
 
 class GammaFamily(NewtonFamily):
     name, title = "gamma", "gamma regression (log link)"
-    measure, dispersion = "density", "shape"
+    measure, dispersion, ratio = "density", "shape", "ratio of means"
     takes_weights = scales_by_pearson = True
     can_separate = False
     inverse_link = np.exp

@@ -14,11 +14,15 @@ from bicpick.runtime.workers import Workers
 class GaussianFamily(GlmFamily):
     name, title = "gaussian", "linear regression"
     measure, dispersion = "density", "error variance"
-    takes_weights = is_least_squares = True
+    takes_weights = takes_groups = is_least_squares = True
     inverse_link = np.positive
 
     def fitter(self, data: RegressionData, layout: TermLayout, workers: Workers) -> LinearFitter:
         return LinearFitter.of(data.factor, layout, data.spec.encoding.intercept)
+
+    def scores(self, rows: ResponseColumns, matrix: Floats, coefficients: Floats, phi: float) -> Floats:
+        residuals = rows.response - rows.filled("offset") - coefficients @ matrix
+        return (matrix * residuals * rows.filled("weights") * rows.filled("frequencies") / phi).T
 
     def log_density(self, rows: ResponseColumns, means: Floats, dispersion: float) -> Floats:
         variances = dispersion / rows.filled("weights")

@@ -13,7 +13,7 @@ from bicpick.runtime.jit import kernel
 
 class PoissonFamily(CountFamily):
     name, title = "poisson", "Poisson regression (log link)"
-    is_canonical = True
+    is_canonical = takes_groups = True
     overdispersion_advice = "Try the negbin family."
 
     def log_density(self, rows: ResponseColumns, means: Floats, dispersion: None) -> Floats:

@@ -3,11 +3,17 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from bicpick.regression.coefficients import ONE_PER_COLUMN, CoefficientShape
 from bicpick.regression.model_space import Floats, Integers, Masks
 
 
 class Fits(NamedTuple):
-    """One entry or row for each model, in the data's units. An aliased or absent column has variance 0."""
+    """One entry or row for each model, in the data's units. An aliased or absent column has variance 0.
+
+    `rank` counts columns, and the coefficients follow the fitter's `shape`.
+    """
 
     log_likelihood: Floats
     rank: Integers
@@ -27,9 +33,15 @@ class WorkingModel(NamedTuple):
 class Fitter(ABC):
     """`chosen` has a row of booleans over the columns for each model; `near` is one such row."""
 
+    shape: CoefficientShape = ONE_PER_COLUMN
+
     @abstractmethod
     def fit(self, chosen: Masks) -> Fits:
         """Each model at its maximum likelihood."""
+
+    @abstractmethod
+    def covariance(self, near: Masks) -> Floats:
+        """Of one model's estimates, over all the coefficients. It holds where their variances are finite."""
 
     @abstractmethod
     def working_model(self, near: Masks) -> WorkingModel:
@@ -45,3 +57,12 @@ class Fitter(ABC):
     def pearson(self, near: Masks) -> float:
         """Pearson's statistic of a model whose family fixes the variance, or 0 where there is none."""
         return 0.0
+
+
+def covariance_of(vectors: Floats, variances: Floats) -> Floats:
+    """From the variances of estimates whose information is proportional to the cross-products of `vectors`."""
+    covariance, used = np.zeros((len(variances), len(variances))), np.flatnonzero(variances)
+    root = np.linalg.inv(np.linalg.qr(vectors[used].T, mode="r"))
+    root *= (np.sqrt(np.nan_to_num(variances[used], posinf=0.0)) / np.linalg.norm(root, axis=1))[:, None]
+    covariance[np.ix_(used, used)] = root @ root.T
+    return covariance

@@ -11,7 +11,7 @@ from bicpick.core.errors import BicpickError
 from bicpick.regression.design.aliasing import TermLayout, column_scales
 from bicpick.regression.design.matrix import Design
 from bicpick.regression.fitters import glm_sums, likelihood, newton
-from bicpick.regression.fitters.base import Fits, Fitter, WorkingModel
+from bicpick.regression.fitters.base import Fits, Fitter, WorkingModel, covariance_of
 from bicpick.regression.fitters.glm_sums import Sums, TrialPoint, add, dot, new_scratch, summarise
 from bicpick.regression.fitters.likelihood import CONVERGED, FAILED, LEAST_PHI, GlmLikelihood, RowDerivatives
 from bicpick.regression.gram_schmidt import ALIASED
@@ -29,6 +29,14 @@ _MOST_PASSES = 400
 _FROM_NEIGHBOUR, _FROM_FLAT, _HELD_NARROW, _FROM_NARROW, _HELD_WIDE, _FROM_WIDE = range(6)
 
 
+def require_room(n_rows: int, n_columns: int) -> None:
+    if n_rows * n_columns > MOST_GLM_CELLS:
+        raise BicpickError(
+            f"{n_rows:,} rows by {n_columns:,} columns are past the limit of "
+            f"{MOST_GLM_CELLS:,} numbers for this family; use fewer terms, or group equal rows with frequencies."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class GlmFitter(Fitter):
     """Generalised linear models on all rows. `starts` holds a first and a fallback linear predictor."""
@@ -42,11 +50,7 @@ class GlmFitter(Fitter):
 
     @classmethod
     def of(cls, family: "NewtonFamily", design: Design, layout: TermLayout, workers: Workers) -> "GlmFitter":
-        if len(layout.columns) * design.n_rows > MOST_GLM_CELLS:
-            raise BicpickError(
-                f"{design.n_rows:,} rows by {len(layout.columns):,} columns are past the limit of "
-                f"{MOST_GLM_CELLS:,} numbers for this family; use fewer terms, or group equal rows with frequencies."
-            )
+        require_room(design.n_rows, len(layout.columns))
         columns = np.empty((len(layout.columns), design.n_rows))
         for rows in block_slices(design.n_rows):
             columns[:, rows] = design.matrix(rows)[layout.columns]
@@ -84,9 +88,15 @@ class GlmFitter(Fitter):
     def _expansion(self, near: Masks) -> tuple[Floats, RowDerivatives]:
         """The linear predictor and the derivatives at the fit of `near`, or at a flat fit if it runs away."""
         fits, (linear, _) = self._fit(near[None])
-        out = RowDerivatives._make([*np.empty((4, len(linear))), np.zeros(likelihood.N_TOTALS)])
+        out = RowDerivatives.empty(len(linear))
         self.family.row_derivatives(self.glm.rows, linear + self.glm.offset, fits.phi[0], out)
         return linear, out
+
+    def covariance(self, near: Masks) -> Floats:
+        fits, out = self.fit(near[None]), RowDerivatives.empty(self.columns.shape[1])
+        linear = (fits.coefficients[0] * self.scales) @ self.columns + self.glm.offset
+        self.family.row_derivatives(self.glm.rows, linear, fits.phi[0], out)
+        return covariance_of(self.columns * np.sqrt(out.expected + 1e-20 * out.expected.max()), fits.variances[0])
 
     def pearson(self, near: Masks) -> float:
         rows = self._expansion(near)[1]

@@ -8,13 +8,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dtrsm
 
 from bicpick.core.errors import BicpickError
+from bicpick.regression.coefficients import ONE_PER_COLUMN, CoefficientShape
 from bicpick.regression.design.aliasing import TermLayout, independent, scaled_columns
 from bicpick.regression.design.data import RegressionData
 from bicpick.regression.design.matrix import DesignSpec, ResponseColumns, triangular
@@ -27,6 +28,9 @@ from bicpick.regression.fitters.likelihood import CONVERGED, FAILED, PEARSON, Gl
 from bicpick.regression.gram_schmidt import least_squares
 from bicpick.regression.model_space import Floats, Integers, Masks, Space, pack
 from bicpick.runtime.workers import block_slices
+
+if TYPE_CHECKING:
+    from bicpick.regression.fitters.classes import PartitionedClasses
 
 MOST_COLUMNS = 500
 _MOST_PASSES = 100
@@ -47,6 +51,23 @@ class ExactFit(NamedTuple):
     point: Floats
     factor: Floats
     pearson: float
+    covariance: Floats
+
+
+def require_few_columns(n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise BicpickError(
+            f"The terms expand to {n_columns:,} columns, past the limit of {MOST_COLUMNS} for this "
+            "family on a Dask table; use fewer terms, or factors with fewer levels."
+        )
+
+
+def require_converged(full: ExactFit) -> None:
+    if full.fits.status == FAILED:
+        raise BicpickError(
+            "The model with every term did not converge on all rows, and the search starts from it. Remove terms "
+            "that predict the response exactly, or try another family."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +125,7 @@ class PartitionedGlm:
 
     @classmethod
     def of(cls, data: RegressionData, layout: TermLayout, on_sample: GlmFitter) -> "PartitionedGlm":
-        if len(layout.columns) > MOST_COLUMNS:
-            raise BicpickError(
-                f"The terms expand to {len(layout.columns):,} columns, past the limit of {MOST_COLUMNS} for this "
-                "family on a Dask table; use fewer terms, or factors with fewer levels."
-            )
+        require_few_columns(len(layout.columns))
         factor = data.factor.unshifted()[:, [*layout.columns, -1]]
         vectors, scales = scaled_columns(factor, data.spec.encoding.intercept)
         kept, basis = independent(vectors, range(len(layout.columns)), vectors[:0])
@@ -155,31 +172,36 @@ class _NewtonRun:
     def _finished(self, sums: Sums, frame: Floats) -> ExactFit:
         data, state, rank = self.data, self.solver.state[0], len(self.kept)
         estimates, own, factor, value = np.zeros((2, len(data.scales))), np.zeros((2, rank)), self.basis.T, -np.inf
+        root = np.zeros((len(data.scales), rank))
         if state.status != FAILED:
             transform = np.linalg.inv(self.basis @ data.coordinates[self.kept].T)
             newton.finish(self.solver, self.trial, np.ascontiguousarray(transform), *own)
             estimates[:, self.kept], value = own, state.log_likelihood
+            root[self.kept] = transform @ np.tril(self.solver.root).T * math.sqrt(state.variance_scale)
             sizes, directions = np.linalg.eigh(sums.matrices[OBSERVED])
             sizes = np.maximum(sizes, 1e-14 * sizes.max(initial=0.0))
             factor = self.basis.T @ np.linalg.solve(frame, directions * np.sqrt(sizes))
         entries = value, rank, state.phi, state.status, estimates[0] / data.scales, estimates[1] / data.scales**2
-        return ExactFit(Fits._make(entries), self.trial.point @ self.basis, factor, float(sums.totals[PEARSON]))
+        covariance, pearson = root @ root.T / np.outer(data.scales, data.scales), float(sums.totals[PEARSON])
+        return ExactFit(Fits._make(entries), self.trial.point @ self.basis, factor, pearson, covariance)
 
 
 @dataclass(eq=False)
 class QuadraticFitter(Fitter):
     """Exact for the models in `known`, and by the expansion for the others.
 
-    The residual sum of squares of `columns` is -2 ln L, less that of the `full` model. `corrections` add to that
-    for each column left out. `errors` are those of the expansion, found when models were fitted.
+    The residual sum of squares of `columns`, one for each coefficient, is -2 ln L less that of the `full` model.
+    `corrections` add to that for each column of the design that is left out.
+    `errors` are those of the expansion, found when models were fitted.
     """
 
-    data: PartitionedGlm
+    data: "PartitionedGlm | PartitionedClasses"
     full: ExactFit
     columns: Floats
     lengths: Floats
     corrections: Floats
     known: dict[bytes, ExactFit]
+    shape: CoefficientShape = ONE_PER_COLUMN
     errors: dict[bytes, float] = field(default_factory=dict)
 
     @classmethod
@@ -190,11 +212,7 @@ class QuadraticFitter(Fitter):
         if first.status[0] != CONVERGED:  # What separates a sample need not separate all rows.
             first = on_sample.fit(np.arange(every.size)[None] < intercept)
         [full] = data.fit(every, [data.point_of(first.coefficients[0])], first.phi[0])
-        if full.fits.status == FAILED:
-            raise BicpickError(
-                "The model with every term did not converge on all rows, and the search starts from it. Remove terms "
-                "that predict the response exactly, or try another family."
-            )
+        require_converged(full)
         columns = np.vstack([data.coordinates, full.point]) @ full.factor
         lengths = scaled_columns(triangular(columns[:-1].T), intercept)[1] if every.size else data.scales
         columns[:-1] /= lengths[:, None]
@@ -209,12 +227,13 @@ class QuadraticFitter(Fitter):
         return fits
 
     def _expanded(self, chosen: Masks) -> Fits:
-        (rss, rank, coefficients, variances), full = least_squares(self.columns, chosen), self.full.fits
+        spread = self.shape.spread(chosen)
+        (rss, rank, coefficients, variances), full = least_squares(self.columns, spread), self.full.fits
         variances /= self.lengths**2
-        variances[chosen & np.isinf(full.variances)] = np.inf
+        variances[spread & np.isinf(full.variances)] = np.inf
         log_likelihood = full.log_likelihood - np.maximum(rss + ~chosen @ self.corrections, 0.0) / 2
         phi, status = np.full(len(chosen), full.phi), np.full(len(chosen), CONVERGED)
-        return Fits(log_likelihood, rank, phi, status, coefficients / self.lengths, variances)
+        return Fits(log_likelihood, self.shape.rank_of(rank), phi, status, coefficients / self.lengths, variances)
 
     def refine(self, chosen: Masks) -> Floats:
         """Fit these models to all rows. Returns how much each -2 ln L exceeds that of the expansion."""
@@ -232,7 +251,7 @@ class QuadraticFitter(Fitter):
         expanded = self._expanded(chosen)
         wald = 2 * (self.full.fits.log_likelihood - expanded.log_likelihood)
         reach = np.array([self.data.reach(self.data.point_of(row) - self.full.point) for row in expanded.coefficients])
-        penalties = _OVERWHELMING * space.widths * math.log(self.data.table.factor.n_obs)
+        penalties = _OVERWHELMING * space.widths * self.shape.per_column * math.log(self.data.table.factor.n_obs)
         terms = np.flatnonzero((reach > _LONG_STEP) & (wald < penalties))
         errors = self.refine(chosen[terms])
         self.corrections[space.rules.starts[terms]] = np.where(np.isfinite(errors), errors, 0.0)
@@ -245,7 +264,19 @@ class QuadraticFitter(Fitter):
         return self.known[pack(near[None])[0]].pearson
 
     def working_model(self, near: Masks) -> WorkingModel:
-        return WorkingModel(self.columns, 0.0)
+        """Where a column has several coefficients, they keep the proportions that they have in the full model."""
+        if not any(self.shape):
+            return WorkingModel(self.columns, 0.0)
+        first, width = self.shape.per_intercept, self.shape.per_column
+        intercepts = np.linalg.qr(self.columns[:first].T)[0]
+        rest = self.columns[first:] - self.columns[first:] @ intercepts @ intercepts.T
+        contrasts = (self.full.fits.coefficients * self.lengths)[first:].reshape(-1, width) + 1e-12
+        vectors = np.einsum("ij,ijk->ik", contrasts, rest[:-1].reshape(-1, width, rest.shape[1]))
+        vectors /= np.linalg.norm(contrasts, axis=1, keepdims=True)
+        return WorkingModel(np.vstack([intercepts[:, 0], vectors, rest[-1]]), 0.0)
+
+    def covariance(self, near: Masks) -> Floats:
+        return self.known[pack(near[None])[0]].covariance
 
     def seconds_per_fit(self, n_columns: float) -> float:
-        return 2e-5 + 3e-10 * self.columns.shape[1] * n_columns**2
+        return 2e-5 + 3e-10 * self.columns.shape[1] * (n_columns * self.shape.per_column) ** 2

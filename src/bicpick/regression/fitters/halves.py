@@ -21,8 +21,9 @@ from bicpick.regression.design.matrix import Design, DesignSpec, QrFactor, facto
 from bicpick.regression.design.reader import DesignReader
 from bicpick.regression.families.base import NewtonFamily
 from bicpick.regression.fitters.base import Fitter
+from bicpick.regression.fitters.classes import PartitionedClasses
 from bicpick.regression.fitters.glm_passes import QuadraticFitter
-from bicpick.regression.fitters.likelihood import N_TOTALS, RowDerivatives
+from bicpick.regression.fitters.likelihood import RowDerivatives
 from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.model_space import Floats, Integers
 from bicpick.runtime.workers import Workers, block_slices, random_stream
@@ -54,10 +55,15 @@ def halves_of(
     """`expansion` is the search's own fitter, where that only approximated most fits."""
     family, intercept = data.spec.family, data.spec.encoding.intercept
     is_long = data.n_rows > max(_MANY_ROWS, 4 * _MOST_FOLDS * len(layout.columns))
+    if data.spec.grouping.is_random:
+        return GroupHalves(data, layout, workers)
     if expansion is not None:
-        assert isinstance(family, NewtonFamily)
-        full = expansion.full.fits
-        summarise = partial(_expansion_factor, family, layout.columns, full.coefficients, float(full.phi))
+        if isinstance(expansion.data, PartitionedClasses):
+            summarise = expansion.data.summariser(expansion.full)
+        else:
+            assert isinstance(family, NewtonFamily)
+            full = expansion.full.fits
+            summarise = partial(_expansion_factor, family, layout.columns, full.coefficients, float(full.phi))
         return FoldHalves(_folds(data, summarise, workers, seed), partial(_expanded, expansion, intercept))
     if family.is_least_squares and (is_long or not data.rows.is_in_memory):
         folds = _folds(data, partial(factor_of, data.factor.origin), workers, seed)
@@ -72,9 +78,11 @@ class TakenHalves(Halves):
     workers: Workers
     scheme = "random halves of the rows"
 
+    def counts(self, random: np.random.Generator) -> Floats:
+        return random_half(self.data.sample.rows.filled("frequencies"), random)
+
     def fitter(self, random: np.random.Generator) -> Fitter:
-        data, rows = self.data, self.data.sample.rows
-        counts = random_half(rows.filled("frequencies"), random)
+        data, rows, counts = self.data, self.data.sample.rows, self.counts(random)
         kept = np.flatnonzero(counts)
         half = data.taken(kept, None if rows.frequencies is None else counts[kept])
         return data.spec.family.fitter(half, self.layout, self.workers)
@@ -82,6 +90,16 @@ class TakenHalves(Halves):
     def seconds_per_half(self) -> float:
         n_rows, n_columns = self.data.n_rows, len(self.layout.columns)
         return 5e-4 + 1e-5 * n_columns + n_rows * (4e-8 + n_columns * (1e-8 + 1e-10 * min(n_columns, n_rows)))
+
+
+class GroupHalves(TakenHalves):
+    """Groups are what is independent, so each is taken whole or not at all."""
+
+    scheme = "random halves of the groups"
+
+    def counts(self, random: np.random.Generator) -> Floats:
+        rows, is_taken = self.data.sample.rows, random_half(np.ones(len(self.data.spec.grouping.levels)), random)
+        return rows.filled("frequencies") * is_taken[rows.filled("groups").astype(np.intp)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +124,7 @@ def _expansion_factor(
 ) -> QrFactor:
     """Least squares on it is the quadratic expansion of these rows' -2 ln L at the `coefficients`."""
     matrix, glm = design.matrix(slice(0, design.n_rows))[columns], family.likelihood(design.rows)
-    linear, rows = coefficients @ matrix, RowDerivatives._make([*np.empty((4, design.n_rows)), np.zeros(N_TOTALS)])
+    linear, rows = coefficients @ matrix, RowDerivatives.empty(design.n_rows)
     family.row_derivatives(glm.rows, linear + glm.offset, phi, rows)
     root = np.sqrt(np.maximum(rows.curvature, 1e-12 * rows.curvature.mean() + 1e-300))
     factor = triangular(np.vstack([matrix * root, root * linear + rows.slope / root]).T)
@@ -121,7 +139,7 @@ def _expanded(expansion: QuadraticFitter, intercept: bool, half: QrFactor) -> Qu
 
 def _folds(data: RegressionData, summarise: Summarise, workers: Workers, seed: int) -> Folds:
     """One pass over the rows."""
-    n_columns = len(data.factor.origin)
+    n_columns = int(data.spec.shape.firsts(len(data.factor.origin)))
     n_folds = 2 * int(np.clip(_FOLD_CELLS / n_columns**2, _FEWEST_FOLDS, _MOST_FOLDS) / 2)
     of_piece = partial(_folds_of_piece, summarise, n_folds, seed)
     length = max(_PIECE_CELLS // n_columns, 4 * n_folds * n_columns)

@@ -54,6 +54,10 @@ class RowDerivatives(NamedTuple):
     expected: Floats
     totals: Floats
 
+    @classmethod
+    def empty(cls, n_rows: int) -> "RowDerivatives":
+        return cls._make([*np.empty((4, n_rows)), np.zeros(N_TOTALS)])
+
 
 @kernel
 def add_dispersion_terms(

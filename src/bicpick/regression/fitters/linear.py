@@ -7,7 +7,7 @@ import numpy as np
 
 from bicpick.regression.design.aliasing import TermLayout, scaled_columns
 from bicpick.regression.design.matrix import QrFactor, triangular
-from bicpick.regression.fitters.base import Fits, Fitter, WorkingModel
+from bicpick.regression.fitters.base import Fits, Fitter, WorkingModel, covariance_of
 from bicpick.regression.fitters.likelihood import CONVERGED, EXACT
 from bicpick.regression.gram_schmidt import least_squares
 from bicpick.regression.model_space import Floats, Masks
@@ -51,6 +51,9 @@ class LinearFitter(Fitter):
         log_likelihood, phi = -(self.constant + self.n_obs * np.log(rss)) / 2, rss * self.scales[-1] ** 2 / self.n_obs
         status = np.where(rss < 100 * _RESIDUAL_FLOOR**2, EXACT, CONVERGED)
         return Fits(log_likelihood, rank, phi, status, coefficients * self.units, variances * self.units**2)
+
+    def covariance(self, near: Masks) -> Floats:
+        return covariance_of(self.columns, self.fit(near[None]).variances[0])
 
     def working_model(self, near: Masks) -> WorkingModel:
         return WorkingModel(self.columns, float(self.n_obs))

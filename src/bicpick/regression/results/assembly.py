@@ -17,6 +17,7 @@ from bicpick.core.ranking import ModelSpace
 from bicpick.regression.design.aliasing import TermLayout
 from bicpick.regression.design.data import RegressionData
 from bicpick.regression.design.matrix import Design, DesignSpec
+from bicpick.regression.families.base import RandomIntercept
 from bicpick.regression.fitters.base import Fits
 from bicpick.regression.fitters.glm_passes import QuadraticFitter
 from bicpick.regression.fitters.likelihood import EXACT, FAILED, SEPARATED
@@ -29,6 +30,7 @@ from bicpick.regression.search.enumeration import N_LISTED
 from bicpick.regression.search.problem import Problem, tie_groups
 from bicpick.regression.search.strategy import SCREENING, SearchOutcome
 from bicpick.regression.stability import RepeatableSearch
+from bicpick.runtime.workers import block_slices
 
 _MANY_BY_CHANCE = 0.5  # Useless columns that plain BIC may be expected to admit before it earns a warning.
 _OVERDISPERSED = 1.3
@@ -66,6 +68,7 @@ class ResultBuilder:
         outcome = found.method, found.unproven is None, found.n_models
         record = SearchRecord(self.spec, *outcome, len(layout.free), forced, self._limit(), self.prior, by_size)
         notes = [*self.data.notes, *layout.notes, *self._size_notes(found.masks[0]), *_search_notes(found)]
+        notes += [*self.spec.family.data_notes(self.data), *_group_notes(fits[0].model)]
         notes += [*fits[0].notes, *self._separation_notes(found, fits)]
         notes += self._dispersion_notes(found.masks[0], fits[0])
         if posterior is not None and space.rules.needs.size:
@@ -104,19 +107,22 @@ class ResultBuilder:
     def _fit(self, mask: Masks, fitted: Fits) -> Fit:
         """`fitted` holds this one model's entries."""
         encoding, family, terms = self.spec.encoding, self.spec.family, self.layout.terms_of(mask)
-        estimates = np.zeros((2, encoding.starts[-1]))
-        estimates[:, self.layout.columns] = fitted.coefficients, fitted.variances
-        values, variances = estimates[:, encoding.columns_with_intercept(terms)]
+        shape = self.spec.shape
+        estimates = np.zeros((2, int(shape.firsts(encoding.starts[-1]))))
+        estimates[:, shape.places(self.layout.columns)] = fitted.coefficients, fitted.variances
+        values, variances = estimates[:, shape.places(encoding.columns_with_intercept(terms))]
         rank, separated = int(fitted.rank), bool(fitted.status == SEPARATED)
         dispersion = family.reported_dispersion(float(fitted.phi)) if family.has_dispersion else None
-        model = RegressionModel(self.spec, tuple(terms), values, variances, self.n_obs - rank, dispersion, separated)
+        groups = partial(_random_intercept, self.data.sample, terms, values) if self.spec.grouping.is_random else None
+        outcome = self.n_obs - rank, dispersion, separated, groups
+        model = RegressionModel(self.spec, tuple(terms), values, variances, *outcome)
         counts = family.parameter_counts(self.spec, rank)
         by_row = partial(_row_log_likelihoods, self.data.sample, terms, values, dispersion)
         return Fit(
             float(fitted.log_likelihood),
             sum(counts.values()),
             self.n_obs,
-            name=model_name(model.terms, encoding.intercept),
+            name=model_name(model.terms, self.spec.shows_intercept),
             status="failed: the fit did not converge" if fitted.status == FAILED else OK,
             parameter_counts=counts,
             details={"terms": model.terms, "n_terms": len(terms)},
@@ -128,28 +134,34 @@ class ResultBuilder:
 
     def _averaged(self, posterior: Posterior) -> AveragedResult:
         encoding, layout, space, averages = self.spec.encoding, self.layout, self.problem.space, posterior.averages
-        chances = averages.inclusion[space.rules.starts[:-1]]
+        shape = self.spec.shape
+        chances = averages.inclusion[shape.firsts(space.rules.starts[:-1])]
         terms = layout.terms_of(np.ones(space.n_terms, dtype=bool))
 
         def by_label(values: np.ndarray | None) -> dict[str, float]:
             known = dict(zip(layout.free, [] if values is None else values.tolist(), strict=True))
             return {encoding.labels[term]: known.get(term, 1.0) for term in terms}
 
-        table = encoding.table_of(layout.columns).assign(inclusion=averages.inclusion)
+        table = self.spec.table_of(layout.columns).assign(inclusion=averages.inclusion)
         table[["mean_all", "sd_all", "mean_if_included", "sd_if_included"]] = averages.estimates().T
         ensemble = posterior.ensemble
         if ensemble is None or self.spec.family.is_least_squares:  # The average of linear means is linear too.
             ensemble = Ensemble(csr_array(table[["mean_all"]].to_numpy().T), np.ones(1))
         columns, packed = encoding.columns_with_intercept(terms), ensemble.coefficients
-        places = np.searchsorted(columns, layout.columns)[packed.indices]
-        coefficients = csr_array((packed.data, places, packed.indptr), (packed.shape[0], len(columns)))
+        places = shape.places(np.searchsorted(columns, layout.columns))[packed.indices]
+        size = packed.shape[0], int(shape.firsts(len(columns)))
+        ensemble = Ensemble(csr_array((packed.data, places, packed.indptr), size).sorted_indices(), ensemble.weights)
+        if self.spec.grouping.is_random:  # One model, or else every model would need the effect of every group.
+            mean = ensemble.weights @ ensemble.coefficients
+            groups = _random_intercept(self.data.sample, terms, mean)
+            ensemble = Ensemble(csr_array(mean[None]), np.ones(1), groups.effects if groups else None)
         return AveragedResult(
             by_label(chances),
             by_label(posterior.prior_inclusion),
-            table.iloc[np.argsort(layout.columns)],
-            self.fits(averages.median_model(space))[0],
+            self.spec.shown(table.iloc[np.argsort(shape.places(layout.columns))]),
+            self.fits(averages.median_model(space, shape))[0],
             tuple(terms),
-            Ensemble(coefficients.sorted_indices(), ensemble.weights),
+            ensemble,
             posterior.sampling,
         )
 
@@ -162,7 +174,7 @@ class ResultBuilder:
         return " and ".join(limits) or None
 
     def _size_notes(self, winner: Masks) -> Iterator[Note]:
-        space, limit, rows = self.problem.space, self._limit(), counted(self.n_obs, "observation")
+        space, limit, rows = self.problem.space, self._limit(), counted(self.n_obs, self.spec.family.unit)
         n_columns, is_extended = int(space.widths.sum()), self.criterion.name == "ebic"
         if limit and self.is_capped:
             message = (
@@ -174,7 +186,9 @@ class ResultBuilder:
         if limit and is_full:
             message = f"The best model is at the limit of {limit}; a larger one may score better. Raise max_terms."
             yield Note("edge_of_range", message, doubt=True)
-        by_chance = float((space.widths == 1).sum() * math.erfc(math.sqrt(math.log(self.n_obs) / 2)))
+        by_chance = float(
+            (space.widths * self.spec.shape.per_column == 1).sum() * math.erfc(math.sqrt(math.log(self.n_obs) / 2))
+        )
         is_crowded = by_chance >= _MANY_BY_CHANCE or n_columns > max(self.n_obs / 2, 4)
         if is_crowded and not is_extended:
             message = (
@@ -210,8 +224,8 @@ class ResultBuilder:
         tables = (fit.model.coefficients for fit in fits if fit.model.separated)
         runaway = dict.fromkeys(name for table in tables for name in table.index[np.isinf(table["estimate"])])
         if found.posterior is not None:
-            columns = self.layout.columns[found.posterior.averages.runaway > 1e-3]
-            runaway |= dict.fromkeys(self.spec.encoding.column_labels[column] for column in columns)
+            table = self.spec.table_of(self.layout.columns).assign(share=found.posterior.averages.runaway)
+            runaway |= dict.fromkeys(self.spec.shown(table).query("share > 1e-3").index)
         if runaway:
             message = (
                 f"Separation: in {'the best model' if fits[0].model.separated else 'some models'}, some responses are "
@@ -229,8 +243,18 @@ def _row_log_likelihoods(
 ) -> Floats | None:
     family, matrix = design.spec.family, design.spec.encoding.matrix(design.values, slice(0, design.n_rows), terms)
     with np.errstate(all="ignore"):
-        means = family.inverse_link(estimates @ matrix + design.rows.filled("offset"))
+        [means] = design.spec.shape.means(family.inverse_link, estimates[None], matrix, design.rows.filled("offset"))
         return family.log_density(design.rows, means, dispersion)
+
+
+def _random_intercept(design: Design, terms: list[int], estimates: Floats) -> RandomIntercept | None:
+    blocks = (design.spec.encoding.matrix(design.values, rows, terms) for rows in block_slices(design.n_rows))
+    return design.spec.family.random_intercept(design.rows, np.concatenate([estimates @ block for block in blocks]))
+
+
+def _group_notes(model: RegressionModel) -> list[Note]:
+    message = "The groups differ no more than by chance, so their variance is 0. It still counts as a parameter."
+    return [Note("no_group_variance", message)] if model.group_variance == 0 and not model.separated else []
 
 
 def _search_notes(found: SearchOutcome) -> Iterator[Note]:

@@ -13,9 +13,11 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed, quoted
 from bicpick.core.writing import FilePath
+from bicpick.regression.design.encoding import level_label
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.design.references import references_of
 from bicpick.regression.model_space import Floats
+from bicpick.regression.results import inference
 from bicpick.regression.results.model import predict
 from bicpick.regression.results.wording import AVERAGES_MEANING, estimates_meaning, finding_in_words, reference_levels
 from bicpick.regression.search.averages import Ensemble, Sampling
@@ -115,6 +117,14 @@ class RegressionComparison(Comparison):
         """The winner's `term`, `estimate`, `std_error`, `statistic` and `p_value`, by column of the design."""
         return self.best.model.coefficients
 
+    def covariance(self) -> pd.DataFrame:
+        """Of the winner's estimates, ignoring the selection. NaN for one that is aliased or infinite."""
+        return inference.covariance(self._with_rows("covariance"), self.coefficients)
+
+    def score_contributions(self) -> pd.DataFrame:
+        """The gradient of the winner's ln L in its coefficients, for each row used, or each group of a mixed model."""
+        return inference.scores(self._with_rows("score_contributions"), self.coefficients)
+
     @property
     def reference_levels(self) -> dict[str, str]:
         """For each factor that has one, the level that its coefficients are relative to."""
@@ -136,6 +146,10 @@ class RegressionComparison(Comparison):
 
     def predict(self, data: Any, *, average: bool = False, offset: ArrayLike | None = None) -> Floats:
         """The mean response for new rows, a probability in the binomial family.
+
+        An ordinal or multinomial model gives a column of probabilities for each of `best.model.classes`. A Cox model
+        gives the hazard relative to a row of the same stratum with average predictors. A random intercept is added
+        for a known group, and is 0 for any other.
 
         Parameters
         ----------
@@ -189,9 +203,12 @@ class RegressionComparison(Comparison):
         return self._record.n_terms > 0 and self._repeatable is not None
 
     def _resampler(self, seed: int, workers: Any) -> RegressionResampler:
+        return RegressionResampler(self._with_rows("stability"), seed, workers)
+
+    def _with_rows(self, method: str) -> RepeatableSearch:
         if self._repeatable is None:
-            raise BicpickError("A pickle does not hold the rows of a Dask table; run stability() before pickling.")
-        return RegressionResampler(self._repeatable, seed, workers)
+            raise BicpickError(f"A pickle does not hold the rows of a Dask table; run {method}() before pickling.")
+        return self._repeatable
 
     # Wording
 
@@ -210,7 +227,11 @@ class RegressionComparison(Comparison):
 
     def answer(self) -> str:
         found = "Best model" if self.proven_best else "Best model found"
-        return f"{found} by {self.ranked_by.label}: {self._record.spec.response} ~ {self.best.name}."
+        return f"{found} by {self.ranked_by.label}: {self._formula}."
+
+    @property
+    def _formula(self) -> str:
+        return f"{self.spec.response} ~ " + " + ".join(filter(None, [self.best.name, self.spec.grouping.label]))
 
     def finding(self) -> str:
         return finding_in_words(self.spec, self.best.model.terms, self.coefficients)
@@ -256,7 +277,7 @@ class RegressionComparison(Comparison):
         title = record.spec.family.title
         forced = f"; every model has {listed(record.forced)}" if record.forced else ""
         return (
-            f"{title[0].upper()}{title[1:]} on {counted(self.n_obs, 'observation')} "
+            f"{title[0].upper()}{title[1:]} on {counted(self.n_obs, record.spec.family.unit)} "
             f"with {counted(record.n_terms, 'candidate term')}{forced}."
         )
 
@@ -265,7 +286,8 @@ class RegressionComparison(Comparison):
         extra = f", the {spec.family.dispersion} included" if spec.family.dispersion else ""
         sentences = [
             f"Subsets of {counted(record.n_terms, 'term')} were compared as predictors of {spec.response} in a "
-            f"{spec.family.title}, fitted by maximum likelihood to the same {counted(self.n_obs, 'observation')} "
+            f"{spec.family.title}, fitted by maximum {'partial ' * spec.family.is_survival}likelihood to "
+            f"the same {counted(self.n_obs, spec.family.unit)} "
             f"and ranked by {label}, counting every estimated parameter{extra}.",
             f"EBIC is the extended BIC of Chen and Chen (2008), with gamma = {self.ranked_by.score.gamma:g}."  # type: ignore[attr-defined]
             if self.criterion == "ebic"
@@ -273,6 +295,7 @@ class RegressionComparison(Comparison):
             "Factors entered whole, and interactions only with their main effects."
             if spec.encoding.starts[-1] > len(spec.encoding.terms) + 1 or any(spec.encoding.margins)
             else "",
+            f"Every model had {spec.grouping.label}." if spec.grouping.columns else "",
             reference_levels(spec, spec.encoding.labels),
             f"Every model included {listed(record.forced, most=_MOST_SHOWN)}." if record.forced else "",
             f"Models were limited to {record.limit}." if record.limit else "",
@@ -297,7 +320,7 @@ class RegressionComparison(Comparison):
 
     def tables(self, most: int = 10) -> list[Table]:
         shown = [row for row in self.rows if row.ok][:most]
-        meaning = f"Best is {self.spec.response} ~ {self.best.name}; the others add (+) or drop (-) terms."
+        meaning = f"Best is {self._formula}; the others add (+) or drop (-) terms."
         names = Column("model", [self._as_changes(row.fit) for row in shown], numeric=False, meaning=meaning)
         sizes = Column("terms", [str(row.fit.details["n_terms"]) for row in shown])
         n_hidden = 0 if self._averaged is None else self.n_models - len(shown)
@@ -333,9 +356,11 @@ class RegressionComparison(Comparison):
             Column("coefficient", list(table.index), numeric=False, meaning=estimates_meaning(self.spec, model.terms)),
             Column("estimate", estimates),
             Column("std. error", [significant(value) for value in table["std_error"]]),
-            Column("t" if family.measure == "density" else "z", [fixed(value) for value in table["statistic"]]),
+            Column(family.statistic, [fixed(value) for value in table["statistic"]]),
         ]
         footer = "" if model.dispersion is None else f"Maximum-likelihood {family.dispersion}: {model.dispersion:.4g}."
+        if model.group_variance is not None:
+            footer = f"{footer} Variance between groups: {model.group_variance:.4g}.".strip()
         footer = f"{footer} {reference_levels(self.spec, model.terms)}".strip()
         return Table("The best model (standard errors ignore the selection)", columns, footer, leads=True)
 
@@ -344,13 +369,16 @@ class RegressionComparison(Comparison):
     def _parameters(self) -> Mapping[str, Any]:
         table, dispersion = self.coefficients, self.best.model.dispersion
         entries = {"coefficients": "estimate", "std_errors": "std_error", "p_values": "p_value"}
-        return {key: table[name].to_dict() for key, name in entries.items()} | {"dispersion": dispersion}
+        variances = {"dispersion": dispersion, "group_variance": self.best.model.group_variance}
+        return {key: table[name].to_dict() for key, name in entries.items()} | variances
 
     def _task_entries(self) -> Mapping[str, Any]:
         averaged, spec, chains = self._averaged, self._record.spec, self.sampling
         return {
             "family": spec.family.name,
             "response": spec.response,
+            "classes": list(map(level_label, spec.classes)),
+            "grouping": spec.grouping.label or None,
             "search": self.search,
             "n_models": self.n_models,
             "proven_best": self.proven_best,

@@ -16,7 +16,7 @@ AVERAGES_MEANING = (
 )
 _MOST_NAMED, _MOST_FACTORS = 5, 30
 # The families in which a positive coefficient means a larger response.
-_RISING = ("gaussian", "gamma", "poisson", "negbin", "binomial")
+_RISING = ("gaussian", "gamma", "poisson", "negbin", "binomial", "probit", "cloglog", "ordinal", "cox")
 
 
 def finding_in_words(spec: DesignSpec, terms: Collection[str], coefficients: pd.DataFrame) -> str:
@@ -40,7 +40,9 @@ def finding_in_words(spec: DesignSpec, terms: Collection[str], coefficients: pd.
 
 
 def _response_in_words(spec: DesignSpec) -> str:
-    if spec.family.name != "binomial":
+    if spec.family.is_survival:
+        return "the hazard"
+    if not spec.family.takes_trials:
         return spec.response
     if len(spec.classes) == 2:
         return f"the chance that {spec.response} is {level_label(spec.classes[1])}"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from bicpick.regression.coefficients import ONE_PER_COLUMN, CoefficientShape
 from bicpick.regression.fitters.base import Fits
 from bicpick.regression.model_space import Floats, Masks, Space
 
@@ -15,7 +16,7 @@ MOST_R_HAT, MOST_ERROR, LEAST_DRAWS = 1.05, 0.02, 400
 
 @dataclass(frozen=True, eq=False)
 class Averages:
-    """By column: the log weight of the models that have it, and of those in which it is finite.
+    """By coefficient: the log weight of the models that have it, and of those in which it is finite.
 
     `mean` and `variance` are over the latter; the variance has the part within models and that between.
     """
@@ -50,9 +51,9 @@ class Averages:
     def inclusion(self) -> Floats:
         return np.minimum(np.exp(self.log_with - self.log_total), 1.0)
 
-    def median_model(self, space: Space) -> Masks:
+    def median_model(self, space: Space, shape: CoefficientShape = ONE_PER_COLUMN) -> Masks:
         """As a list of one model."""
-        return space.without_orphans(self.inclusion[None, space.rules.starts[:-1]] > 0.5)
+        return space.without_orphans(self.inclusion[None, shape.firsts(space.rules.starts[:-1])] > 0.5)
 
     @property
     def runaway(self) -> Floats:
@@ -85,10 +86,14 @@ def _shares(log_parts: Floats, log_whole: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """Models by columns of coefficients, with weights that add up to 1, for averaged predictions."""
+    """Models by columns of coefficients, with weights that add up to 1, for averaged predictions.
+
+    `group_effects` are those of a random intercept.
+    """
 
     coefficients: csr_array
     weights: Floats
+    group_effects: Floats | None = None
 
     @classmethod
     def of(cls, coefficients: csr_array, log_weights: Floats) -> "Ensemble":

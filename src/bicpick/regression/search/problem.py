@@ -68,7 +68,7 @@ class Problem:
         def weigh(batch: slice) -> tuple[Floats, Floats, Averages, csr_array]:
             fits, scores = self.fit(masks[batch])
             log_weights = self.space.log_prior(masks[batch]) - scores / 2 if log_counts is None else log_counts[batch]
-            averages = Averages.of(self.space.columns(masks[batch]), log_weights, fits)
+            averages = Averages.of(self.fitter.shape.spread(self.space.columns(masks[batch])), log_weights, fits)
             advance(len(scores))
             return scores, log_weights, averages, csr_array(fits.coefficients)
 

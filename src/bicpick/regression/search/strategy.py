@@ -176,7 +176,9 @@ def _contenders(problem: Problem, found: SearchOutcome) -> Masks:
 
 
 def _median(problem: Problem, found: SearchOutcome) -> Masks:
-    return found.masks[:1] if found.posterior is None else found.posterior.averages.median_model(problem.space)
+    if found.posterior is None:
+        return found.masks[:1]
+    return found.posterior.averages.median_model(problem.space, problem.fitter.shape)
 
 
 def _with_median(problem: Problem, fitter: QuadraticFitter, found: SearchOutcome) -> SearchOutcome:
@@ -186,7 +188,7 @@ def _with_median(problem: Problem, fitter: QuadraticFitter, found: SearchOutcome
 
 def _among_fitted(problem: Problem, fitter: QuadraticFitter, found: SearchOutcome, is_settled: bool) -> SearchOutcome:
     space, cache = problem.space, ScoreCache(problem)
-    masks = unpack(list(fitter.known), len(fitter.lengths))[:, space.rules.starts[:-1]]
+    masks = unpack(list(fitter.known), len(fitter.corrections))[:, space.rules.starts[:-1]]
     masks = masks[space.allows(masks)]
     scores = cache.score(masks)
     found = replace(found, scored=cache, masks=cache.best(1 if found.posterior is None else len(masks)))
