@@ -5,11 +5,14 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, overload
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 from bicpick.runtime import progress
 
@@ -44,12 +47,32 @@ def kernel(
             "forceinline": inline,
             "inline": "always" if paste else "never",
         }
-        try:
-            return numba.njit(cache=True, **options)(plain)
-        except RuntimeError:  # Numba found no writable cache folder.
-            return numba.njit(**options)(plain)
+        compiled = numba.njit(**options)(plain)
+        with suppress(RuntimeError):  # Numba found no writable cache folder.
+            compiled._cache = _OptionalCache(plain)  # As cache=True does with its own class.
+        return compiled
 
     return compile_lazily if function is None else compile_lazily(function)
+
+
+class _OptionalCache(FunctionCache):
+    """A cache only saves time, so one that is damaged, or cannot be written, is a reason to compile and no more."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception:
+            # The index is written first, and must not point to an older kernel's file.
+            with suppress(OSError):
+                Path(self._cache_file._index_path).unlink()
 
 
 class _CompilationProgress(event.Listener):
