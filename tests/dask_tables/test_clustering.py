@@ -248,3 +248,10 @@ def test_labels_of_a_shuffled_table_warn_until_it_is_persisted():
     with warnings.catch_warnings(action="error", category=BicpickWarning):
         labels = model.predict(kept := shuffled.persist())
     assert labels.compute().tolist() == model.predict(kept.compute()).tolist()
+
+
+@pytest.mark.parametrize("is_persisted", [False, True])
+def test_a_slice_that_keeps_whole_partitions_can_be_mapped(is_persisted):
+    whole = dd.from_pandas(pd.DataFrame({"a": np.arange(30.0)}), npartitions=6)
+    rows = DaskRows.of((whole.persist() if is_persisted else whole).loc[7:22])
+    assert rows.map(lambda frame: frame.a.to_numpy(), float).compute().tolist() == list(range(7, 23))

@@ -109,7 +109,7 @@ class DaskRows(Rows):
         # Optimising may fuse small partitions, and then their numbers would depend on the columns read.
         pieces = self.collection.to_delayed()
         is_same = len(pieces) == self.collection.npartitions
-        return list(pieces if is_same else self.collection.simplify().to_delayed(optimize_graph=False))
+        return _without_aliases(pieces if is_same else self.collection.simplify().to_delayed(optimize_graph=False))
 
     @property
     def _is_shuffled(self) -> bool:
@@ -164,6 +164,20 @@ class DaskRows(Rows):
             half = suspects[: len(suspects) // 2]
             suspects = half if fails(half) else suspects[len(half) :]
         return suspects[0] if fails(suspects) else None
+
+
+def _without_aliases(pieces: Sequence[Any]) -> list[Any]:
+    """`.loc` passes whole partitions on under new names, which Dask loses when it fuses the tasks of an array."""
+    graph = dict(pieces[0].dask)
+    aliases = {
+        key: Task(key, _same, TaskRef(node.target)) for key, node in graph.items() if type(node).__name__ == "Alias"
+    }
+    graph |= aliases
+    return [Delayed(piece.key, graph) for piece in pieces] if aliases else list(pieces)
+
+
+def _same(piece: S) -> S:
+    return piece
 
 
 @dataclass(frozen=True)
