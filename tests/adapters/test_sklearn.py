@@ -59,7 +59,8 @@ def test_the_default_penalty_is_named_with_its_repair(d):
 def test_a_column_lost_to_the_solver_is_restored(d):
     fit = scored(lm.LinearRegression(), d[["x", "z"]] * [1, 1e7], d.y)
     assert (fit.n_params, round(fit.log_likelihood, 2)) == (4, -111.18)
-    assert "tol=1e-12" in message(fit, "not_maximum")
+    if "tol" in lm.LinearRegression().get_params():  # Before it had one, the solver lost nothing here.
+        assert "tol=1e-12" in message(fit, "not_maximum")
 
 
 def test_elastic_net_degrees_of_freedom_are_the_sensitivity_of_its_fitted_values(d):

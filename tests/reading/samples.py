@@ -12,6 +12,7 @@ CLEAN = pd.DataFrame(
         "visits": _random.integers(200, 5000, 24),
     }
 )
+DAYS = pd.date_range("2031-05-04", periods=24, unit="us")
 
 
 def spelled(separator=",", number=str, frame=CLEAN, header=True):

@@ -193,3 +193,33 @@ def test_a_stray_word_is_reported_with_row_line_and_value(read, word):
 )
 def test_stray_words_in_a_data_frame(column, places):
     assert stray_words(column).tolist() == places
+
+
+@pytest.mark.parametrize("flag", ["{} p", "{}e", "{}*", "<{}", "{} (b)", "{} kg"])
+@pytest.mark.parametrize(("every", "mark"), [(3, "."), (2, ","), (1, ".")])
+def test_numbers_with_flags_are_quoted(read, flag, every, mark):
+    cells = [f"{10 + i / 8:.2f}".replace(".", mark) for i in range(30)]
+    cells[every - 1 :: every] = map(flag.format, cells[every - 1 :: every])
+    column = read("\n".join(["x", *cells]), separator="none", header=True).frame.x
+    assert stray_words(column).tolist() == list(range(every - 1, 30, every))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{i}{'ab'[i % 2] * (i % 3 > 0)}" for i in range(100, 130)],
+        [f"{i} May" for i in range(1, 31)],
+        ["0.5 mg", "1 mg", "2.5 mg", "0"] * 8,
+    ],
+)
+def test_names_and_doses_are_not_flagged_numbers(read, cells):
+    assert not stray_words(column_of(read, cells, ";").frame.x).size
+
+
+def test_na_may_be_north_america(read):
+    cells = ["EU", "NA", "AS", ""]
+    table = column_of(read, cells)
+    assert table.frame.x.count() == 2 and "--text" in table.notes[0].message
+    assert column_of(read, cells, text=("x",)).frame.x.dropna().tolist() == cells[:3]
+    assert column_of(read, cells, text=("x",), missing=("NA",)).frame.x.count() == 2
+    assert column_of(read, ["1", "NA", "2"], text=("x",)).frame.x.count() == 2

@@ -5,6 +5,7 @@ import io
 import lzma
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -13,7 +14,7 @@ import pytest
 
 from bicpick import BicpickError
 from bicpick.data.files import read_table
-from tests.reading.samples import CLEAN, assert_same, codes, spelled
+from tests.reading.samples import CLEAN, DAYS, assert_same, codes, spelled
 
 
 def workbook(**sheets):
@@ -69,6 +70,11 @@ def test_compressed(read, library):
         read(packed[:-20])
 
 
+@pytest.mark.parametrize("level", [1, 5])
+def test_any_level_of_bzip2(read, level):
+    assert_same(read(bz2.compress(spelled().encode(), level)))
+
+
 def test_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(spelled().encode()))))
     assert_same(read_table("-"))
@@ -93,7 +99,39 @@ def test_excel(read):
 def test_excel_keeps_stored_numbers_beside_typed_ones(read):
     day = datetime.date(2031, 5, 4)
     rows = [["stored", "typed", "day"], [1.655, "1,5", day], [2.125, "2,25", day], [31.375, "3,5", day]]
-    assert read(workbook(Sheet=rows)).frame.iloc[0].tolist() == [1.655, 1.5, "2031-05-04"]
+    assert read(workbook(Sheet=rows)).frame.iloc[0].tolist() == [1.655, 1.5, pd.Timestamp(day)]
+
+
+@pytest.mark.parametrize("suffix", ["xls", "ods", "xlsb"])
+def test_other_workbooks(suffix):
+    table = read_table(str(Path(__file__).parent / "workbooks" / f"survey.{suffix}"))
+    assert_same(table, CLEAN.assign(day=DAYS))
+
+
+def test_stored_dates_and_times_are_not_labels(read):
+    day, noon = datetime.datetime(9999, 12, 31, 6), datetime.time(12, 30)
+    rows = [["Title"], ["x", "day", "hour", "typed", "mixed"], *([x, day, noon, "2031-05-04", day] for x in range(5))]
+    content = workbook(Sheet=[[], *rows, [5, "NA", None, "2031-05-05", "never"]])
+    frame = read(content).frame
+    assert [dtype.kind for dtype in frame.dtypes] == list("iMmOO")
+    assert frame.iloc[0, 1:3].tolist() == [day, pd.Timedelta(hours=12.5)]
+    assert frame.iloc[-1, 1:3].isna().all()
+    assert read(content, text=("day",)).frame.day.iloc[0] == "9999-12-31 06:00:00"
+
+
+def test_a_merged_cell_belongs_to_every_row_that_it_spans(read):
+    expected = CLEAN.sort_values("site", ignore_index=True).assign(visits=np.repeat([7, 9], 12))
+    book = openpyxl.Workbook()
+    sheet = book.active
+    for row in [[], ["Survey"], list(CLEAN), [None, "(m)", "(EUR)"], *expected.to_numpy().tolist()]:
+        sheet.append([None, *row])
+    spans = [f"B{rows[0] + 5}:B{rows[-1] + 5}" for rows in expected.groupby("site").indices.values()]
+    for span in ["B2:E2", "B3:B4", "E3:E4", "E5:E16", "E17:E40", *spans]:
+        sheet.merge_cells(span)
+    book.save(file := io.BytesIO())
+    table = read(file.getvalue())
+    assert_same(table, expected)
+    assert codes(table) == ["cells_merged", "lines_skipped"]
 
 
 def test_parquet_keeps_its_types(read):
@@ -131,15 +169,14 @@ def test_refusals(read, content, flags, message):
         read(content, **flags)
 
 
-def test_reading_needs_no_pyarrow_and_nothing_heavy(tmp_path):
+def test_reading_imports_nothing_heavy(tmp_path):
     (tmp_path / "a.csv").write_text(spelled())
     CLEAN.to_parquet(tmp_path / "a.parquet")
     script = """
 import sys
-sys.modules["pyarrow"] = None
 from bicpick.data.files import read_table
 assert read_table("a.csv").frame.reset_index(drop=True).equals(read_table("a.parquet").frame)
-assert not {"scipy", "numba", "matplotlib", "jinja2", "python_calamine"} & set(sys.modules)
+assert not {"scipy", "numba", "matplotlib", "jinja2", "python_calamine", "pyreadstat"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -10,6 +10,7 @@ HEADER, *ROWS = TEXT.splitlines(keepends=True)
 BODY = "".join(ROWS)
 NUMBERS = CLEAN[["depth", "cost", "visits"]]
 TOTAL = f"Total,{CLEAN.depth.sum():.2f},{CLEAN.cost.sum():.2f},{CLEAN.visits.sum()}\n"
+IMPORT_IDS = ",".join(f'"{{""ImportId"":""QID{j}""}}"' for j in range(4)) + "\n"
 
 
 def with_comma(number):
@@ -52,6 +53,8 @@ WITH_EXTRAS = {
     "group names": ",Size,Use,Use\n" + TEXT,
     "full group names": "Place,Place,Use,Use\n" + TEXT,
     "units": HEADER + ",m,EUR,per day\n" + BODY,
+    "survey export": HEADER + "Where?,How deep?,How dear?,How often?\n" + IMPORT_IDS + BODY,
+    "descriptions and units": HEADER + "Place,Depth,Cost,Visits\n,m,EUR,per day\n,[L],,\n" + BODY,
     "footnote": TEXT + "Source: the field book\n",
     "footnote under spaces": spelled(" ") + "Source: the old field book\n",
     "text after a gap": TEXT + "\nCollected by Kim\n",
@@ -231,3 +234,12 @@ def test_refusals_name_the_cause(read, text, message):
 )
 def test_rows_are_located_in_the_file(read, message, located):
     assert read("Title\n" + HEADER + ROWS[0] + "\n" + "".join(ROWS[1:])).located(message) == located
+
+
+def test_a_survey_export_of_nothing_but_words(read):
+    table = read("Q1,Q2,Q3,Q4\nWho?,What?,Where?,When?\n" + IMPORT_IDS + "Agree,No,Yes,Often\nAgree,Yes,No,Never\n" * 9)
+    assert (list(table.frame), len(table.frame)) == (["Q1", "Q2", "Q3", "Q4"], 18)
+
+
+def test_rows_of_one_code_below_the_units_are_data(read):
+    assert len(read(HEADER + ",m,EUR,per day\n" + "hill,<LOD,<LOD,<LOD\n" * 2 + BODY).frame) == 26

@@ -42,7 +42,7 @@ Output = Annotated[Path, "output"]
 Save = Annotated[Output | None, Option(metavar="MODEL.json", help="Save the model, for bicpick predict.")]
 CriterionName = Annotated[str, Option(help="bic, aic, aicc or hqic.")]
 
-FORMATS = "CSV, TSV or a whitespace table (also gzipped), Excel or Parquet; - for standard input"
+FORMATS = "CSV, TSV or a whitespace table (also gzipped), Excel, Parquet, SPSS or Stata; - for standard input"
 _MANY = "or a folder or quoted pattern of Parquet or CSV files"
 _File = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}.", show_default=False)]
 _Files = Annotated[str, Argument(metavar="FILE", help=f"{FORMATS}; {_MANY}.", show_default=False)]

@@ -1,5 +1,7 @@
 """Whatever table a user passes, as a pandas DataFrame with text column names."""
 
+import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from numbers import Number
@@ -15,6 +17,11 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, counted, listed, quoted, shortened
 
 LINE = "line of the file"  # The name of an index that says where each row of a file stands.
+# A number with a bound before it or a flag or unit after it: <0.5, 12*, 10.69 p, 3.2(e). But 102a is a name.
+_FLAGGED = re.compile(
+    r"(?!\d+[^\W\d]+$)(?P<bound>[<>\u2264\u2265~\u2248]=? ?)?(?P<number>[-+]?\d[\d,.]*)"
+    r"(?P<flag> ?(?:[*\u2020\u2021]+|[(\[][^\W\d]{1,3}[)\]]|[^\W\d]{1,3}))?"
+)
 
 
 def is_partitioned(data: Any) -> bool:
@@ -40,8 +47,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     else:
         frame = _from_values(data)
     names = [str(name) for name in frame.columns]
-    if repeated := [name for name, times in Counter(names).items() if times > 1]:
-        raise BicpickError(f"More than one column is called {quoted(repeated)}; give each its own name.")
+    _refuse_repeated(names)
     if names != list(frame.columns):
         frame = frame.copy(deep=False)
         frame.columns = pd.Index(names)
@@ -51,6 +57,9 @@ def as_frame(data: Any) -> pd.DataFrame:
 def _from_columnar(data: Any) -> pd.DataFrame:
     import narwhals as nw
 
+    if hasattr(data, "column_names"):  # Arrow, which allows repeated names, and whose batches narwhals does not know.
+        _refuse_repeated(data.column_names)
+        data = sys.modules["pyarrow"].table(data)
     native = nw.from_native(data, allow_series=True, pass_through=True)
     if isinstance(native, nw.LazyFrame):
         native = native.collect()
@@ -58,14 +67,26 @@ def _from_columnar(data: Any) -> pd.DataFrame:
         native = native.alias(native.name or "x1").to_frame()
     if not isinstance(native, nw.DataFrame):
         return _from_values(data)
-    # Column by column, because converting a whole Polars table needs PyArrow.
-    columns = {}
-    for column in native.iter_columns():
-        if isinstance(column.dtype, nw.Categorical | nw.Enum):
-            columns[column.name] = pd.Categorical(column.to_list())
-        else:
-            columns[column.name] = column.to_numpy()
+    columns = {column.name: _columnar_values(column) for column in native.iter_columns()}
     return pd.DataFrame(columns, copy=False).infer_objects()
+
+
+def _columnar_values(column: Any) -> Any:
+    import narwhals as nw
+
+    if isinstance(column.dtype, nw.Enum):
+        return pd.Categorical(column.to_list(), column.dtype.categories, ordered=True)
+    if isinstance(column.dtype, nw.Categorical):
+        is_ordered = column.implementation.is_pyarrow() and column.to_native().type.ordered
+        return column.to_native().to_pandas().array if is_ordered else pd.Categorical(column.to_list())
+    if column.dtype.is_nested():  # NumPy would spread each cell over a row.
+        return pd.Series(column.to_list(), dtype=object)
+    return (column.cast(nw.Float64) if isinstance(column.dtype, nw.Int128 | nw.UInt128) else column).to_numpy()
+
+
+def _refuse_repeated(names: Iterable[str]) -> None:
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise BicpickError(f"More than one column is called {quoted(repeated)}; give each its own name.")
 
 
 def _from_values(data: Any) -> pd.DataFrame:
@@ -116,9 +137,25 @@ def stray_words(column: pd.Series) -> NDArray[np.intp]:
     n_numbers, n_words = counts[is_number].sum(), counts[~is_number].sum()
     are_few = n_words <= max(2, (n_numbers + n_words) / 10)
     are_codes = (~is_number).sum() <= 3 and is_number.sum() > 10  # Such as "<LOD" among measurements.
-    if n_numbers <= n_words or not (are_few or are_codes):
-        return none
-    return np.flatnonzero((codes >= 0) & ~is_number[codes])
+    is_stray = ~is_number if n_numbers > n_words and (are_few or are_codes) else _flagged(distinct, is_number, counts)
+    return np.flatnonzero((codes >= 0) & is_stray[codes]) if is_stray.any() else none
+
+
+def _flagged(
+    distinct: NDArray[np.object_], is_number: NDArray[np.bool_], counts: NDArray[np.intp]
+) -> NDArray[np.bool_]:
+    """Which distinct cells are numbers with a flag, if with the plain ones they make up a column of measurements."""
+    is_flagged = np.zeros(len(distinct), dtype=bool)
+    words = np.flatnonzero(~is_number)
+    if not any(_FLAGGED.fullmatch(str(word)) for word in distinct[words[:1_000]]):
+        return is_flagged
+    found = {place: parts for place in words if (parts := _FLAGGED.fullmatch(str(distinct[place])))}
+    is_flagged[[place for place, parts in found.items() if parts["bound"] or parts["flag"]]] = True
+    numbers = {parts["number"] for parts in found.values()}
+    is_bare = is_number.any() or is_flagged.sum() < len(found)
+    has_fractions = any(not number.isdecimal() for number in numbers)
+    is_most = counts[is_number].sum() + counts[list(found)].sum() > 0.9 * counts.sum()
+    return is_flagged & (is_most and len(numbers) + is_number.sum() > 10 and (is_bare or has_fractions))
 
 
 def refuse_stray_words(column: pd.Series) -> None:

@@ -1,7 +1,8 @@
 """The one reader behind every command.
 
-`source` turns a file into text, `separator` and `cells` split it, `header` and `layout` find the table
-in it, and `numbers` and `columns` type each column.
+`source` and `workbook` turn a file into text, `separator` and `cells` split it, `header` and `layout` find the table
+in it, and `numbers` and `columns` type each column. `parquet` reads declared types, and `labelled` leads SPSS and
+Stata files there.
 """
 
 import re
@@ -16,7 +17,7 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, quoted
 from bicpick.data.files import source
 from bicpick.data.files.cells import Cells
-from bicpick.data.files.columns import TypeInference, as_numbers, labels, without_words
+from bicpick.data.files.columns import TypeInference
 from bicpick.data.files.layout import TableLayout, check_last_row, delimited, find_layout, no_rows
 from bicpick.data.files.numbers import label_of
 from bicpick.data.files.options import ReadOptions
@@ -26,21 +27,27 @@ from bicpick.data.frames import LINE
 __all__ = ["InputTable", "ReadOptions", "read_table"]
 
 _ROW_LABELS = re.compile(r"|Unnamed: 0(?:\.\d+)?|\.\.\.1|row\.?names|__index_level_0__")
-_PARQUET_NUMBER = re.compile(r"U?(?:TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
 
 
 def read_table(path: str, options: ReadOptions | None = None, jobs: int | None = None) -> InputTable:
-    """Read CSV, TSV, a whitespace table, Excel or Parquet, by content. '-' is standard input."""
+    """Read CSV, TSV, a whitespace table, Excel, Parquet, SPSS or Stata, by content. '-' is standard input."""
     options = options or ReadOptions()
     cells = Cells(n_threads(jobs))
     data = source.read_bytes(path)
     if options.sheet is not None and not source.is_workbook(data):
         raise BicpickError(f"'{path}' is not a workbook, so it has no sheets. Leave out --sheet.")
+    if program := source.program_of(data):
+        from bicpick.data.files.labelled import as_parquet
+
+        return _parquet_table(cells, *as_parquet(data, program, options), options)
     if source.is_parquet(data):
-        return _parquet_table(cells, cells.load_parquet(data), options)
+        return _parquet_table(cells, data, [], options)
+    sheet = None
     if source.is_workbook(data):
-        text, notes = source.sheet_as_text(data, options.sheet)
-        options = replace(options, separator="tab")
+        from bicpick.data.files.workbook import Sheet
+
+        sheet = Sheet.of(data, options.sheet)
+        text, notes, options = sheet.text(), list(sheet.notes), replace(options, separator="tab")
     else:
         text, notes = source.decoded(data, options.encoding)
     del data  # Each of these is as large as the file.
@@ -54,6 +61,10 @@ def read_table(path: str, options: ReadOptions | None = None, jobs: int | None =
     is_total, notes = check_last_row(table.frame, [label_of(cell) for cell in cells.rows(layout.indices[-1:])[0]])
     if is_total:
         table = _text_table(cells, replace(layout, indices=layout.indices[:-1], lines=layout.lines[:-1]), options)
+    for j, name in table.names.items():
+        is_text = sheet and name in table.frame and table.frame[name].dtype.kind == "O" and name not in options.text
+        if sheet and is_text and (dates := sheet.dated(table.frame[name], j)) is not None:
+            table.frame[name] = dates
     return replace(table, notes=(*table.notes, *notes))
 
 
@@ -64,23 +75,21 @@ def _text_table(cells: Cells, layout: TableLayout, options: ReadOptions) -> Inpu
     return _assembled(inference, columns, pd.Index(layout.lines, name=LINE), names, notes)
 
 
-def _parquet_table(cells: Cells, schema: list[tuple[str, str]], options: ReadOptions) -> InputTable:
-    """Parquet declares its types, so nothing is guessed unless a flag asks for it."""
+def _parquet_table(cells: Cells, data: bytes, earlier: list[Note], options: ReadOptions) -> InputTable:
+    from bicpick.data.files.parquet import ParquetSchema
+
+    schema = ParquetSchema.load(cells, data, options)
     indices = np.arange(len(cells))
     if not indices.size:
         raise no_rows()
-    layout = TableLayout([name for name, _ in schema], len(schema), indices, indices + 1, ",")
+    layout = TableLayout(schema.names, len(schema.names), indices, indices + 1, ",", (*earlier, *schema.notes))
     names, notes = _names(layout, options)
+    names = {j: name for j, name in names.items() if name not in schema.index}
     inference = TypeInference(cells, layout, options)
     columns = {}
     for j, name in names.items():
-        if _PARQUET_NUMBER.fullmatch(schema[j][1]) and name not in options.text:
-            values = np.asarray(cells.computed(f"coalesce(c{j}::DOUBLE, 'NaN')"))
-            columns[name] = as_numbers(values, options.missing)
-        elif name in options.numbers or name in options.text:
-            columns |= inference.typed({j: name})
-        else:
-            columns[name] = labels(without_words(next(cells.columns([j], indices)), options.missing))
+        is_spelled = name in options.numbers and not schema.is_number(j)
+        columns |= inference.typed({j: name}) if is_spelled else {name: schema.column(cells, j, name, options)}
     return replace(_assembled(inference, columns, pd.RangeIndex(len(indices)), names, notes), decimal=".")
 
 

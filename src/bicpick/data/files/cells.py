@@ -42,7 +42,7 @@ class Cells:
             ?, delim = ?, columns = {{{columns}}}, auto_detect = false, header = false, quote = '"', escape = '"',
             comment = '', new_line = '\\n', nullstr = '\x1e', null_padding = true, strict_mode = true,
             hive_partitioning = false, parallel = {not has_quotes})"""
-        with _private_copy(data) as path:
+        with private_copy(data) as path:
             try:
                 self._database.execute(query, [path, separator])
             except duckdb.InvalidInputException as error:
@@ -52,7 +52,7 @@ class Cells:
     def load_parquet(self, data: bytes) -> list[tuple[str, str]]:
         """Returns the name and the type of each column."""
         source = "read_parquet(?, hive_partitioning = false)"
-        with _private_copy(data) as path:
+        with private_copy(data) as path:
             try:
                 described = self._database.execute(f"DESCRIBE FROM {source}", [path]).fetchall()
                 check_width(len(described))
@@ -140,8 +140,8 @@ def _badly_split(complaint: str) -> BicpickError:
 
 
 @contextmanager
-def _private_copy(data: bytes) -> Iterator[str]:
-    """DuckDB never sees the user's path, in which it would read brackets as a pattern and a prefix as a URL."""
+def private_copy(data: bytes) -> Iterator[str]:
+    """No library sees the user's path, in which DuckDB would read brackets as a pattern and a prefix as a URL."""
     try:
         with tempfile.TemporaryDirectory(prefix="bicpick-") as folder:
             path = Path(folder, "table")

@@ -13,7 +13,7 @@ from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, quoted
 from bicpick.data.files.cells import Cells
 from bicpick.data.files.layout import TableLayout
-from bicpick.data.files.numbers import SpelledColumn, label_of
+from bicpick.data.files.numbers import SpelledColumn, label_of, spelling_of
 from bicpick.data.files.options import MARKS, ReadOptions
 from bicpick.data.frames import stray_words
 
@@ -81,7 +81,7 @@ class TypeInference:
     def _column(self, name: str, cells: NDArray[np.object_], *, can_wait: bool) -> Any:
         cells = without_words(cells, self._options.missing)
         if name in self._options.text:
-            return pd.Categorical(labels(cells))
+            return self._named_labels(name, cells)
         spelled = SpelledColumn(cells)
         is_word = spelled.where([spelling.is_word for spelling in spelled.spellings])
         is_missing = spelled.where([spelling.is_missing for spelling in spelled.spellings])
@@ -146,9 +146,23 @@ class TypeInference:
             "Name the decimal mark with --decimal comma or --decimal point."
         )
 
+    def _named_labels(self, name: str, cells: NDArray[np.object_]) -> pd.Categorical:
+        """Among words, NA may be North America. Among codes that are all numbers it is a gap."""
+        values, written = labels(cells), declared_labels(cells, ())
+        others = pd.Series(values).dropna().unique()
+        if others.size and all(spelling_of(label).marks for label in others):
+            return pd.Categorical(values)
+        for word in pd.Series(written[pd.isna(values)]).dropna().unique():
+            message = f"In {{}}, '{word}' counts as a label. If it marks a gap, pass --missing '{word}'."
+            self._remark(name, "gap_word_kept", message, doubt=True)
+        return pd.Categorical(written)
+
     def _factor(self, name: str, cells: NDArray[np.object_]) -> Any:
         values = labels(cells)
         levels = [level for level in pd.unique(values) if level is not None]
+        if all(len(level) == 2 and level.isupper() for level in levels) and "NA" in cells:
+            message = "In {}, took 'NA' for a gap. If it is a code like the others, name the column in --text."
+            self._remark(name, "gap_assumed", message, doubt=True)
         by_essence: dict[str, str] = {}
         for level in levels if len(levels) <= 100 else ():
             twin = by_essence.setdefault(_essence(level), level)
@@ -173,6 +187,12 @@ def labels(cells: NDArray[np.object_]) -> NDArray[np.object_]:
     tidy = [label_of(cell) for cell in distinct]
     gaps = _MISSING_LABELS if "+" in tidy else _MISSING_LABELS | {"-"}
     return np.array([None if label in gaps else label for label in tidy], dtype=object)[codes]
+
+
+def declared_labels(cells: NDArray[np.object_], gaps: tuple[str, ...]) -> NDArray[np.object_]:
+    """Tidy text in which no word is a gap but the user's own."""
+    codes, distinct = pd.factorize(without_words(cells, gaps))
+    return np.array([label_of(cell) or None for cell in distinct], dtype=object)[codes]
 
 
 def as_numbers(values: NDArray[np.float64], gaps: tuple[str, ...]) -> NDArray[Any]:

@@ -18,7 +18,8 @@ from bicpick.data.dask.rows import computed, opaque
 from bicpick.data.files import source
 from bicpick.data.files.options import ReadOptions
 from bicpick.data.files.parquet_parts import ParquetPart, survey_parquet
-from bicpick.data.files.parts import as_column, naming
+from bicpick.data.files.parts import CODES, Kind, as_column, naming
+from bicpick.data.files.table import left_out_hints
 from bicpick.data.files.text_parts import TextPart, survey_text
 
 # One partition. It is sent to a worker, which calls its `read` and `write_with`. `place` names it in messages.
@@ -40,7 +41,7 @@ class InputFolder:
             place = f"In partition {number} (counting from 0): "
             if place in message:
                 return message.replace(place, f"In {part.place}: ")
-        return message
+        return " ".join([message, *left_out_hints(message, self.notes)])
 
     def write_each(self, path: Path, new_columns: NewColumns, *arrays: Any) -> None:
         """A file for each partition: its rows, then `new_columns` of its chunk of each of the lazy `arrays`."""
@@ -65,13 +66,14 @@ def read_folder(files: Sequence[str], options: ReadOptions, scratch: Path | None
     if True in example_of and options.sheet is not None:
         raise BicpickError("Parquet files have no sheets. Leave out --sheet.")
     parts, kinds, notes = survey_parquet(files, options) if True in example_of else survey_text(files, options, scratch)
-    meta = clear_known_categories(pd.DataFrame({name: as_column([], kind) for name, kind in kinds.items()}))
+    meta = pd.DataFrame({name: as_column([], kind) for name, kind in kinds.items()})
+    meta = clear_known_categories(meta, [name for name, kind in kinds.items() if kind == CODES])
     with dask.config.set({"dataframe.convert-string": False}):
         frame = dd.from_map(partial(_read, kinds), parts, meta=meta, label="read", enforce_metadata=False)
     return InputFolder(frame, tuple(notes), parts)
 
 
-def _read(kinds: Mapping[str, str], part: Part, columns: Sequence[str] | None = None) -> pd.DataFrame:
+def _read(kinds: Mapping[str, Kind], part: Part, columns: Sequence[str] | None = None) -> pd.DataFrame:
     """Dask passes `columns` when a pass needs only some."""
     return part.read(kinds if columns is None else {name: kinds[name] for name in columns})
 

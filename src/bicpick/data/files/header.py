@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import pairwise, takewhile, zip_longest
 
 from bicpick.core.notes import Note, shortened
 from bicpick.data.files.cells import Row
@@ -12,6 +12,8 @@ from bicpick.data.files.numbers import spelling_of
 from bicpick.data.files.separator import typical
 
 _UNIT = re.compile(r"[\[(]\D.*[\])]|:?[-=]{3,}:?")  # Or the rule under a Markdown header.
+_JSON = re.compile(r'\{".*\}')
+_MOST_DESCRIPTIONS = 5
 
 
 @dataclass(frozen=True)
@@ -104,15 +106,26 @@ def _has_names(row: Row, pattern: _Pattern) -> bool:
 
 
 def _below(position: int, rows: Sequence[Row], pattern: _Pattern) -> Header:
-    """The header is at `position`. A row of units may follow."""
+    """The header is at `position`. Rows of units or descriptions may follow."""
     notes = []
     numbers = pattern.numbers(rows[position])
     if len(numbers) >= pattern.n_words(rows[position]) > 0 or any("." in cell or "," in cell for cell in numbers):
         notes.append(_doubt(rows[position], "the names of the columns", "--no-header"))
-    following = rows[position + 1] if position + 2 < len(rows) else ()
-    has_units = not pattern.numbers(following) and pattern.n_words(following) >= 2
-    has_units |= bool(following) and all(_UNIT.fullmatch(cell) for cell in following if cell)
-    return Header(position, position + 1 + bool(has_units), pattern.width, tuple(notes))
+    below = rows[position + 1 : -1][:_MOST_DESCRIPTIONS]
+    # A survey's export ends its descriptions with a row of JSON, which shows even above columns of text.
+    n_described = max((k + 1 for k, row in enumerate(below) if all(map(_JSON.fullmatch, row))), default=0)
+    if n_described and all(map(_JSON.fullmatch, rows[-1])):
+        n_described = 0
+    for row in below[n_described:]:
+        words = [row[j] for j in pattern.numeric if j < len(row) and spelling_of(row[j]).is_word]
+        # One word throughout a further row, such as "<LOD", is likelier a row of data.
+        is_description = not pattern.numbers(row) and len(set(words) if n_described else words) >= 2
+        own = [cell for cell, name in zip_longest(row, rows[position]) if cell and cell != name]  # Not merged with it.
+        are_units = all(map(_UNIT.fullmatch, own)) and (not n_described or pattern.n_words(row))
+        if not (is_description or are_units):
+            break
+        n_described += 1
+    return Header(position, position + 1 + n_described, pattern.width, tuple(notes))
 
 
 def _without_words(first: int, rows: Sequence[Row], pattern: _Pattern) -> Header:

@@ -129,7 +129,7 @@ def _check_is_table(head: Sequence[str]) -> None:
     start = "\n".join(head[:20])[:2000].lstrip()
     is_markup = re.match(r'\{\s*"|\[\s*[\[{]|<(?:\?xml|!doctype|html)|%PDF', start, re.IGNORECASE)
     if is_markup or len(_NOT_TEXT.findall(start)) > 2 + len(start) / 50:
-        raise BicpickError("The file is not a table of text, nor Excel or Parquet. Export it as CSV.")
+        raise BicpickError("The file is not a table of text, nor Excel, Parquet, SPSS or Stata. Export it as CSV.")
 
 
 def _tidy_rows(cells: Cells, indices: NDArray[np.intp]) -> list[Row]:

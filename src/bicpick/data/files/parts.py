@@ -9,8 +9,10 @@ import pandas as pd
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import quoted
 
-# A column's kind in one file. The first four are the types that it may have in a partition.
-WHOLE, REAL, LABELS, CODES, EMPTY = "int64", "float64", "object", "category", "empty"
+# A column's kind in one file. All but the last are the types that it may have in a partition.
+WHOLE, REAL, LABELS, CODES, DATES, TIMES = "int64", "float64", "object", "category", "datetime64[us]", "timedelta64[us]"
+EMPTY = "empty"
+Kind = str | tuple[str, ...]  # Or the levels of an ordered category.
 
 
 @contextmanager
@@ -45,17 +47,21 @@ def agreed_kinds(by_file: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
 
 def _agreed(name: str, example_of: Mapping[str, str]) -> str:
     numbers = example_of.get(REAL) or example_of.get(WHOLE)
-    text = example_of.get(LABELS) or example_of.get(CODES)
+    text = next((example_of[kind] for kind in (LABELS, CODES, DATES, TIMES) if kind in example_of), None)
     if numbers and text:
         raise BicpickError(
             f"Column '{name}' holds numbers in '{numbers}' but labels in '{text}'. Pass --text '{name}' if all are "
             f"labels, --numbers '{name}' if all are numbers, or --missing with a word that marks a gap."
         )
+    if (kinds := set(example_of) - {EMPTY}) in ({DATES}, {TIMES}):
+        return kinds.pop()
     if text:
         return CODES if CODES in example_of else LABELS
     return WHOLE if set(example_of) == {WHOLE} else REAL
 
 
-def as_column(values: Any, kind: str) -> pd.Series:
+def as_column(values: Any, kind: Kind) -> pd.Series:
     """Labels stay objects on their way to categories, so that a partition of gaps has the type of the others."""
+    if isinstance(kind, tuple):
+        return pd.Series(pd.Categorical(values, kind, ordered=True))
     return pd.Series(values, dtype=LABELS if kind == CODES else kind, copy=False).astype(kind)

@@ -1,7 +1,7 @@
 """`InputTable`: what a command gets from a file, and the way back to one."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -22,7 +22,7 @@ _ROW_NUMBER = re.compile(r"\brow (\d+)\b(?! \(line)")
 
 @dataclass(frozen=True)
 class InputTable:
-    """A file's rows, with columns typed as numbers or labels, and notes on what reading assumed.
+    """A file's rows, with columns typed as numbers, labels or dates, and notes on what reading assumed.
 
     The index of `frame` holds each row's line in the file. A column of numbers with stray words in it
     keeps both, for `frames.refuse_stray_words` to report if a search uses it.
@@ -50,7 +50,9 @@ class InputTable:
             position = int(row[1]) - 1
             return rows_named(np.array([position]), self.frame.index) if 0 <= position < len(self.frame) else row[0]
 
-        return _ROW_NUMBER.sub(with_line, message)
+        dated = [name for name, dtype in self.frame.dtypes.items() if dtype.kind in "mM" and f"'{name}'" in message]
+        hints = [f"To read dates as labels, pass --text '{name}'." for name in dated[:1]]
+        return " ".join([_ROW_NUMBER.sub(with_line, message), *hints, *left_out_hints(message, self.notes)])
 
     def write_with(self, path: FilePath, columns: Mapping[str, ArrayLike]) -> None:
         """Write the rows as they were in the file, followed by `columns`.
@@ -79,6 +81,12 @@ class InputTable:
                 yield repr(float(value)).removesuffix(".0").replace(".", self.decimal)
             else:
                 yield str(value)
+
+
+def left_out_hints(message: str, notes: Sequence[Note]) -> list[str]:
+    """Why a column that a refusal names may not be there."""
+    names = re.findall(r"'[^']+'", message)[:1]
+    return [note.message for note in notes if note.code == "row_labels" and any(name in note.message for name in names)]
 
 
 def unused_name(name: str, taken: set[str]) -> str:

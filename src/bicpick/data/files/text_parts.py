@@ -19,7 +19,7 @@ from bicpick.data.files import read_table
 from bicpick.data.files.columns import labels, without_words
 from bicpick.data.files.layout import NoRowsError
 from bicpick.data.files.options import ReadOptions
-from bicpick.data.files.parts import CODES, EMPTY, LABELS, REAL, WHOLE, agreed_kinds, as_column, naming
+from bicpick.data.files.parts import CODES, EMPTY, LABELS, REAL, WHOLE, Kind, agreed_kinds, as_column, naming
 from bicpick.data.files.table import InputTable
 from bicpick.data.frames import refuse_stray_words
 
@@ -42,7 +42,7 @@ class TextPart:
     def place(self) -> str:
         return f"'{self.path}'"
 
-    def read(self, kinds: Mapping[str, str]) -> pd.DataFrame:
+    def read(self, kinds: Mapping[str, Kind]) -> pd.DataFrame:
         table = cache(self._table)
         frame = table().frame if self.parsed is None else pd.read_pickle(self.parsed)
         columns = {name: as_column(self._values(frame[name], kind, table), kind) for name, kind in kinds.items()}
@@ -55,10 +55,11 @@ class TextPart:
         with naming(self.path):
             return read_table(self.path, self.options, jobs=1)
 
-    def _values(self, column: pd.Series, kind: str, table: Callable[[], InputTable]) -> Any:
+    def _values(self, column: pd.Series, kind: Kind, table: Callable[[], InputTable]) -> Any:
         name = str(column.name)
         # A file with nothing but "none" in a column takes it for a gap, though the others show it to be a label.
-        if kind in (LABELS, CODES) and (column.dtype.kind == "f" or name in self.signed):
+        is_unsure = column.dtype.kind == "f" or (name in self.signed and name not in self.options.text)
+        if kind in (LABELS, CODES) and is_unsure:
             cells = np.array([*table().text(name), "+" if name in self.signed else ""], dtype=object)
             return labels(without_words(cells, self.options.missing))[:-1]
         return column.to_numpy(dtype=object, na_value=None) if kind in (LABELS, CODES) else column.to_numpy()

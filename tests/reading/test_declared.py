@@ -1,0 +1,177 @@
+"""Files and tables that declare their types: Parquet, SPSS, Stata, Polars and Arrow."""
+
+import datetime
+import io
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
+import pytest
+
+from bicpick import BicpickError
+from bicpick.data.files import ReadOptions
+from bicpick.data.files.folder import read_folder
+from bicpick.data.frames import as_frame, is_number_column
+from tests.reading.samples import CLEAN, DAYS, codes
+
+SIZES = ["small", "medium", "large"]
+DECLARED = CLEAN.assign(
+    region=["EU", "NA", "-", None] * 6,
+    code=pd.Categorical([10, 2, 1] * 8),
+    grade=pd.Categorical([10, 2, None] * 8, ordered=True),
+    size=pd.Categorical(["large", "small", "medium"] * 8, SIZES, ordered=True),
+    day=DAYS.where(np.arange(24) > 0),
+    date=DAYS.date,
+    zoned=DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo"),
+    hour=datetime.time(12, 30),
+)
+
+
+def parquet(table):
+    file = io.BytesIO()
+    table.write_parquet(file) if isinstance(table, pl.DataFrame) else pq.write_table(table, file)
+    return file.getvalue()
+
+
+def folder(tmp_path, *frames, **flags):
+    names = [str(tmp_path / f"{number}.parquet") for number in range(len(frames))]
+    for frame, name in zip(frames, names, strict=True):
+        frame.to_parquet(name)
+    return read_folder(names, ReadOptions(**flags))
+
+
+@pytest.fixture(params=["file", "folder"])
+def through_parquet(request, read, tmp_path):
+    def read_back(frame, **flags):
+        if request.param == "file":
+            return read(frame.to_parquet(row_group_size=5), **flags).frame
+        return folder(tmp_path, frame[:2], frame[2:], **flags).frame.compute().reset_index(drop=True)
+
+    return read_back
+
+
+def test_parquet_declares_gaps_categories_and_dates(through_parquet):
+    frame = through_parquet(DECLARED)
+    assert frame.region.fillna("gap").tolist()[:4] == ["EU", "NA", "-", "gap"]
+    assert frame.code.tolist()[:3] == ["10", "2", "1"] and not frame.code.cat.ordered
+    assert list(frame.grade.cat.categories) == ["2", "10"] and frame.grade.cat.ordered and frame.grade.count() == 16
+    assert frame["size"].cat.codes.tolist() == [2, 0, 1] * 8 and frame["size"].cat.ordered
+    assert frame.day.tolist() == [pd.NaT, *DAYS[1:]]
+    assert frame.date.tolist() == frame.zoned.tolist() == list(DAYS)
+    assert frame.hour[0] == pd.Timedelta(hours=12.5)
+
+
+def test_flags_overrule_what_parquet_declares(through_parquet):
+    frame = through_parquet(DECLARED, numbers=("code",), text=("date",), missing=("NA",))
+    assert (frame.code.sum(), frame.date[0], frame.region.count()) == (104, "2031-05-04", 12)
+
+
+@pytest.mark.parametrize("index", [["site"], ["site", "visits"]])
+def test_the_index_of_pandas_is_no_variable_unless_named(through_parquet, index):
+    indexed = CLEAN.set_index(index)
+    assert list(through_parquet(indexed)) == list(indexed)
+    assert through_parquet(indexed, text=("site",)).site.tolist() == CLEAN.site.tolist()
+
+
+def test_refusals_say_how_to_get_an_index_or_a_date_as_labels(run_cli, tmp_path):
+    DECLARED.set_index("site").to_parquet(path := tmp_path / "a.parquet")
+    assert "saved as the index" in run_cli("regression", path, "cost ~ site").err
+    assert "--text 'day'" in run_cli("regression", path, "cost ~ day").err
+
+
+def test_files_that_disagree_on_an_order_have_none(tmp_path):
+    other = DECLARED.assign(size=DECLARED["size"].cat.reorder_categories(SIZES[::-1]))
+    table = folder(tmp_path, DECLARED, other)
+    assert codes(table) == ["order_ignored"] and not table.frame["size"].dtype.ordered
+
+
+def test_an_enum_of_polars_keeps_its_order(read):
+    table = pl.DataFrame({"size": pl.Series(["large", "small", None], dtype=pl.Enum(SIZES))})
+    for frame in (as_frame(table), as_frame(pa.table(DECLARED[:2].reindex([0, 1, 2]))), read(parquet(table)).frame):
+        assert frame["size"].cat.codes.tolist() == [2, 0, -1] and frame["size"].cat.ordered
+
+
+def test_names_that_differ_in_case_or_not_at_all(read):
+    table = pa.table([[1], [2], [3]], names=["t", "T", "t"])
+    assert read(parquet(table)).frame.iloc[0].to_dict() == {"t": 1, "T": 2, "t_2": 3}
+    for repeated in (table, table.to_batches()[0]):
+        with pytest.raises(BicpickError, match="More than one column is called 't'"):
+            as_frame(repeated)
+
+
+def test_nested_and_rare_types_spoil_no_other_column(read):
+    table = pl.DataFrame({"u": [1.5, 2.5], "v": [3, 4]}).with_columns(
+        struct=pl.struct("u", "v"),
+        list=pl.concat_list("u", "v"),
+        array=pl.concat_list("u", "v").list.to_array(2),
+        raw=b"\xff",
+        exact=pl.lit(Decimal("1.25")),
+    )
+    huge = table.with_columns(huge=pl.col("v").cast(pl.Int128))
+    for frame in (as_frame(huge), as_frame(table.to_arrow()), read(parquet(table)).frame, read(parquet(huge)).frame):
+        assert [name for name in table.columns if is_number_column(frame[name])] == ["u", "v", "exact"]
+    assert as_frame(huge).huge.tolist() == [3, 4]
+
+
+SURVEY = pd.DataFrame(
+    {
+        "age": [31, 45, 99, 27],
+        "size": [3, 1, 2, 9],
+        "vote": [2, 1, 1, 3],
+        "trust": [1, 4, 7, 2],
+        "region": ["EU", "NA", "", "Zürich"],
+        "day": DAYS.date[:4],
+    }
+)
+LABELS = {
+    "age": {99: "refused"},
+    "size": {**dict(enumerate(SIZES, 1)), 9: "refused"},
+    "vote": {1: "yes", 2: "other", 3: "other"},
+    "trust": {1: "none", 7: "full"},
+}
+
+
+@pytest.fixture(params=["sav", "zsav", "dta 15", "dta 12"])
+def survey(request, tmp_path):
+    path = str(tmp_path / "survey")
+    if request.param.endswith("sav"):
+        flags = {
+            "missing_ranges": {"age": [{"lo": 98, "hi": 99}], "size": [9]},
+            "variable_measure": {"size": "ordinal"},
+        }
+        pyreadstat.write_sav(SURVEY, path, variable_value_labels=LABELS, compress=request.param == "zsav", **flags)
+    else:
+        frame = SURVEY.assign(age=[31, 45, "a", 27], size=[3, 1, 2, "b"]).replace("Zürich", "Bern")
+        flags = {"missing_user_values": {"age": ["a"], "size": ["b"]}, "version": int(request.param[-2:])}
+        pyreadstat.write_dta(frame, path, variable_value_labels=LABELS, **flags)
+    return (tmp_path / "survey").read_bytes()
+
+
+def test_value_labels_and_declared_missing_values(read, survey):
+    table = read(survey)
+    frame = table.frame
+    np.testing.assert_array_equal(frame.age, [31, 45, np.nan, 27])
+    assert list(frame["size"].cat.categories) == SIZES and frame["size"].cat.codes.tolist() == [2, 0, 1, -1]
+    assert frame["size"].cat.ordered == survey.startswith(b"$FL") and not frame.vote.cat.ordered
+    assert list(frame.vote.cat.categories) == ["yes", "other (2)", "other (3)"]
+    assert frame.trust.tolist() == [1, 4, 7, 2] and "'trust' (1 is 'none'" in table.notes[1].message
+    assert frame.region.fillna("gap").tolist()[:3] == ["EU", "NA", "gap"]
+    assert frame.day.tolist() == list(DAYS[:4])
+    assert codes(table) == ["value_labels", "value_labels_ignored"]
+
+
+def test_flags_overrule_value_labels(read, survey):
+    frame = read(survey, numbers=("vote",), text=("trust", "age"), missing=("4",)).frame
+    assert frame.vote.tolist() == [2, 1, 1, 3]
+    assert list(frame.trust.cat.categories) == ["none", "2", "full"]
+    assert frame.age.dropna().tolist() == ["31", "45", "27"]
+
+
+def test_a_survey_that_was_cut_short_is_refused(read, survey):
+    for size in (100, len(survey) // 2):
+        with pytest.raises(BicpickError, match="Cannot read the (SPSS|Stata) file"):
+            read(survey[:size])
