@@ -34,7 +34,7 @@ def check_bare_and_read_only() -> None:
     package = Path(bicpick.__file__).parent
     assert package.is_relative_to(sys.prefix), f"bicpick came from {package}"
     assert (package / "py.typed").exists()
-    assert not [name for name in ("sklearn", "dask", "pyarrow", "openpyxl") if find_spec(name)]
+    assert not [name for name in ("sklearn", "dask", "openpyxl") if find_spec(name)]
     for folder in (package, Path.home()):
         with contextlib.suppress(PermissionError), tempfile.TemporaryFile(dir=folder):
             raise AssertionError(f"{folder} is writable")
@@ -91,7 +91,7 @@ def check_commands() -> None:
         saving = [*arguments, "--save", f"{command}.json"]
         best = check_command(command, "penguins.csv", saving, winner, "svg" if command == "mixture" else "png")
         check_predict(command)
-        for file in ("penguins.parquet", "penguins.xlsx"):
+        for file in ("penguins.parquet", "penguins.xlsx", "penguins.sav"):
             assert best_of(command, file, *arguments, "--resamples", "0") == best, f"{command} differs on {file}"
 
 
