@@ -79,7 +79,7 @@ class LabelledRows:
 
     def _levels(self, name: str, column: pd.Series, is_used: bool) -> LevelTally | None:
         try:
-            codes, levels = pd.factorize(column.array[self.places])
+            codes, levels = column.array[self.places].factorize()
         except (TypeError, NotImplementedError):  # Cells that are lists, for one.
             return None
         if not is_used:
