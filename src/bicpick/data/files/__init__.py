@@ -86,7 +86,7 @@ def _parquet_table(cells: Cells, data: bytes, earlier: list[Note], options: Read
     names, notes = _names(layout, options)
     names = {j: name for j, name in names.items() if name not in schema.index}
     inference = TypeInference(cells, layout, options)
-    columns = {}
+    columns: dict[str, Any] = {}
     for j, name in names.items():
         is_spelled = name in options.numbers and not schema.is_number(j)
         columns |= inference.typed({j: name}) if is_spelled else {name: schema.column(cells, j, name, options)}
