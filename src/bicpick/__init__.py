@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from bicpick.core.notes import Note as Note
     from bicpick.core.observations import Observations as Observations
     from bicpick.core.stability import Stability as Stability
+    from bicpick.distributions.groups import GroupedDistributions as GroupedDistributions
     from bicpick.distributions.result import DistributionComparison as DistributionComparison
     from bicpick.distributions.search import select_distribution as select_distribution
     from bicpick.evidence.laplace import laplace_evidence as laplace_evidence
@@ -63,6 +64,7 @@ _EXPORTS = {
     "core.observations": ["Observations"],
     "core.stability": ["Stability"],
     "clustering.stability": ["ClusterStability"],
+    "distributions.groups": ["GroupedDistributions"],
     "distributions.result": ["DistributionComparison"],
     "distributions.search": ["select_distribution"],
     "evidence.laplace": ["laplace_evidence"],

@@ -107,7 +107,7 @@ def test_a_scipy_family_with_a_pole_on_a_value_takes_no_part():
 
 def test_a_family_is_listed_once_whatever_it_is_called():
     result = select_distribution(VALUES, families=["lognorm", "default", stats.norm, "rayleigh"])
-    assert len(result) == 18 and "lognorm" in result and "lognormal" not in result
+    assert len(result) == 19 and "lognorm" in result and "lognormal" not in result
 
 
 def test_results_pickle_and_export():

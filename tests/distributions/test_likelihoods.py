@@ -138,7 +138,7 @@ def test_huge_counts_keep_their_digits():
 def test_one_wild_value_leaves_every_family_a_finite_score():
     values = np.r_[np.random.default_rng(0).poisson(5, 300), 10**9]
     result = select_distribution(values)
-    assert {fit.name for fit in result if not fit.ok} == {"beta", "logit_normal"}
+    assert {fit.name for fit in result if not np.isfinite(fit.bic)} == {"beta", "logit_normal"}
     assert result["normal"].log_likelihood == pytest.approx(stats.norm.logpdf(values, *stats.norm.fit(values)).sum())
 
 

@@ -160,15 +160,20 @@ def humps(n_obs, distance, share=0.5):
     [humps(100, 6), humps(1000, 3), humps(1000, 4).round(), humps(500, 5).round(1), humps(20_000, 8, 0.02)],
     ids=["small", "close", "whole", "rounded", "minor"],
 )
-def test_two_humps_are_a_poor_fit(values):
+def test_two_humps_get_a_mixture_and_are_a_poor_fit_without_one(values):
+    mixed = select_distribution(values)
+    assert mixed.best.name.endswith("mixture") and not mixed.goodness.poor
     with pytest.warns(bicpick.BicpickWarning, match="fits poorly"):
-        result = select_distribution(values)
+        result = select_distribution(values, families=next(fit.name for fit in mixed if fit.n_params < 5))
     assert result.to_dict()["goodness_of_fit"]["poor"]
 
 
 def test_two_humps_are_seen_through_censoring():
     values, limits = humps(1000, 5), np.random.default_rng(1).uniform(18, 35, 1000)
-    assert select_distribution(np.minimum(values, limits), censored=values > limits).goodness.poor
+    options = {"values": np.minimum(values, limits), "censored": values > limits}
+    mixed = select_distribution(**options)
+    assert mixed.best.name.endswith("mixture")
+    assert select_distribution(**options, families=next(fit.name for fit in mixed if fit.n_params < 5)).goodness.poor
 
 
 def test_rounding_censoring_and_size_alone_are_no_poor_fit():

@@ -98,6 +98,11 @@ CASES = {
     "regression-grouped-poisson": regression("visits ~ height + coin + (1 | colour)", "poisson"),
     "distribution-lognormal": lambda frame: bicpick.select_distribution(frame["income"], families=["lognormal"]),
     "distribution-zi": lambda frame: bicpick.select_distribution(frame["visits"], families=["zi_negbin"]),
+    "distribution-amounts": lambda frame: bicpick.select_distribution(frame["spend"], families=["zi_gamma"]),
+    "distribution-mixture": lambda frame: bicpick.select_distribution(frame["height"], families=["normal_mixture"]),
+    "distribution-truncated": lambda frame: bicpick.select_distribution(
+        frame["income"], families=["gpd"], truncation=(1, None)
+    ),
 }
 
 

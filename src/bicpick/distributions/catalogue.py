@@ -16,15 +16,28 @@ from scipy import stats
 
 from bicpick.core.checks import unknown
 from bicpick.core.errors import BicpickError
-from bicpick.distributions.continuous import CONTINUOUS, shifted
+from bicpick.distributions.amounts import AMOUNTS
+from bicpick.distributions.continuous import CONTINUOUS, GPD, shifted
 from bicpick.distributions.counts import COUNTS, Mass, best_whole_number
-from bicpick.distributions.family import NOT_CONVERGED, Estimate, NoFitError, ParametricFamily, likelihood, maximise
+from bicpick.distributions.family import (
+    NOT_CONVERGED,
+    Estimate,
+    NoFitError,
+    ParametricFamily,
+    Surface,
+    likelihood,
+    maximise,
+)
 from bicpick.distributions.forms import Density, Form, is_spike
+from bicpick.distributions.mixtures import MIXTURES
 from bicpick.distributions.sample import Tally, UnivariateSample
+from bicpick.distributions.scipy_models import Unfrozen
 from bicpick.numerics.newton import Peak
 from bicpick.numerics.special import Floats
 
-BUILT_IN = {family.name: family for family in (*CONTINUOUS, *COUNTS)}
+BUILT_IN = {family.name: family for family in (*CONTINUOUS, GPD, *AMOUNTS, *MIXTURES, *COUNTS)}
+# A Pareto's scale is already its start; with a location too it is the shifted Lomax.
+_NEVER_SHIFTED = {"pareto", *(family.name for family in (*AMOUNTS, *MIXTURES))}
 
 # SciPy's names for the same families. Its `geom` starts at 1, so it is another one.
 _SCIPY_NAMES = {
@@ -49,19 +62,26 @@ _UNSUITABLE = {
 _TRIAL_SHAPES = (1.0, 2.0, 0.5, 5.0, -0.5)
 
 
+def listed_families(wanted: Any) -> list[Any]:
+    if wanted is None:
+        return ["default"]
+    return [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
+
+
+def is_default(item: object) -> bool:
+    return isinstance(item, str) and item.strip().casefold() == "default"
+
+
 def chosen_families(wanted: Any, defaults: Iterable[ParametricFamily], free_location: bool) -> list[ParametricFamily]:
     """Each family once, under the name it was first asked by. "default" stands for the `defaults`."""
-    if wanted is None:
-        wanted = "default"
     chosen: dict[object, ParametricFamily] = {}
-    for item in [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else wanted:
-        if isinstance(item, str) and item.strip().casefold() == "default":
+    for item in listed_families(wanted):
+        if is_default(item):
             found: Iterable[tuple[object, ParametricFamily]] = ((family.name, family) for family in defaults)
         else:
             found = [_resolved(item, free_location)]
         for identity, family in found:
-            # A Pareto's scale is already its start; with a location too it is the shifted Lomax.
-            is_freed = free_location and family.axis == "log" and identity != "pareto"
+            is_freed = free_location and family.axis == "log" and identity not in _NEVER_SHIFTED
             chosen.setdefault(identity, shifted(family) if is_freed else family)
     if not chosen:
         raise BicpickError("families is empty; name at least one, or leave it out for the default set.")
@@ -138,16 +158,26 @@ class SciPyContinuous(ParametricFamily):
             return Density(form, 0.0 if is_fixed else theta[-1], np.exp(theta[n_shapes]))
 
         def has_run_away(theta: Floats) -> bool:
-            return not is_fixed and self._is_unbounded(density_at(theta), theta[:n_shapes], rows)
+            density = density_at(theta)
+            return _has_pole_on_a_value(density, rows, is_fixed) or (not is_fixed and is_spike(density, rows))
+
+        def values_at(theta: Floats) -> tuple[list[float], float, float]:
+            density = density_at(theta)
+            return theta[:n_shapes].tolist(), float(centre + unit * density.location), float(unit * density.scale)
+
+        def parameters_at(theta: Floats) -> dict[str, float]:
+            shapes, location, scale = values_at(theta)
+            return dict(zip(self.parameters, [*shapes, *[location] * (not is_fixed), scale], strict=True))
+
+        def model_at(theta: Floats) -> Unfrozen:
+            shapes, location, scale = values_at(theta)
+            return Unfrozen(self.distribution, (*shapes, location, scale), {})
 
         starts = self._starts(rows, is_fixed)
         peak = maximise(density_at, rows, sample, starts, n_starts=3, smooth=False, has_run_away=has_run_away)
-        density, shapes = density_at(peak.point), peak.point[:n_shapes].tolist()
-        location, scale = float(centre + unit * density.location), float(unit * density.scale)
-        values = [*shapes, scale] if is_fixed else [*shapes, location, scale]
-        model = _covering(self.distribution, shapes, location, scale, sample.rows)
-        parameters = dict(zip(self.parameters, values, strict=True))
-        return Estimate(peak.value - rows.n_exact * np.log(unit), parameters, model)
+        model = _covering(self.distribution, *values_at(peak.point), sample.rows)
+        surface = Surface(peak.point, likelihood(density_at, rows, sample), parameters_at, model_at)
+        return Estimate(peak.value - rows.n_exact * np.log(unit), parameters_at(peak.point), model, surface)
 
     def _starts(self, rows: Tally, is_fixed: bool) -> list[list[float]]:
         """SciPy's own fit to some quantiles, and a grid of shapes placed to cover the rows."""
@@ -162,17 +192,19 @@ class SciPyContinuous(ParametricFamily):
             guesses += [(*shapes, first - low * scale, scale), (*shapes, rows.middle[0] - median, 1.0)]
         return [[*shapes, np.log(scale), *([] if is_fixed else [location])] for *shapes, location, scale in guesses]
 
-    def _is_unbounded(self, density: Density, shapes: Floats, rows: Tally) -> bool:
-        """Whether the density is a spike, or has a pole at an end of its support that sits on a value."""
-        if not rows.exact.size:
-            return False
-        extremes = (rows.exact[[0, -1]] - density.location) / density.scale
-        for end, extreme, inward in zip(self.distribution.support(*shapes), extremes, (1, -1), strict=True):
-            reach = 1e-7 * rows.middle[1] / density.scale
-            near, far = density.form.log_density(end + inward * reach * np.array([1, 100]))
-            if abs(extreme - end) < reach and near > far + 1e-3:
-                return True
-        return is_spike(density, rows)
+
+def _has_pole_on_a_value(density: Density, rows: Tally, starts_at_zero: bool) -> bool:
+    """Whether the density is higher on some value than just beside it.
+
+    SciPy's `support` cannot say where to look: it gives the whole line for some families that end, such as pearson3,
+    and others have a pole in the middle. A pole that is fixed at zero is harmless.
+    """
+    reach = 1e-5 * rows.middle[1]
+    values = rows.exact[rows.exact > 1000 * reach] if starts_at_zero else rows.exact
+    before, on, after = (
+        density.form.log_density((values + shift - density.location) / density.scale) for shift in (-reach, 0, reach)
+    )
+    return bool(np.any(on > np.fmax(before, after) + 1e-3))
 
 
 def _covering(distribution: Any, shapes: list[float], location: float, scale: float, rows: Tally) -> Any:
@@ -207,15 +239,22 @@ class SciPyDiscrete(ParametricFamily):
             raise NoFitError("not applicable: no parameters were found under which all the values can occur")
         nudged = starts[0] * (1 + 1e-6 * np.eye(starts[0].size))
         whole = [i for i, shapes in enumerate(nudged) if np.isnan(self.distribution.support(*shapes)[0])]
+        surface = None  # The likelihood is no smooth function of a whole number.
         if not whole:
             peak = maximise(distribution_at, rows, sample, starts, n_starts=3, smooth=False)
             value, shapes = peak.value, peak.point
+            surface = Surface(
+                shapes,
+                likelihood(distribution_at, rows, sample),
+                lambda theta: dict(zip(self.parameters, theta, strict=True)),
+                lambda theta: Unfrozen(self.distribution, tuple(theta), {}),
+            )
         elif len(whole) == 1 < len(self.parameters):
             value, shapes = self._over_whole_shape(sample, whole[0], np.delete(starts[0], whole[0]))
         else:
             raise NoFitError("not applicable: its whole-number shapes cannot be estimated")
         parameters = dict(zip(self.parameters, shapes.tolist(), strict=True))
-        return Estimate(value, parameters, self.distribution(*parameters.values()))
+        return Estimate(value, parameters, self.distribution(*parameters.values()), surface)
 
     def _over_whole_shape(self, sample: UnivariateSample, place: int, start: Floats) -> tuple[float, Floats]:
         @cache
@@ -253,7 +292,8 @@ def borrowed(name: str, distribution: Any, free_location: bool) -> ParametricFam
             raise BicpickError(f"'{name}' has no parameters to estimate; choose another family.")
         return SciPyDiscrete(name, shapes, distribution, discrete=True)
     supports = [distribution.support(*values) for values in _valid_shapes(distribution)]
-    is_positive = bool(supports) and all(start >= 0 and end == np.inf for start, end in supports)
+    # Some shapes may end the support, as a generalised Pareto's negative ones do.
+    is_positive = all(start >= 0 for start, _ in supports) and any(end == np.inf for _, end in supports)
     if is_positive and not free_location:
         return SciPyContinuous(name, (*shapes, "scale"), distribution, axis="log")
     return SciPyContinuous(name, (*shapes, "loc", "scale"), distribution)

@@ -9,8 +9,17 @@ import numpy as np
 from scipy import special, stats
 
 from bicpick.distributions import family
-from bicpick.distributions.family import Estimate, NoFitError, ParametricFamily, maximise, to_vanishing, vanishing
+from bicpick.distributions.family import (
+    Estimate,
+    NoFitError,
+    ParametricFamily,
+    Surface,
+    maximise,
+    to_vanishing,
+    vanishing,
+)
 from bicpick.distributions.sample import Tally, UnivariateSample
+from bicpick.distributions.scipy_models import Unfrozen, unfrozen
 from bicpick.numerics.special import Floats, log_between, log_binomial, log_gamma_tail, log_poisson, log_tail
 
 
@@ -98,7 +107,7 @@ class NegbinMass(Mass):
 
 @dataclass(frozen=True)
 class BinomialMass(Mass):
-    trials: int
+    trials: float
     log_odds: float
 
     def log_mass(self, count: Floats) -> Floats:
@@ -132,7 +141,7 @@ class Inflated:
 class Counts(ParametricFamily):
     """The Poisson and its relatives: with a `size` that is free, fixed or absent, and with or without extra zeros."""
 
-    frozen: Callable[..., Any]
+    in_scipy: Callable[..., Unfrozen]
     size: float | None = field(default=None, kw_only=True)
     discrete: bool = field(default=True, kw_only=True)
 
@@ -156,10 +165,19 @@ class Counts(ParametricFamily):
                 named["extra_zeros"] = 1 / (1 + 1 / vanishing(named["extra_zeros"]))
             return named
 
-        starts = self._starts(rows.sketch, typical)
-        peak = maximise(lambda at: self._distribution(**parameters_at(at)), rows, sample, starts, len(self.parameters))
+        def distribution_at(theta: Floats) -> Any:
+            return self._distribution(**parameters_at(theta))
+
+        def model_at(theta: Floats) -> Unfrozen:
+            named = parameters_at(theta)
+            if "size" in named:  # Beyond this, SciPy's p rounds to 1.
+                named["size"] = min(named["size"], 1e7 * typical)
+            return self.in_scipy(**named)
+
+        peak = maximise(distribution_at, rows, sample, self._starts(rows.sketch, typical), len(self.parameters))
         parameters = {name: float(value) for name, value in parameters_at(peak.point).items()}
-        return Estimate(peak.value, parameters, self.frozen(**parameters))
+        surface = Surface(peak.point, family.likelihood(distribution_at, rows, sample), parameters_at, model_at)
+        return Estimate(peak.value, parameters, self.in_scipy(**parameters).frozen(), surface)
 
     def _distribution(self, mean: float, size: float | None = None, extra_zeros: float | None = None) -> Any:
         size = self.size if size is None else size
@@ -199,7 +217,7 @@ class BinomialCounts(Counts):
 
     def estimate(self, sample: UnivariateSample) -> Estimate:
         rows = sample.rows
-        (mean, deviation), is_censored = rows.moments, rows.width.max() > 1
+        (mean, deviation), is_censored = rows.moments, rows.width.max() > 1 or rows.window is not None
         least = round(rows.greatest + 0.5)
         most = min(10**6 * least, 2**53)
 
@@ -219,7 +237,46 @@ class BinomialCounts(Counts):
         trials = most if is_wide else best_whole_number(lambda trials: profile(trials)[0], least, most)
         value, log_odds = profile(trials)
         parameters = {"trials": trials, "p": float(special.expit(log_odds))}
-        return Estimate(-np.inf if is_wide else value, parameters, self.frozen(*parameters.values()))
+        model, surface = self.in_scipy(*parameters.values()).frozen(), self._surface(sample, least, **parameters)
+        return Estimate(-np.inf if is_wide else value, parameters, model, surface)
+
+    def _surface(self, sample: UnivariateSample, least: int, trials: float, p: float) -> Surface:
+        """With fractional trials, from `least` to the Poisson's limit."""
+
+        def parameters_at(theta: Floats) -> dict[str, float]:
+            number = least / (np.sin(theta[1]) ** 2 + 1e-9)
+            return {"trials": number, "p": trials * p * np.exp(theta[0]) / number}
+
+        def distribution_at(theta: Floats) -> BinomialMass:
+            number, chance = parameters_at(theta).values()
+            return BinomialMass(max(number, least), special.logit(chance))
+
+        point = np.array([0, np.arcsin(np.sqrt(least / trials))])
+        objective = family.likelihood(distribution_at, sample.rows, sample)
+        return Surface(point, objective, parameters_at, lambda at: _FractionalBinomial(**parameters_at(at)))
+
+
+@dataclass(frozen=True)
+class _FractionalBinomial:
+    """SciPy's binomial refuses trials that are not whole."""
+
+    trials: float
+    p: float
+
+    def sf(self, counts: Any) -> Any:
+        counts = np.floor(counts)
+        inside = special.betainc(counts + 1, self.trials - counts, self.p)
+        return np.where(counts < 0, 1.0, np.where(counts < self.trials, inside, 0.0))
+
+    def cdf(self, counts: Any) -> Any:
+        return 1 - self.sf(counts)
+
+    def ppf(self, share: float) -> Any:
+        near = stats.binom.ppf(share, np.floor(self.trials), self.p)
+        return near + (self.cdf(near) < share)
+
+    def isf(self, share: float) -> Any:
+        return self.ppf(1 - share)
 
 
 class _ZeroInflated(stats.rv_discrete):
@@ -272,26 +329,28 @@ zi_negbin = _ZeroInflatedNegbin(name="zi_negbin", shapes="extra_zeros, n, p")
 _NO_EXTRA, _NO_EXCESS = {"extra_zeros": 0.0}, {"size": np.inf}
 
 COUNTS: tuple[ParametricFamily, ...] = (
-    Counts("poisson", ("mean",), lambda mean: stats.poisson(mean)),
-    Counts("geometric", ("mean",), lambda mean: stats.geom(1 / (1 + mean), loc=-1), size=1.0),
+    Counts("poisson", ("mean",), lambda mean: unfrozen(stats.poisson)(mean)),
+    Counts("geometric", ("mean",), lambda mean: unfrozen(stats.geom)(1 / (1 + mean), loc=-1), size=1.0),
     Counts(
         "negbin",
         ("mean", "size"),
-        lambda mean, size: stats.nbinom(size, size / (size + mean)),
+        lambda mean, size: unfrozen(stats.nbinom)(size, size / (size + mean)),
         limits={"poisson": _NO_EXCESS},
         twin="normal",
     ),
-    BinomialCounts("binomial", ("trials", "p"), stats.binom, limits={"poisson": {"trials": np.inf}}, twin="normal"),
+    BinomialCounts(
+        "binomial", ("trials", "p"), unfrozen(stats.binom), limits={"poisson": {"trials": np.inf}}, twin="normal"
+    ),
     Counts(
         "zi_poisson",
         ("mean", "extra_zeros"),
-        lambda mean, extra_zeros: zi_poisson(extra_zeros, mean),
+        lambda mean, extra_zeros: unfrozen(zi_poisson)(extra_zeros, mean),
         limits={"poisson": _NO_EXTRA},
     ),
     Counts(
         "zi_negbin",
         ("mean", "size", "extra_zeros"),
-        lambda mean, size, extra_zeros: zi_negbin(extra_zeros, size, size / (size + mean)),
+        lambda mean, size, extra_zeros: unfrozen(zi_negbin)(extra_zeros, size, size / (size + mean)),
         limits={"poisson": _NO_EXCESS | _NO_EXTRA, "negbin": _NO_EXTRA, "zi_poisson": _NO_EXCESS},
     ),
 )

@@ -19,6 +19,8 @@ from bicpick.numerics.special import Floats
 
 UNBOUNDED = "degenerate: the likelihood grows without bound as it closes in on one value"
 NOT_CONVERGED = "failed: no maximum of the likelihood was found"
+OUT_OF_WINDOW = "degenerate: it runs off to put nearly all of its mass beyond the truncation bounds"
+_LEAST_LOG_WINDOW = -300.0  # SciPy's tails, which the truncated model divides by, underflow not far below.
 _MOST_NEWTON_STEPS = 60
 _MOST_RESTARTS = 6
 _SLACK = 8
@@ -41,19 +43,34 @@ class NoFitError(Exception):
 
 
 @dataclass(frozen=True)
+class Surface:
+    """A family's likelihood around its maximum at `point`, for profiling.
+
+    All three functions take the optimiser's parameters. `model` gives an object with SciPy's `cdf`, `ppf` and the like.
+    """
+
+    point: Floats
+    log_likelihood: Function
+    parameters: Callable[[Floats], Mapping[str, float]]
+    model: Callable[[Floats], Any]
+
+
+@dataclass(frozen=True)
 class Estimate:
     """A family at its maximum. `model` is a frozen SciPy distribution in the data's own units."""
 
     log_likelihood: float
     parameters: Mapping[str, float]
     model: Any
+    surface: Surface | None = None
 
 
 @dataclass(frozen=True)
 class ParametricFamily:
     """`limits` names the simpler families on this one's boundary, each with the parameters that lead there.
 
-    `twin` is the family on the line that this one turns into far from zero.
+    `twin` is the family on the line that this one turns into far from zero. `edges` are the parameters that are
+    ends of its support.
     """
 
     name: str
@@ -62,6 +79,7 @@ class ParametricFamily:
     discrete: bool = field(default=False, kw_only=True)
     limits: Mapping[str, Mapping[str, float]] = field(default_factory=dict, kw_only=True)
     twin: str | None = field(default=None, kw_only=True)
+    edges: tuple[str, ...] = field(default=(), kw_only=True)
 
     def estimate(self, sample: UnivariateSample) -> Estimate:
         """Raises `NoFitError`."""
@@ -104,6 +122,9 @@ def likelihood(distribution_at: DistributionAt, rows: Tally, sample: UnivariateS
         meter.microseconds += micros
         distribution = distribution_at(theta)
         total = sum(distribution.log_likelihood(block) for block in rows.blocks)
+        if rows.window is not None:
+            log_window = distribution.log_likelihood(rows.window)
+            total -= rows.n_obs * log_window if log_window > _LEAST_LOG_WINDOW else np.nan
         return total if np.isfinite(total) else -np.inf
 
     return objective
@@ -130,6 +151,8 @@ def maximise(
         best = refine(likelihood(distribution_at, rows, sample), best, rows.n_obs, smooth=smooth)
     if has_run_away(best.point):
         raise NoFitError(UNBOUNDED)
+    if rows.window is not None and distribution_at(best.point).log_likelihood(rows.window) < 0.9 * _LEAST_LOG_WINDOW:
+        raise NoFitError(OUT_OF_WINDOW)
     if not best.converged:
         raise NoFitError(NOT_CONVERGED)
     return best
@@ -144,6 +167,19 @@ def local_maximum(objective: Function, start: Floats | Peak, n_obs: float, *, sm
     """The maximum uphill of `start`. The objective is minus infinity where it is undefined."""
     peak = newton.maximise(objective, start, n_obs, _MOST_NEWTON_STEPS if smooth else _MOST_NEWTON_STEPS // 6, _SLACK)
     return peak if (smooth and peak.converged) or not np.isfinite(peak.value) else _simplex(objective, peak, n_obs)
+
+
+def rough_maximum(objective: Function, start: Floats, n_obs: float) -> Peak:
+    """From a start nearby, to about 0.001. On a flat ridge `local_maximum` would go on far longer, for no more."""
+    peak = newton.maximise(objective, start, n_obs, _MOST_NEWTON_STEPS // 6, _SLACK)
+    if peak.converged or not np.isfinite(peak.value):
+        return peak
+    basis, size = peak.steps / np.sqrt(target_bend(peak.value, n_obs)), start.size
+    options = {"initial_simplex": np.eye(size + 1, size, -1) / 4, "xatol": np.inf, "fatol": 2e-4, "maxfev": 50 * size}
+    found = optimize.minimize(
+        lambda step: -objective(peak.point + basis @ step), np.zeros(size), method="Nelder-Mead", options=options
+    )
+    return replace(peak, point=peak.point + basis @ found.x, value=-found.fun)
 
 
 def refine(objective: Function, near: Peak, n_obs: float, *, smooth: bool) -> Peak:

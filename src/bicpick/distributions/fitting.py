@@ -13,6 +13,7 @@ from bicpick.distributions.catalogue import BUILT_IN, SciPyContinuous, SciPyDisc
 from bicpick.distributions.continuous import Shifted, shifted
 from bicpick.distributions.family import NOT_CONVERGED, Estimate, NoFitError, ParametricFamily, meter, resolution
 from bicpick.distributions.sample import Tally, UnivariateSample
+from bicpick.distributions.truncation import truncated, untruncated
 from bicpick.runtime.progress import stage
 
 Metered = tuple[Estimate | str, float]
@@ -85,7 +86,13 @@ def _as_fit(family: ParametricFamily, outcomes: Mapping[str, Estimate | str], sa
     estimate, n_obs = outcomes[built_in_name(family.name)], int(sample.rows.n_obs)
     if isinstance(estimate, str):
         return excluded_fit(family, estimate, n_obs)
-    limits = {name: outcome for name in family.limits if isinstance(outcome := outcomes[name], Estimate)}
+    limits = {
+        name: outcome
+        for name in family.limits
+        # With a free location, the plain family is no limit of one that stays at zero.
+        if isinstance(outcome := outcomes[name], Estimate)
+        and ("location" in family.parameters or "location" not in outcome.parameters)
+    }
     highest = max(option.log_likelihood for option in (estimate, *limits.values()))
     enough = highest - 100 * resolution(highest, n_obs)
     collapsed_to = next((name for name, limit in limits.items() if limit.log_likelihood >= enough), None)
@@ -96,7 +103,8 @@ def _as_fit(family: ParametricFamily, outcomes: Mapping[str, Estimate | str], sa
         message = f"'{family.name}' is at its best on its boundary, where it is the {collapsed_to} distribution."
         notes = (Note("collapsed", message),)
     details = {"parameters": parameters, "collapsed_to": collapsed_to}
-    return _family_fit(family, estimate.log_likelihood, n_obs, details=details, notes=notes, model=estimate.model)
+    model = truncated(estimate.model, sample.window)
+    return _family_fit(family, estimate.log_likelihood, n_obs, details=details, notes=notes, model=model)
 
 
 def audited(
@@ -166,5 +174,5 @@ def _ends_on_tie(fit: Fit, rows: Tally) -> bool:
     if rows.exact.size < 2:
         return False
     ends = [0, -1]
-    is_on = np.abs(rows.exact[ends] - fit.model.support()) < 1e-3 * np.diff(rows.exact)[ends]
+    is_on = np.abs(rows.exact[ends] - untruncated(fit.model)[0].support()) < 1e-3 * np.diff(rows.exact)[ends]
     return bool(np.any(is_on & (rows.exact_counts[ends] > 1)))

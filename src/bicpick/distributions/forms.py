@@ -11,8 +11,9 @@ from bicpick.numerics import special as accurate
 from bicpick.numerics.special import LOG_2PI, Floats, log_between, log_tail, stirling_error
 
 _NARROW = 0.01  # Below this width the two-point Gauss rule is good to about 1e-11.
-_LEAST_LOG_SHARE = np.log(1e-5)  # A smaller share of a tail has lost too many digits in the subtraction.
+_LEAST_SHARE = 1e-5  # A smaller share of a tail has lost too many digits in the subtraction.
 _LAGUERRE_NODES, _LAGUERRE_WEIGHTS = special.roots_laguerre(16)
+_LEGENDRE_NODES, _LEGENDRE_WEIGHTS = special.roots_legendre(10)
 
 
 class Form:
@@ -31,15 +32,27 @@ class Form:
 
     def log_probability(self, lower: Floats, upper: Floats, width: Floats) -> Floats:
         """Of each interval, however narrow it is and however far out."""
-        result, is_wide = np.empty(lower.shape), np.ones(lower.shape, dtype=bool)
-        if self.smooth and (narrow := width < _NARROW).any():
-            result[narrow], change = self._integrated(lower[narrow], width[narrow])
-            is_wide[narrow] = change > _NARROW
-        if (wide := np.flatnonzero(is_wide)).size:
-            result[wide], log_share = log_between(
-                lambda z: self._tail(z, -1), lambda z: self._tail(z, 1), lower[wide], upper[wide]
+        if not (self.smooth and (narrow := width < _NARROW).any()):
+            return self._by_difference(lower, upper, width)
+        result, wide = np.empty(lower.shape), ~narrow
+        result[narrow], change = self._integrated(lower[narrow], width[narrow])
+        wide[narrow] = change > _NARROW
+        if wide.any():
+            result[wide] = self._by_difference(lower[wide], upper[wide], width[wide])
+        return result
+
+    def cdf(self, z: Floats) -> Floats:
+        return np.exp(self.log_cdf(z))
+
+    def _by_difference(self, lower: Floats, upper: Floats, width: Floats) -> Floats:
+        """Of the distribution function, and where that cancels or underflows, of the nearer tail's logarithm."""
+        below, upto = self.cdf(np.concatenate([lower, upper])).reshape(2, -1)
+        result = np.log(mass := upto - below)
+        if (lost := np.flatnonzero(~(mass > _LEAST_SHARE * upto + 1e-250))).size:
+            result[lost], log_share = log_between(
+                lambda z: self._tail(z, -1), lambda z: self._tail(z, 1), lower[lost], upper[lost]
             )
-            if (cancelled := wide[~(log_share > _LEAST_LOG_SHARE) & np.isfinite(width[wide])]).size:
+            if (cancelled := lost[~(log_share > np.log(_LEAST_SHARE)) & np.isfinite(width[lost])]).size:
                 result[cancelled] = self._integrated(lower[cancelled], width[cancelled])[0]
         return result
 
@@ -77,9 +90,13 @@ class Density:
             total += float(rows.exact_counts @ self.form.log_density(self._standard(rows.exact)))
             total -= rows.n_exact * np.log(self.scale)
         if rows.lower.size:
-            bounds = self._standard(rows.lower), self._standard(rows.upper)
-            total += float(rows.counts @ self.form.log_probability(*bounds, rows.width / self.scale))
+            total += float(rows.counts @ self.log_probability(rows))
         return total
+
+    def log_probability(self, rows: Tally) -> Floats:
+        """Of each interval."""
+        bounds = self._standard(rows.lower), self._standard(rows.upper)
+        return self.form.log_probability(*bounds, rows.width / self.scale)
 
     def _standard(self, values: Floats) -> Floats:
         return (values - self.location) / self.scale
@@ -102,6 +119,9 @@ class StandardNormal(Form):
     def log_cdf(self, z: Floats) -> Floats:
         return special.log_ndtr(z)
 
+    def cdf(self, z: Floats) -> Floats:
+        return special.ndtr(z)
+
 
 class Logistic(Form):
     def log_density(self, z: Floats) -> Floats:
@@ -110,6 +130,9 @@ class Logistic(Form):
 
     def log_cdf(self, z: Floats) -> Floats:
         return special.log_expit(z)
+
+    def cdf(self, z: Floats) -> Floats:
+        return 1 / (1 + np.exp(-z))
 
 
 class Laplace(Form):
@@ -120,6 +143,10 @@ class Laplace(Form):
 
     def log_cdf(self, z: Floats) -> Floats:
         return np.where(z < 0, z - np.log(2), np.log1p(-np.exp(-np.abs(z)) / 2))
+
+    def cdf(self, z: Floats) -> Floats:
+        tail = np.exp(-np.abs(z)) / 2
+        return np.where(z < 0, tail, 1 - tail)
 
 
 class Cauchy(Form):
@@ -141,6 +168,16 @@ class StandardT(Form):
 
     def log_cdf(self, z: Floats) -> Floats:
         return log_tail(special.stdtr(self.df, z))
+
+    def _by_difference(self, lower: Floats, upper: Floats, width: Floats) -> Floats:
+        """SciPy's t is slow. Ten Gauss points are good to 1e-12 where the density bends and falls this little."""
+        is_gentle = (width**2 < min(self.df, 4)) & (np.abs(lower) < 6)
+        result, rest = np.empty(lower.shape), ~is_gentle
+        nodes = lower[is_gentle] + width[is_gentle] * (1 + _LEGENDRE_NODES[:, None]) / 2
+        result[is_gentle] = np.log(_LEGENDRE_WEIGHTS @ np.exp(self.log_density(nodes)) * width[is_gentle] / 2)
+        if rest.any():
+            result[rest] = super()._by_difference(lower[rest], upper[rest], width[rest])
+        return result
 
 
 class GumbelMin(Form):
@@ -167,6 +204,28 @@ class GumbelMax(GumbelMin):
         return super().log_cdf(-z)
 
 
+def _straightened(z: Floats, shape: float) -> Floats:
+    """`ln(1 + shape * z) / shape`, which is `z` at a shape of 0, and infinite beyond the end of the support."""
+    return np.log1p(np.maximum(shape * z, -1)) / shape if shape else z
+
+
+@dataclass(frozen=True)
+class ExtremeValue(Form):
+    """The generalised extreme value. A positive shape is a heavy upper tail."""
+
+    shape: float
+
+    def log_density(self, z: Floats) -> Floats:
+        gumbel = _straightened(z, self.shape)
+        return np.where(np.isfinite(gumbel), -(1 + self.shape) * gumbel - np.exp(-gumbel), -np.inf)
+
+    def log_cdf(self, z: Floats) -> Floats:
+        return GumbelMax().log_cdf(_straightened(z, self.shape))
+
+    def log_sf(self, z: Floats) -> Floats:
+        return GumbelMax().log_sf(_straightened(z, self.shape))
+
+
 class Flat(Form):
     """Uniform from 0 to 1."""
 
@@ -180,6 +239,9 @@ class Flat(Form):
 
     def log_sf(self, z: Floats) -> Floats:
         return self.log_cdf(1 - z)
+
+    def log_probability(self, lower: Floats, upper: Floats, width: Floats) -> Floats:
+        return np.log(np.minimum(np.minimum(upper, 1 - lower), np.minimum(width, 1)))
 
 
 class LogPareto(Form):
@@ -196,21 +258,25 @@ class LogPareto(Form):
     def log_sf(self, z: Floats) -> Floats:
         return -np.maximum(z, 0)
 
+    def log_probability(self, lower: Floats, upper: Floats, width: Floats) -> Floats:
+        return np.log(-np.expm1(-np.minimum(width, upper))) + self.log_sf(lower)
+
 
 @dataclass(frozen=True)
 class LogLomax(Form):
-    """The logarithm of a Lomax variable with shape `1 / tail`, scaled to become exponential at 0."""
+    """The logarithm of a generalised Pareto variable. For a positive `tail` that is a Lomax of shape `1 / tail`."""
 
     tail: float
 
     def log_density(self, z: Floats) -> Floats:
-        return z + (1 + self.tail) * self.log_sf(z)
+        log_sf = self.log_sf(z)
+        return np.where(log_sf > -np.inf, z + (1 + self.tail) * log_sf, -np.inf)
 
     def log_cdf(self, z: Floats) -> Floats:
         return np.log(-np.expm1(self.log_sf(z)))
 
     def log_sf(self, z: Floats) -> Floats:
-        return np.log1p(self.tail * np.exp(z)) / -self.tail
+        return -_straightened(np.exp(z), self.tail)
 
 
 @dataclass(frozen=True)

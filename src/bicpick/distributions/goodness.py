@@ -89,8 +89,12 @@ def _gain(lower: Floats, upper: Floats, counts: Floats, edges: Floats) -> float:
     inside = np.bincount(first[~straddles], counts[~straddles], widths.size)
     lower, upper, counts = lower[straddles], upper[straddles], counts[straddles]
     if counts.size > _MOST_STRADDLERS:
-        pooled = Tally.tallied(np.floor(lower * 1024) / 1024, np.ceil(upper * 1024) / 1024, counts)
-        lower, upper, counts = pooled.bounds()
+        # Rows that start in one bin and end in another are pooled, at their mean ends.
+        fine = np.union1d(edges, np.linspace(0, 1, 41))
+        pools = np.searchsorted(fine, lower, "right") * (fine.size + 1) + np.searchsorted(fine, upper)
+        totals, *sums = (np.bincount(pools, counts * column) for column in (1, lower, upper))
+        counts = totals[totals > 0].astype(np.float64)
+        lower, upper = (column[totals > 0] / counts for column in sums)
     shares = np.diff(np.clip(edges, lower[:, None], upper[:, None]), axis=1) / (upper - lower)[:, None]
     densities, gain = np.ones(widths.size), 0.0
     for _ in range(300):

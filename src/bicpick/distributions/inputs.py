@@ -1,6 +1,7 @@
 """From a user's values, weights and censoring marks to one pair of bounds per observation."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bicpick.core.errors import BicpickError
-from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.core.notes import Note, counted, listed, quoted, shortened
 from bicpick.data import frames
 from bicpick.data.frames import is_number_column, stray_words
 from bicpick.numerics.special import Floats
@@ -21,6 +22,9 @@ _SIDES = {
     **dict.fromkeys(("", "none", "exact", "no", "false", "=", "0"), 0.0),
     **dict.fromkeys(("right", ">", ">=", "yes", "true", "1"), 1.0),
 }
+_EVENTS = {**dict.fromkeys(("1", "true", "yes"), 0.0), **dict.fromkeys(("0", "false", "no"), 1.0)}
+_EVENT_NAME = re.compile("status|event|dea(d|th)|died|fail|observed|relapse|arrest|churn|delta|outcome", re.IGNORECASE)
+MOST_GROUPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,13 @@ class RecordedValues:
     upper: Floats
     counts: Floats
     notes: tuple[Note, ...]
+    truncation: tuple[float, float] | None = None
+    groups: pd.Series | None = None
+
+    def subset(self, rows: Any) -> "RecordedValues":
+        part = RecordedValues(self.name, self.lower[rows], self.upper[rows], self.counts[rows], (), self.truncation)
+        _check_spread(part)
+        return part
 
     @property
     def n_obs(self) -> int:
@@ -43,14 +54,16 @@ class RecordedValues:
         return {side: int(self.counts[rows].sum()) for side, rows in sides.items()}
 
 
-def recorded(values: Any, weights: Any = None, censored: Any = None, upper: Any = None) -> RecordedValues:
-    if censored is not None and upper is not None:
-        raise BicpickError(
-            "Give either censored marks or upper bounds, not both; upper bounds can say all that marks can."
-        )
+def recorded(values: Any, truncation: Any = None, **companions: Any) -> RecordedValues:
+    """The companions are the columns `frequencies` or `weights`, `censored`, `event`, `upper` and `by`, or None."""
+    given = {role: data for role, data in companions.items() if data is not None}
+    for alike in (("frequencies", "weights"), ("censored", "event", "upper")):
+        if len(both := [role for role in alike if role in given]) > 1:
+            raise BicpickError(f"Give either {both[0]} or {both[1]}, not both; they are two ways to say one thing.")
+    upper, counted_by = given.get("upper"), "weights" if "weights" in given else "frequencies"
     if type(values).__name__ == "CensoredData":
-        if any(extra is not None for extra in (weights, censored, upper)):
-            raise BicpickError("CensoredData has no row order; pass plain values beside weights, censored or upper.")
+        if given:
+            raise BicpickError(f"CensoredData has no row order; pass plain values beside {listed(given)}.")
         values, upper = _unpacked(values)
     column, notes = _value_column(values)
     name = str(column.name)
@@ -60,12 +73,19 @@ def recorded(values: Any, weights: Any = None, censored: Any = None, upper: Any 
     else:
         lower = upper = _numbers(column)
         missing = {name: np.isnan(lower)}
-        if censored is not None:
-            sides = _sides(beside(censored, "censored"))
+        for role in given.keys() & {"censored", "event"}:
+            marks = beside(given[role], role)
+            sides = _sides(marks) if role == "censored" else _event_sides(marks, notes)
+            if role == "censored":
+                notes += _event_doubt(marks, str(_frame(given[role]).columns[0]), lower, sides)
             lower, upper = np.where(sides < 0, -np.inf, lower), np.where(sides > 0, np.inf, upper)
-            missing["censored"] = np.isnan(sides)
-    counts = np.ones(len(column)) if weights is None else _frequencies(beside(weights, "weights"))
-    missing["weights"] = missing.get("weights", False) | np.isnan(counts)
+            missing[role] = np.isnan(sides)
+    counts = _frequencies(beside(given[counted_by], counted_by)) if counted_by in given else np.ones(len(column))
+    missing[counted_by] = missing.get(counted_by, False) | np.isnan(counts)
+    groups = None
+    if "by" in given:
+        groups = beside(given["by"], "by").rename(getattr(given["by"], "name", None) or "group")
+        missing["by"] = missing.get("by", False) | groups.isna().to_numpy()
     complete = ~np.any(list(missing.values()), axis=0)
     n_missing = {label: int(rows.sum()) for label, rows in missing.items()}
     notes += frames.incomplete_rows_note(n_missing, complete, column.index)
@@ -73,8 +93,31 @@ def recorded(values: Any, weights: Any = None, censored: Any = None, upper: Any 
         notes.append(Note("zero_weights", f"Left out {counted(n_weightless, 'row')} with a weight of 0."))
     used = complete & (counts > 0)
     result = RecordedValues(name, lower[used] + 0.0, upper[used] + 0.0, counts[used], tuple(notes))
+    result = replace(result, groups=None if groups is None else groups[used])
+    result = result if truncation is None else _within(result, truncation)
     _check_spread(result)
     return result
+
+
+def _within(data: RecordedValues, truncation: Any) -> RecordedValues:
+    """A censored value was recorded, so it too lies within the bounds."""
+    pair = list(truncation) if isinstance(truncation, tuple | list | np.ndarray) else []
+    ends = [open_end if end is None else end for end, open_end in zip(pair, (-np.inf, np.inf), strict=False)]
+    if len(pair) != 2 or not all(isinstance(end, Real) for end in ends) or not ends[0] < ends[1]:
+        raise BicpickError(
+            "truncation must be the least and the greatest value that could have been recorded, such as (500, None), "
+            f"not {shortened(repr(truncation))}."
+        )
+    low, high = map(float, ends)
+    if (outside := np.flatnonzero((data.upper < low) | (data.lower > high))).size:
+        value = data.upper[outside[0]] if data.upper[outside[0]] < low else data.lower[outside[0]]
+        raise BicpickError(
+            f"'{data.name}' has {counted(outside.size, 'row')} outside the truncation bounds {low:g} and {high:g}, "
+            f"such as {value:g}. Widen the bounds, or leave those rows out."
+        )
+    if np.isinf([low, high]).all():
+        return data
+    return replace(data, lower=np.maximum(data.lower, low), upper=np.minimum(data.upper, high), truncation=(low, high))
 
 
 def checked_step(step: object) -> float | None:
@@ -156,27 +199,63 @@ def _intervals(lower_column: pd.Series, upper_column: pd.Series) -> tuple[Floats
 
 def _sides(column: pd.Series) -> Floats:
     """-1 for left, 0 for exact and 1 for right. Among words a blank is exact; among numbers it is missing."""
-    codes, marks = pd.factorize(column)
-    words = [f"{mark:g}" if isinstance(mark, float) else str(mark).strip().casefold() for mark in marks]
+    codes, words = _words(column)
     if strangers := [word for word in words if word not in _SIDES]:
         raise BicpickError(
             f"censored holds {quoted(strangers, most=3)}. Mark each row 'none', 'left' or 'right', "
-            "or use true or 1 for right-censored and false or 0 for exact."
+            "or use true or 1 for right-censored and false or 0 for exact. For a status, use event instead."
         )
     sides = [_SIDES[word] for word in words]
     blank = 0.0 if {"left", "right", "<", "<=", ">", ">="}.issuperset(words) or "" in words else np.nan
     return np.array([*sides, blank])[codes]
 
 
+def _words(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    codes, marks = pd.factorize(column)
+    return codes, [f"{mark:g}" if isinstance(mark, float) else str(mark).strip().casefold() for mark in marks]
+
+
+def _event_sides(column: pd.Series, notes: list[Note]) -> Floats:
+    """0 where the event was observed, and 1 where the value is right-censored."""
+    (codes, words), meanings = _words(column), _EVENTS
+    if set(words) == {"1", "2"}:
+        meanings = {"1": 1.0, "2": 0.0}
+        notes.append(Note("event_coding", "Took the event 2 as observed and 1 as censored, as R's Surv does."))
+    if set(words) - meanings.keys():
+        raise BicpickError(
+            f"event holds {quoted(words, most=4)}. Use 1 or true where the event was observed, and 0 or false where "
+            "the value is censored."
+        )
+    return np.array([*(meanings[word] for word in words), np.nan])[codes]
+
+
+def _event_doubt(marks: pd.Series, name: str, values: Floats, sides: Floats) -> list[Note]:
+    """Whether marks of censoring look like their opposite. A negated column keeps its name, but is true or false."""
+    marked, others = (values[(sides == side) & ~np.isnan(values)] for side in (1, 0))
+    if not (set(_words(marks)[1]) <= _EVENTS.keys() and marked.size and others.size):
+        return []
+    share = marked.size / (marked.size + others.size)
+    is_named = _EVENT_NAME.search(name) and (share > 0.5 or not pd.api.types.is_bool_dtype(marks))
+    # The end of a study leaves censored rows at the longest time, not observed ones.
+    is_reversed = np.sum(others == others.max()) > max(2, others.size / 2) and marked.max() < others.max()
+    is_mostly_early = share > 0.8 and np.median(marked) < others.max() and "censored" not in name.casefold()
+    message = (
+        f"The marks of censoring look like an event column, in which 1 means observed. Here 1 means censored, so "
+        f"{share:.0%} of the rows were taken as censored. If that is wrong, pass them as event (--event) instead."
+    )
+    gist = "The marks of censoring may be the wrong way round."
+    return [Note("event_as_censored", message, True, gist)] if is_named or is_reversed or is_mostly_early else []
+
+
 def _frequencies(column: pd.Series) -> Floats:
     counts = _numbers(column)
     if (wrong := np.flatnonzero((counts < 0) | (counts % 1 > 0))).size:
         raise BicpickError(
-            f"weights are frequencies, so whole numbers of at least 0, but row {wrong[0] + 1} has "
+            f"{column.name} must be whole numbers of at least 0, as frequencies are, but row {wrong[0] + 1} has "
             f"{float(counts[wrong[0]])}. BIC needs the real number of observations: pass the counts themselves."
         )
     if np.nansum(counts) > MOST_OBSERVATIONS:
-        raise BicpickError(f"The weights add up to more than {MOST_OBSERVATIONS:,}; check that they are frequencies.")
+        raise BicpickError(f"The {column.name} add up to more than {MOST_OBSERVATIONS:,}; check that they count rows.")
     return counts
 
 

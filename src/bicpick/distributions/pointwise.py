@@ -22,13 +22,17 @@ def row_log_likelihoods(model: Any, lower: Floats, upper: Floats) -> Floats:
     return values
 
 
-def on_demand(model: Any, lower: Floats, upper: Floats, margin: float) -> Callable[[], Floats]:
-    """The same for bounds that rounding widens by `margin`. It does not hold `model`, which is a weak key elsewhere."""
-    return partial(_of_family, model.dist, model.args, model.kwds, lower, upper, margin)
+def on_demand(
+    model: Any,
+    lower: Floats,
+    upper: Floats,
+) -> Callable[[], Floats]:
+    """The same, later. It does not hold `model`, which is a weak key elsewhere."""
+    return partial(_of_family, model.dist, model.args, model.kwds, lower, upper)
 
 
-def _of_family(family: Any, args: Any, kwds: Any, lower: Floats, upper: Floats, margin: float) -> Floats:
-    return row_log_likelihoods(family(*args, **kwds), lower - margin, upper + margin)
+def _of_family(family: Any, args: Any, kwds: Any, lower: Floats, upper: Floats) -> Floats:
+    return row_log_likelihoods(family(*args, **kwds), lower, upper)
 
 
 def _log_probabilities(model: Any, lower: Floats, upper: Floats) -> Floats:

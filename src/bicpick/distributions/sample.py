@@ -22,7 +22,8 @@ _SKETCH_ROWS = 800
 class Tally:
     """Sorted exact values, and intervals that may be open at either end.
 
-    `width` is kept apart because `upper - lower` cancels once a narrow interval has been transformed.
+    `width` is kept apart because `upper - lower` cancels once a narrow interval has been transformed. `window` is one
+    interval outside which no row could have been recorded, if the rows are truncated.
     """
 
     exact: Floats
@@ -31,6 +32,7 @@ class Tally:
     upper: Floats
     width: Floats
     counts: Floats
+    window: "Tally | None" = field(default=None, kw_only=True)
 
     @classmethod
     def tallied(cls, lower: Floats, upper: Floats, counts: Floats) -> Self:
@@ -76,11 +78,15 @@ class Tally:
         """These rows with other counts, in the order of `bounds`, less those that then do not occur."""
         exact, rest = counts[: self.exact.size], counts[self.exact.size :]
         intervals = (column[rest > 0] for column in (self.lower, self.upper, self.width, rest))
-        return Tally(self.exact[exact > 0], exact[exact > 0], *intervals)
+        return Tally(self.exact[exact > 0], exact[exact > 0], *intervals, window=self.window)
+
+    def truncated(self, lower: float, upper: float) -> "Tally":
+        return replace(self, window=Tally.tallied(np.array([lower]), np.array([upper]), np.ones(1)))
 
     def standardised(self, centre: float, unit: float) -> "Tally":
         exact, lower, upper = ((column - centre) / unit for column in (self.exact, self.lower, self.upper))
-        return Tally(exact, self.exact_counts, lower, upper, self.width / unit, self.counts)
+        window = self.window and self.window.standardised(centre, unit)
+        return Tally(exact, self.exact_counts, lower, upper, self.width / unit, self.counts, window=window)
 
     @cached_property
     def points(self) -> tuple[Floats, Floats]:
@@ -127,10 +133,13 @@ class Tally:
         """A few hundred rows with nearly the same likelihood, to search on. The extremes are kept as they are."""
         if len(self) <= 3 * _SKETCH_ROWS:
             return self
-        exact, exact_counts = _pooled(self.exact_counts, self.exact)
+        exact, exact_counts = _pooled(_SKETCH_ROWS, self.exact_counts, self.exact)
         groups, columns = self._interval_groups(), (self.counts, self.lower, self.upper, self.width)
-        pools = [_pooled(*(column[groups == group] for column in columns)) for group in np.unique(np.r_[0, groups])]
-        return Tally(exact, exact_counts, *(np.concatenate(column) for column in zip(*pools, strict=True)))
+        kinds = np.unique(np.r_[0, groups])
+        size = _SKETCH_ROWS // max(kinds.size - 1, 1)
+        pools = [_pooled(size, *(column[groups == group] for column in columns)) for group in kinds]
+        lower, upper, width, counts = (np.concatenate(column) for column in zip(*pools, strict=True))
+        return Tally(exact, exact_counts, lower, upper, width, counts, window=self.window)
 
     def _interval_groups(self) -> NDArray[np.intp]:
         """Only like is pooled with like. Group 0, too small to be pooled, has the rows that bound a support."""
@@ -144,15 +153,15 @@ class Tally:
         return groups
 
 
-def _pooled(counts: Floats, *columns: Floats) -> tuple[Floats, ...]:
+def _pooled(size: int, counts: Floats, *columns: Floats) -> tuple[Floats, ...]:
     """Means of runs of neighbouring rows, and their counts.
 
     Runs shorten to single rows at both ends and at the median, where likelihoods have their kinks.
     """
-    if counts.size <= _SKETCH_ROWS:
+    if counts.size <= size:
         return *columns, counts
     reach = np.log(counts.size)
-    cuts = np.round(counts.size * special.expit(np.linspace(-reach, reach, _SKETCH_ROWS))).astype(np.intp)
+    cuts = np.round(counts.size * special.expit(np.linspace(-reach, reach, size))).astype(np.intp)
     median = np.searchsorted(np.cumsum(counts), counts.sum() / 2)
     around = np.round(np.geomspace(1, counts.size / 50, 30)).astype(np.intp)
     firsts = np.unique(np.clip(np.r_[0, cuts, median - around, median, median + around], 0, counts.size - 1))
@@ -179,31 +188,64 @@ class Scaled:
 class UnivariateSample:
     """What the families are fitted to.
 
-    With a `step`, every row is the interval that rounds to it. `stop[0]` turns 1 when a search is abandoned.
+    With a `step`, every row is the interval that rounds to it. With a `zero_margin`, only the zeros are: they reach
+    that far to each side. `stop[0]` turns 1 when a search is abandoned.
     """
 
     rows: Tally
     step: float | None = None
+    zero_margin: float = 0.0
     stop: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, dtype=np.int64))
     _scaled: dict[Axis, Scaled] = field(default_factory=dict, init=False)
 
+    @property
+    def window(self) -> tuple[float, float] | None:
+        window = self.rows.window
+        return None if window is None else (float(window.lower[0]), float(window.upper[0]))
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether some row is the interval that rounds to zero."""
+        return bool(np.any(self.rows.upper == ((self.step or 0) / 2 or self.zero_margin or np.nan)))
+
+    def with_zeros_within(self, margin: float) -> Self:
+        lower, upper, counts = self.rows.bounds()
+        rows = Tally.tallied(*scored_bounds(lower, upper, None, margin), counts)
+        if self.window:
+            rows = rows.truncated(self.window[0] or -margin, self.window[1])
+        return replace(self, rows=rows, zero_margin=margin)
+
     def rounded(self, step: float) -> Self:
         lower, upper, counts = self.rows.bounds()
+        lower, upper = (np.where(np.abs(ends) == self.zero_margin, 0.0, ends) for ends in (lower, upper))
         order = np.argsort(lower, kind="stable")
         lower, upper, counts = lower[order], upper[order], counts[order]
         rows = Tally(lower[:0], counts[:0], lower - step / 2, upper + step / 2, upper - lower + step, counts)
-        return replace(self, rows=rows, step=step)
+        if self.window:
+            rows = rows.truncated(self.window[0] - step / 2, self.window[1] + step / 2)
+        return replace(self, rows=rows, step=step, zero_margin=0.0)
 
     def starting_at(self, gap: float) -> Self:
         """The sample moved so that `rows.least` lies at `gap`."""
         rows = self.rows
         exact, lower, upper = (column - rows.least + gap for column in (rows.exact, rows.lower, rows.upper))
-        return replace(self, rows=replace(rows, exact=exact, lower=lower, upper=upper))
+        moved = replace(rows, exact=exact, lower=lower, upper=upper)
+        return replace(
+            self, rows=moved.truncated(*(np.array(self.window) - rows.least + gap)) if self.window else moved
+        )
 
     def on(self, axis: Axis) -> Scaled:
         if axis not in self._scaled:
             self._scaled[axis] = _on_line(self.rows) if axis == "line" else _on_ratios(self.rows, axis == "logit")
         return self._scaled[axis]
+
+
+def scored_bounds(lower: Floats, upper: Floats, step: float | None, zero_margin: float) -> tuple[Floats, Floats]:
+    """The intervals that recorded bounds stand for. Beside exact zeros, a range from 0 holds none of them."""
+    if step:
+        return lower - step / 2, upper + step / 2
+    start = np.where(upper == 0, -zero_margin, zero_margin)
+    return np.where(lower == 0, start, lower), np.where(upper == 0, zero_margin, upper)
 
 
 def _on_line(rows: Tally) -> Scaled:
@@ -221,9 +263,12 @@ def _on_ratios(rows: Tally, logit: bool) -> Scaled:
         along = log_ratio(end, start, difference)
         return along + log_ratio(1 - start, 1 - end, difference) if logit else along
 
-    lower, upper = np.maximum(rows.lower, 0), np.minimum(rows.upper, top)
-    width = np.where((lower > 0) & (upper < top), distance(lower, upper, rows.width), np.inf)
-    exact, lower, upper = (distance(centre, column, column - centre) for column in (rows.exact, lower, upper))
+    def transformed(rows: Tally) -> Tally:
+        lower, upper = np.maximum(rows.lower, 0), np.minimum(rows.upper, top)
+        width = np.where((lower > 0) & (upper < top), distance(lower, upper, rows.width), np.inf)
+        exact, lower, upper = (distance(centre, column, column - centre) for column in (rows.exact, lower, upper))
+        window = rows.window and transformed(rows.window)
+        return Tally(exact, rows.exact_counts, lower, upper, width, rows.counts, window=window)
+
     log_slopes = np.log(rows.exact) + (np.log1p(-rows.exact) if logit else 0)
-    scaled = Tally(exact, rows.exact_counts, lower, upper, width, rows.counts)
-    return Scaled(scaled, centre, 1.0, -float(rows.exact_counts @ log_slopes))
+    return Scaled(transformed(rows), centre, 1.0, -float(rows.exact_counts @ log_slopes))

@@ -10,7 +10,10 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from bicpick.core.display import fixed
 from bicpick.distributions.empirical import empirical
+from bicpick.distributions.groups import GroupedDistributions
 from bicpick.distributions.result import DistributionComparison
+from bicpick.distributions.scipy_models import ZeroInflatedAmount
+from bicpick.distributions.truncation import untruncated
 from bicpick.numerics.special import Floats
 from bicpick.output.plots.compare import draw_ranking
 from bicpick.output.plots.style import FAINT, INK, MAIN, MUTED, PALETTE, WINNER, begin, literal
@@ -28,7 +31,8 @@ LINES: tuple[dict[str, Any], ...] = (
 class View:
     """The empirical distribution, as `shares` in cells from `starts` to `ends`, and how to lay it out.
 
-    A cell is a single value unless it comes from censoring. `running` is the share up to its end.
+    A cell is a single value unless it comes from censoring. `running` is the share up to its end. `at_zero` is
+    the share of a mass at zero, which is in no cell.
     """
 
     starts: Floats
@@ -39,9 +43,13 @@ class View:
     edges: Floats
     is_log: bool
     step: float | None
+    at_zero: float
 
 
-def draw_overview(figure: Figure, result: DistributionComparison) -> None:
+def draw_overview(figure: Figure, result: DistributionComparison | GroupedDistributions) -> None:
+    if isinstance(result, GroupedDistributions):
+        _draw_groups(figure, result)
+        return
     view, name = _view(result), literal(result._column)
     rows = [row for row in result.rows if row.ok]
     rows = [rows[0], *(row for row in rows[1:] if not row.fit.details["collapsed_to"])][: len(LINES)]
@@ -56,17 +64,40 @@ def draw_overview(figure: Figure, result: DistributionComparison) -> None:
         _draw_quantiles(quantiles, view, result.best.model)
     height = "density per tenfold" if view.is_log else "probability" if view.step == 1 else "density"
     n_beyond = view.n_obs * view.shares[(view.ends < view.edges[0]) | (view.starts > view.edges[-1])].sum()
-    xlabel = name + (f" ({n_beyond:,.0f} beyond the axis)" if n_beyond >= 0.5 else "")
+    unseen = [f"{view.at_zero:.0%} at zero"] * bool(view.at_zero) + [f"{n_beyond:,.0f} beyond the axis"] * bool(
+        n_beyond >= 0.5
+    )
+    xlabel = name + (f" ({'; '.join(unseen)})" if unseen else "")
     density.set(title="Density", xlabel=xlabel, ylabel=height)
     cumulative.set(title="CDF", xlabel=xlabel, ylabel="cumulative probability", ylim=(-0.02, 1.02))
     quantiles.set(title="Q-Q", xlabel=f"{literal(result.best.name)} quantile", ylabel=f"observed {name}")
     figure.legend(*density.get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 
+def _draw_groups(figure: Figure, result: GroupedDistributions) -> None:
+    """Each group's own CDF, and over it the best distribution for that group."""
+    begin(figure, result, 9, 5)
+    axes, whole = figure.subplots(), _view(result.pooled)
+    largest = sorted(result.groups, key=lambda label: -result.groups[label].n_obs)[: len(PALETTE)]
+    grid = (np.geomspace if whole.is_log else np.linspace)(whole.edges[0], whole.edges[-1], 400)
+    for label, colour in zip((label for label in result.groups if label in largest), PALETTE, strict=False):
+        group = result.groups[label]
+        _draw_empirical(axes, _view(group), color=colour, linewidth=3, alpha=0.3)
+        axes.plot(grid, group.best.model.cdf(grid), color=colour, label=f"{literal(label)}: {literal(group.best.name)}")
+    axes.plot(grid, result.pooled.best.model.cdf(grid), color=INK, linestyle="--", label="all rows")
+    which = "group" if len(largest) == len(result.groups) else f"of the {len(largest)} largest groups"
+    axes.set(title=f"Data (pale) and best fit for each {which}", xlabel=literal(result.pooled.column))
+    axes.set(ylabel="cumulative probability", xscale="log" if whole.is_log else "linear", xlim=grid[[0, -1]])
+    axes.legend(title=literal(result.by), loc="upper left", bbox_to_anchor=(1, 1))
+
+
 def _view(result: DistributionComparison) -> View:
     sample = result._sample
     lower, upper, shares = empirical(sample.rows)
     closed, half = np.isfinite(lower) & np.isfinite(upper), (sample.step or 0) / 2
+    has_mass = bool(sample.zero_margin) or isinstance(untruncated(result.best.model)[0].dist, ZeroInflatedAmount)
+    is_zero = has_mass & (upper <= (half or sample.zero_margin))
+    closed, at_zero = closed & ~is_zero, float(shares[is_zero].sum())
     starts, running, shares = lower[closed] + half, np.cumsum(shares)[closed], shares[closed]
     ends = np.where(upper[closed] - lower[closed] < 3 * half, starts, upper[closed] - half)
     step = sample.step or sample.rows.grid_step
@@ -88,7 +119,7 @@ def _view(result: DistributionComparison) -> View:
             width = step * (1 if n_steps <= min(3 * n_bins, MOST_BARS) else np.ceil(n_steps / n_bins))
             first = starts[starts >= first].min(initial=last) if ends.size > 1 else first
             edges = first - step / 2 + width * np.arange(np.ceil((last - first + step / 2) / width) + 1)
-    return View(starts, ends, shares, running, result.n_obs, edges, bool(is_log), sample.step)
+    return View(starts, ends, shares, running, result.n_obs, edges, bool(is_log), sample.step, at_zero)
 
 
 def _per_width(view: View, shares: Floats, edges: Floats) -> Floats:
@@ -103,9 +134,7 @@ def _draw_data(density: Axes, cumulative: Axes, view: View, label: str) -> None:
         in_bins += np.diff(np.interp(view.edges, knots, np.r_[0, np.cumsum(view.shares[~is_point]).repeat(2)[:-1]]))
     heights = _per_width(view, in_bins, view.edges)
     density.bar(view.edges[:-1], heights, np.diff(view.edges), align="edge", color=FAINT, ec="white", label=label)
-    shown = _thinned(view.ends.size)
-    corners = ((view.starts, view.ends), (view.running - view.shares, view.running))
-    cumulative.plot(*(np.column_stack(pair)[shown].ravel() for pair in corners), color=MUTED, linewidth=3, alpha=0.7)
+    _draw_empirical(cumulative, view, color=MUTED, linewidth=3, alpha=0.7)
     if heights.any():
         density.set_ylim(0, 1.35 * heights.max())
     for axes in (density, cumulative):
@@ -115,6 +144,12 @@ def _draw_data(density: Axes, cumulative: Axes, view: View, label: str) -> None:
             axes.xaxis.set_minor_formatter(NullFormatter())
         else:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=view.step == 1, steps=[1, 2, 5, 10]))
+
+
+def _draw_empirical(axes: Axes, view: View, **line: Any) -> None:
+    shown = _thinned(view.ends.size)
+    corners = ((view.starts, view.ends), (view.running - view.shares, view.running))
+    axes.plot(*(np.column_stack(pair)[shown].ravel() for pair in corners), **line)
 
 
 def _draw_model(density: Axes, cumulative: Axes, view: View, model: Any, line: dict[str, Any]) -> None:

@@ -11,13 +11,17 @@ from bicpick.core.notes import shortened
 from bicpick.data.frames import as_frame, float_values, is_number_column, refuse_stray_words
 from bicpick.distributions.counts import zi_negbin, zi_poisson
 from bicpick.distributions.result import DistributionComparison
+from bicpick.distributions.scipy_models import lognormal_mixture, normal_mixture, zi_gamma, zi_lognormal, zi_weibull
+from bicpick.distributions.truncation import probability_between, truncated, untruncated
 from bicpick.numerics.special import Floats
 from bicpick.output.saved.document import Entry
 from bicpick.output.saved.model import SavedModel, require_inputs
 
+_OURS = (zi_poisson, zi_negbin, zi_lognormal, zi_gamma, zi_weibull, normal_mixture, lognormal_mixture)
+_TRUNCATED = "truncated "  # Part of the name, so that a release that knows no truncation refuses the file.
 DISTRIBUTIONS: dict[str, Any] = {
     each.name: each
-    for each in (*vars(stats).values(), zi_poisson, zi_negbin)
+    for each in (*vars(stats).values(), *_OURS)
     if isinstance(each, stats.rv_continuous | stats.rv_discrete)
 }
 _METHODS = frozenset({
@@ -32,7 +36,7 @@ def _parameter_names(distribution: Any) -> list[str]:
 
 
 def entries(result: DistributionComparison) -> dict[str, Any]:
-    frozen = result.best.model
+    frozen, window = untruncated(result.best.model)
     known: Any = DISTRIBUTIONS.get(frozen.dist.name)
     if type(known) is not type(frozen.dist) or (known.a, known.b) != (frozen.dist.a, frozen.dist.b):
         raise BicpickError(
@@ -44,8 +48,9 @@ def entries(result: DistributionComparison) -> dict[str, Any]:
     return {
         "column": result.column,
         "family": result.best.name,
-        "distribution": known.name,
+        "distribution": known.name if window is None else _TRUNCATED + known.name,
         "parameters": {name: float(given[name]) for name in names},
+        **({} if window is None else {"truncation": [end if np.isfinite(end) else None for end in window]}),
     }
 
 
@@ -56,7 +61,7 @@ class SavedDistribution(SavedModel):
         super().__init__(document)
         model = document["model"]
         self.columns, self.family = (model["column"].text(),), model["family"].text()
-        if (name := model["distribution"].text()) not in DISTRIBUTIONS:
+        if (name := model["distribution"].text().removeprefix(_TRUNCATED)) not in DISTRIBUTIONS:
             raise model["distribution"].wrong(f"is '{shortened(name)}', which this SciPy does not have")
         self.parameters = {key: model["parameters"][key].number() for key in _parameter_names(DISTRIBUTIONS[name])}
         try:
@@ -66,6 +71,15 @@ class SavedDistribution(SavedModel):
         except (TypeError, ValueError):  # Some take lists as shapes.
             is_valid = False
         model["parameters"].require(is_valid, f"possible for '{name}'")
+        if model["distribution"].text() != name:
+            low, high = (
+                open_end if end.is_null else end.number()
+                for end, open_end in zip(model["truncation"].items(2), (-np.inf, np.inf), strict=True)
+            )
+            model["truncation"].require(
+                probability_between(self.distribution, low, high) > 0, "bounds that hold some mass"
+            )
+            self.distribution = truncated(self.distribution, (low, high))
 
     def predict(self, data: Any) -> Floats:
         """The probability of a value no greater than each: of a table's column by name, or of plain values.
