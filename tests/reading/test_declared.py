@@ -77,10 +77,15 @@ def test_the_index_of_pandas_is_no_variable_unless_named(through_parquet, index)
     assert through_parquet(indexed, text=("site",)).site.tolist() == CLEAN.site.tolist()
 
 
-def test_refusals_say_how_to_get_an_index_or_a_date_as_labels(run_cli, tmp_path):
-    DECLARED.set_index("site").to_parquet(path := tmp_path / "a.parquet")
-    assert "saved as the index" in run_cli("regression", path, "cost ~ site").err
-    assert "--text 'day'" in run_cli("regression", path, "cost ~ day").err
+@pytest.mark.parametrize("name", ["a.parquet", "a.xlsx", ""])
+def test_a_formula_gets_the_index_or_the_dates_that_it_names(run_cli, tmp_path, name):
+    day, site = np.arange(40) % 2, np.arange(40) // 20
+    cost = 9 * day + 5 * site + np.random.default_rng(0).normal(size=40)
+    frame = pd.DataFrame({"day": DAYS[day], "site": np.array(["a", "b"])[site], "cost": cost})
+    frame.to_excel(tmp_path / name, index=False) if "xlsx" in name else frame.set_index("site").to_parquet(
+        tmp_path / "a.parquet"
+    )
+    assert run_cli("regression", tmp_path / name, "cost ~ day + site", "--json").json["best"]["name"] == "day + site"
 
 
 def test_files_that_disagree_on_an_order_have_none(tmp_path):

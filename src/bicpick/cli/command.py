@@ -97,7 +97,10 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
         whole_number(given["seed"], "--seed")
         save = _saver(search.__name__, given["file"], **values(saving))
         opener = partial(_open_files, paths) if takes_many else open_file
-        opened = opener(search.__name__, _read_options(**values(reading)), **values([file, *opening]))
+        request = " ".join(value for value in values(own).values() if isinstance(value, str))
+        opened = opener(
+            search.__name__, replace(_read_options(**values(reading)), request=request), **values([file, *opening])
+        )
         _run(lambda run: search(run, **values(own)), opened, save, **values(showing))
 
     signature = inspect.Signature([_for_typer(parameter) for parameter in parameters])

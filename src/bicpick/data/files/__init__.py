@@ -63,7 +63,12 @@ def read_table(path: str, options: ReadOptions | None = None, jobs: int | None =
         table = _text_table(cells, replace(layout, indices=layout.indices[:-1], lines=layout.lines[:-1]), options)
     for j, name in table.names.items():
         is_text = sheet and name in table.frame and table.frame[name].dtype.kind == "O" and name not in options.text
-        if sheet and is_text and (dates := sheet.dated(table.frame[name], j)) is not None:
+        if (
+            sheet
+            and is_text
+            and not options.requests(name)
+            and (dates := sheet.dated(table.frame[name], j)) is not None
+        ):
             table.frame[name] = dates
     return replace(table, notes=(*table.notes, *notes))
 

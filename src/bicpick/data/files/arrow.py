@@ -34,7 +34,7 @@ def levels(file: pq.ParquetFile, name: str) -> list[str]:
 def index_columns(schema: pa.Schema, options: ReadOptions) -> list[str]:
     """Those that pandas would read back as the index, unless a flag names them or the file has no others."""
     stored = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if name in schema.names]
-    wanted = (*options.text, *options.numbers)
+    wanted = (*options.text, *options.numbers, *filter(options.requests, schema.names))
     return [name for name in stored if name not in wanted] if len(stored) < len(schema) else []
 
 

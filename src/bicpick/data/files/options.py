@@ -1,5 +1,6 @@
 """The flags that settle what a file leaves open."""
 
+import re
 from dataclasses import dataclass
 
 from bicpick.core.errors import BicpickError
@@ -21,7 +22,10 @@ MARKS = {"point": ".", "comma": ","}
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """None leaves a choice to the reader. Each field is a flag of the same name."""
+    """None leaves a choice to the reader. Each field is a flag of the same name, but for `request`.
+
+    That holds the command's own arguments. A saved index or a column of dates that it names is read as any other is.
+    """
 
     sheet: str | None = None
     encoding: str | None = None
@@ -32,6 +36,7 @@ class ReadOptions:
     missing: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
+    request: str = ""
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -43,3 +48,6 @@ class ReadOptions:
             object.__setattr__(self, "decimal", MARKS.get(self.decimal.lower(), self.decimal))
             if self.decimal not in MARKS.values():
                 raise BicpickError("--decimal must be 'point' or 'comma'.")
+
+    def requests(self, name: str) -> bool:
+        return name in self.request and bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.request))

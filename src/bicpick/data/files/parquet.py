@@ -65,7 +65,7 @@ class ParquetSchema:
             found = sorted(pd.Series(values).dropna().unique(), key=float if self.is_number(j) else None)
             levels = list(dict.fromkeys([*self.levels.get(name, ()), *found]))
             return pd.Categorical(values, levels, ordered=self.is_ordered.get(name, False))
-        if _DATE.fullmatch(self.types[j]) or _TIME.fullmatch(self.types[j]):
+        if (_DATE.fullmatch(self.types[j]) or _TIME.fullmatch(self.types[j])) and not options.requests(name):
             kind = "datetime64[us]" if _DATE.fullmatch(self.types[j]) else "timedelta64[us]"
             ticks = np.ma.filled(cells.computed(f"epoch_us(c{j})"), np.iinfo(np.int64).min).astype(kind)
             return np.where(pd.isna(values), np.array("NaT", kind), ticks)

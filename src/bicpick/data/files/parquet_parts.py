@@ -145,7 +145,7 @@ def _kinds(file: pq.ParquetFile, options: ReadOptions) -> dict[str, str]:
         elif _is_number(declared) or name in options.numbers:
             is_whole = pa.types.is_integer(declared) and declared != pa.uint64() and not options.missing
             kinds[name] = WHOLE if is_whole and _has_no_gaps(file.metadata, indices[name]) else REAL
-        elif pa.types.is_temporal(declared):
+        elif pa.types.is_temporal(declared) and not options.requests(name):
             kinds[name] = DATES if pa.types.is_date(declared) or pa.types.is_timestamp(declared) else TIMES
         else:
             kinds[name] = EMPTY if pa.types.is_null(declared) else LABELS

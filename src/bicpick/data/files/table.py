@@ -50,9 +50,7 @@ class InputTable:
             position = int(row[1]) - 1
             return rows_named(np.array([position]), self.frame.index) if 0 <= position < len(self.frame) else row[0]
 
-        dated = [name for name, dtype in self.frame.dtypes.items() if dtype.kind in "mM" and f"'{name}'" in message]
-        hints = [f"To read dates as labels, pass --text '{name}'." for name in dated[:1]]
-        return " ".join([_ROW_NUMBER.sub(with_line, message), *hints, *left_out_hints(message, self.notes)])
+        return " ".join([_ROW_NUMBER.sub(with_line, message), *left_out_hints(message, self.notes)])
 
     def write_with(self, path: FilePath, columns: Mapping[str, ArrayLike]) -> None:
         """Write the rows as they were in the file, followed by `columns`.

@@ -13,7 +13,7 @@ from bicpick.output.saved.document import DamagedError, Entry, as_text
 from bicpick.output.saved.model import SavedModel
 from bicpick.version import __version__
 
-FORMAT, VERSION = "bicpick model", 2
+FORMAT, VERSION = "bicpick model", 1
 
 
 class ModelKind(NamedTuple):
