@@ -14,6 +14,7 @@ TOPICS: list[str] = [
     "real",
     "kmeans",
     "regression",
+    "intervals",
     "diagnostics",
     "distributions",
     "mixtures",

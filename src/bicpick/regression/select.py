@@ -48,6 +48,7 @@ def select_regression(
     max_terms: int | None = None,
     weights: str | ArrayLike | None = None,
     frequencies: str | ArrayLike | None = None,
+    sampling_weights: str | ArrayLike | None = None,
     trials: str | ArrayLike | None = None,
     offset: str | ArrayLike | None = None,
     missing: str = "drop",
@@ -94,6 +95,9 @@ def select_regression(
         That suits prediction, but can bias coefficients.
     reference : dict, optional
         The reference level by factor, or of a binomial or multinomial response. By default it is the first level.
+    sampling_weights : str or array, optional
+        A survey's weights, on any scale. Models are ranked by pseudo-likelihood at Kish's effective sample size, and
+        standard errors are by the sandwich. Clusters and strata are ignored.
     order : list, optional
         The classes of an ordinal response from lowest to highest, or of a multinomial one with the reference first.
     ebic_gamma : float
@@ -128,6 +132,7 @@ def select_regression(
     if not isinstance(time_limit, Real) or not float(time_limit) >= 0:
         raise BicpickError(f"time_limit must be a number of seconds, at least 0, not {time_limit!r}.")
     extras = {"weights": weights, "frequencies": frequencies, "trials": trials, "offset": offset}
+    extras["sampling weights"] = sampling_weights
     rows = rows_of(data)
     reader = DesignReader.of(formula, rows, model_family, extras)
     if not isinstance(reference, Mapping | None):

@@ -90,7 +90,7 @@ class Sensitivity:
     def _fragile_terms(self) -> Iterator[str]:
         """All suspect rows are left out at once. Only for a term that then changes sides are they tried in turn."""
         rows, space = self.data.sample.rows, self.problem.space
-        cases = rows.filled("frequencies") * rows.filled("trials")
+        cases = rows.filled("trials") * (1 if self.data.spec.is_survey else rows.filled("frequencies"))
         suspects: dict[int, list[Integers]] = {}
         for place in np.argsort(~self.winner, kind="stable").tolist():
             groups = self._unusual_rows(place, cases) if len(suspects) < _MOST_TERMS else []

@@ -34,6 +34,7 @@ class DesignSpec:
     offsets: tuple[Variable, ...]
     offset_given_as_values: bool
     grouping: Grouping = field(default_factory=Grouping)
+    is_survey: bool = False  # The rows' frequencies are scaled sampling weights.
 
     @property
     def variables(self) -> list[Variable]:
@@ -105,7 +106,8 @@ class Design:
         plain = (part for part, values in self.values.items() if part.code is None and values.shape[:-1] == (1,))
         kept = {part.label: self.values[part][0].copy() for part in islice(plain, _MOST_KEPT_PREDICTORS)}
         remarks: dict[str, Any] = {"name": spec.response, "are_labels": any(spec.shape), "predictors": kept}
-        return Observations(rows.response, spec.family.measure, rows.frequencies, **remarks)
+        measure = "survey pseudo-likelihood" if spec.is_survey else spec.family.measure
+        return Observations(rows.response, measure, rows.frequencies, **remarks)
 
     def taken(self, places: Integers, frequencies: Floats | None) -> "Design":
         """Just these rows, each as often as `frequencies` says."""
@@ -132,13 +134,14 @@ def is_count(values: Floats) -> Masks:
 
 
 def check_side(role: str, values: Floats, rows: pd.Index) -> None:
-    is_bad = values < 0 if role == "weights" else ~is_count(values)
+    is_bad = values < 0 if role.endswith("weights") else ~is_count(values)
     if is_bad.any():
         first = int(np.argmax(is_bad))
-        kind = "numbers" if role == "weights" else "whole numbers"
-        hint = " Frequencies count repeated rows; for relative precision use weights." if role == "frequencies" else ""
+        kind = "numbers" if role.endswith("weights") else "whole numbers"
+        hint = " Frequencies count repeated rows; for a survey use sampling_weights (--sampling-weights)."
         raise BicpickError(
-            f"{role.capitalize()} must be {kind} of at least 0, but row {rows[first] + 1} has {values[first]:g}.{hint}"
+            f"{role.capitalize()} must be {kind} of at least 0, but row {rows[first] + 1} has {values[first]:g}."
+            + hint * (role == "frequencies")
         )
 
 
@@ -158,7 +161,7 @@ class QrFactor:
 
     factor: Floats
     origin: Floats
-    n_obs: int
+    n_obs: float
     log_weights: float
 
     @classmethod
@@ -169,7 +172,7 @@ class QrFactor:
         if rows.weights is not None or rows.frequencies is not None:
             block *= np.sqrt(weights * frequencies)
         factor = np.triu(dgeqrf(block.T, 64 * len(block), overwrite_a=True)[0][: len(block)])
-        return cls(factor, origin, int(frequencies.sum()), float(frequencies @ np.log(weights)))
+        return cls(factor, origin, float(frequencies.sum()), float(frequencies @ np.log(weights)))
 
     def merge(self, other: "QrFactor") -> "QrFactor":
         factor = triangular(np.vstack([self.factor, other.factor]))

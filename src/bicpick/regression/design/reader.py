@@ -16,6 +16,7 @@ from bicpick.data.frequencies import given_per_row
 from bicpick.data.identifiers import is_identifier
 from bicpick.data.rows import Rows
 from bicpick.regression.design import encoding as encode
+from bicpick.regression.design import survey
 from bicpick.regression.design.encoding import Encoding, Variable, as_numbers, evaluate
 from bicpick.regression.design.formula import Expression, Formula, column, parse, with_margins
 from bicpick.regression.design.gaps import PredictorGaps
@@ -93,7 +94,7 @@ class UsableRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DesignReader:
-    """`sides` maps "weights", "frequencies", "trials" and "offset", where given, to a column's name or to values.
+    """`sides` maps the roles that were given, such as "weights" or "offset", to a column's name or to values.
 
     `excluded` has the columns behind `.` that cannot be predictors, with the reasons. With `keeps_gaps`, a row may lack
     predictors. `references` has the user's reference levels.
@@ -112,7 +113,9 @@ class DesignReader:
         _check_roles(family, sides, rows)
         named = [given for given in sides.values() if isinstance(given, str)]
         rows.require_columns(named)
-        return cls(parse(text, rows.columns, named), family, sides)
+        formula = parse(text, rows.columns, named)
+        survey.require_supported(family, sides, has_groups=formula.grouping.is_random, is_in_memory=rows.is_in_memory)
+        return cls(formula, family, sides)
 
     @property
     def columns(self) -> list[str]:
@@ -219,7 +222,9 @@ class DesignReader:
         as_values = "offset" in self.sides and not named
         shifts = [variable.read(frame)[0] for variable in offsets] + ([usable.numbers["offset"]] if as_values else [])
         grouping, groups = formula.grouping.learn(frame)
-        spec = DesignSpec(encoding, self.family, label, classes, offsets, as_values, grouping)
+        spec = DesignSpec(
+            encoding, self.family, label, classes, offsets, as_values, grouping, survey.ROLE in self.sides
+        )
         return Design(spec, values, replace(rows, offset=np.sum(shifts, axis=0) if shifts else None, groups=groups))
 
     def read(self, spec: DesignSpec, usable: UsableRows) -> Design:
@@ -244,7 +249,8 @@ class DesignReader:
         else:
             parts, events = split_events([evaluate(part, frame, {}) for part in self.formula.response], label)
             response, trials, classes = self.family.read_response(parts, label, frame.index, numbers.get("trials"))
-        rows = ResponseColumns(response, None, numbers.get("weights"), numbers.get("frequencies"), trials, None, events)
+        frequencies = survey.frequencies_among(numbers)
+        rows = ResponseColumns(response, None, numbers.get("weights"), frequencies, trials, None, events)
         self.family.require_valid(rows, label, frame.index)
         return rows, classes
 
@@ -291,8 +297,8 @@ def _check_roles(family: "GlmFamily", sides: Mapping[str, Any], rows: Rows) -> N
         raise BicpickError(f"Trials belong to the binomial family, not to {family.name}; remove them or change family.")
     if "weights" in sides and not family.takes_weights:
         raise BicpickError(
-            f"The {family.name} family has no variance for weights to scale. Use frequencies for repeated rows, "
-            "trials for successes out of trials, or an offset for exposure."
+            f"The {family.name} family has no variance for weights to scale. Use sampling_weights for a survey, "
+            "frequencies for repeated rows, trials for successes out of trials, or an offset for exposure."
         )
     for role, given in sides.items():
         if not (rows.is_in_memory or isinstance(given, str)):

@@ -100,7 +100,7 @@ class GlmFamily(ABC):
 
     def n_obs(self, data: RegressionData) -> int:
         """The n of the penalty: the usable rows, each as often as it occurred."""
-        return data.factor.n_obs
+        return round(data.factor.n_obs)
 
     def parameter_counts(self, spec: DesignSpec, rank: int) -> dict[str, int]:
         """The parameters, by kind, of a model whose columns have this rank. Every penalty comes from these."""
@@ -150,6 +150,10 @@ class GlmFamily(ABC):
     def log_density(self, rows: ResponseColumns, means: Floats, dispersion: Any) -> Floats | None:
         """Each row's ln L at the reported dispersion, for the standard errors of `compare`. None if it has none."""
         return None
+
+    def cdf(self, values: Floats, means: Floats, phi: Floats, sizes: Floats) -> Floats:
+        """Of a new response with these trials or weights, at `values` of 0 or more. It gives prediction intervals."""
+        raise NotImplementedError
 
     def fit_notes(self, dispersion: float | None) -> list[Note]:
         """What a reader should know of a fit with this reported dispersion."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, gammaln, xlog1py, xlogy
+from scipy.special import betainc, expit, gammaln, xlog1py, xlogy
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import quoted
@@ -59,6 +59,9 @@ class BinomialFamily(NewtonFamily):
     def start(self, rows: ResponseBlock, offset: Floats) -> float:
         successes = rows.frequencies @ rows.response
         return math.log(successes / (rows.frequencies @ rows.sizes - successes)) - offset.mean()
+
+    def cdf(self, values: Floats, means: Floats, phi: Floats, sizes: Floats) -> Floats:
+        return np.where(values < sizes, 1 - betainc(values + 1, np.maximum(sizes - values, 1), means), 1.0)
 
     def log_density(self, rows: ResponseColumns, means: Floats, dispersion: None) -> Floats:
         successes, failures = rows.response, rows.filled("trials") - rows.response

@@ -83,9 +83,10 @@ class CoxFamily(GlmFamily):
 
     def data_notes(self, data: RegressionData) -> list[Note]:
         groups, n_events = data.sample.rows.groups, self.n_obs(data)
+        n_censored = round(data.factor.n_obs) - n_events
         strata = "" if groups is None else f", within {counted(groups.max() + 1, 'stratum', 'strata')}"
         message = (
             f"The likelihood is partial, with Efron's method for ties{strata}. n is the {n_events:,} events, and the "
-            f"other {data.factor.n_obs - n_events:,} times are censored. Proportional hazards were assumed, not tested."
+            f"other {n_censored:,} times are censored. Proportional hazards were assumed, not tested."
         )
         return [Note("convention", message)]

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammainc, gammaln
 
 from bicpick.regression.design.matrix import ResponseColumns
 from bicpick.regression.families import stirling
@@ -29,6 +29,9 @@ class GammaFamily(NewtonFamily):
 
     def tallied(self, rows: ResponseColumns) -> Floats:
         return rows.filled("weights")
+
+    def cdf(self, values: Floats, means: Floats, phi: Floats, sizes: Floats) -> Floats:
+        return gammainc(sizes / phi, values * sizes / (phi * means))
 
     def log_density(self, rows: ResponseColumns, means: Floats, dispersion: float) -> Floats:
         shapes, ratios = dispersion * rows.filled("weights"), rows.response / means

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import betaln, xlogy
+from scipy.special import betainc, betaln, expit, xlogy
 
 from bicpick.core.notes import Note
 from bicpick.regression.design.matrix import ResponseColumns
@@ -30,6 +30,9 @@ class NegbinFamily(CountFamily):
     name, title, dispersion = "negbin", "negative binomial regression (log link)", "theta"
     has_two_peaks = True
     seconds_per_row = 400e-9
+
+    def cdf(self, values: Floats, means: Floats, phi: Floats, sizes: Floats) -> Floats:
+        return 1 - betainc(values + 1, 1 / phi, expit(np.log(means * phi)))
 
     def log_density(self, rows: ResponseColumns, means: Floats, dispersion: float) -> Floats:
         y, theta = rows.response, min(dispersion, 1 / likelihood.LEAST_PHI)

@@ -2,7 +2,7 @@
 
 import math
 
-from scipy.special import gammaln, xlogy
+from scipy.special import gammaln, pdtr, xlogy
 
 from bicpick.regression.design.matrix import ResponseColumns
 from bicpick.regression.families.base import CountFamily
@@ -15,6 +15,9 @@ class PoissonFamily(CountFamily):
     name, title = "poisson", "Poisson regression (log link)"
     is_canonical = takes_groups = True
     overdispersion_advice = "Try the negbin family."
+
+    def cdf(self, values: Floats, means: Floats, phi: Floats, sizes: Floats) -> Floats:
+        return pdtr(values, means)
 
     def log_density(self, rows: ResponseColumns, means: Floats, dispersion: None) -> Floats:
         return xlogy(rows.response, means) - means - gammaln(rows.response + 1)

@@ -64,7 +64,7 @@ class GroupedLinearFitter(Fitter):
     sums: GroupSums
     centre: float
     scale: float
-    n_obs: int
+    n_obs: float
     constant: float
 
     @classmethod

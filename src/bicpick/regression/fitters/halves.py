@@ -57,6 +57,8 @@ def halves_of(
     is_long = data.n_rows > max(_MANY_ROWS, 4 * _MOST_FOLDS * len(layout.columns))
     if data.spec.grouping.is_random:
         return GroupHalves(data, layout, workers)
+    if data.spec.is_survey:
+        return WeightedHalves(data, layout, workers)
     if expansion is not None:
         if isinstance(expansion.data, PartitionedClasses):
             summarise = expansion.data.summariser(expansion.full)
@@ -90,6 +92,15 @@ class TakenHalves(Halves):
     def seconds_per_half(self) -> float:
         n_rows, n_columns = self.data.n_rows, len(self.layout.columns)
         return 5e-4 + 1e-5 * n_columns + n_rows * (4e-8 + n_columns * (1e-8 + 1e-10 * min(n_columns, n_rows)))
+
+
+class WeightedHalves(TakenHalves):
+    """A respondent is one draw, whatever the sampling weight."""
+
+    scheme = "random halves of the rows, each with its sampling weight"
+
+    def counts(self, random: np.random.Generator) -> Floats:
+        return self.data.sample.rows.filled("frequencies") * random_half(np.ones(self.data.n_rows), random)
 
 
 class GroupHalves(TakenHalves):

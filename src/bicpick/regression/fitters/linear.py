@@ -23,7 +23,7 @@ class LinearFitter(Fitter):
 
     columns: Floats
     scales: Floats
-    n_obs: int
+    n_obs: float
     constant: float
 
     @classmethod

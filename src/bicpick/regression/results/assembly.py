@@ -17,6 +17,7 @@ from bicpick.core.ranking import ModelSpace
 from bicpick.regression.design.aliasing import TermLayout
 from bicpick.regression.design.data import RegressionData
 from bicpick.regression.design.matrix import Design, DesignSpec
+from bicpick.regression.design.survey import weighting_notes
 from bicpick.regression.families.base import RandomIntercept
 from bicpick.regression.fitters.base import Fits
 from bicpick.regression.fitters.glm_passes import QuadraticFitter
@@ -24,7 +25,9 @@ from bicpick.regression.fitters.likelihood import EXACT, FAILED, SEPARATED
 from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.model_space import Floats, Masks, Space
 from bicpick.regression.results.comparison import AveragedResult, RegressionComparison, SearchRecord
+from bicpick.regression.results.fit_measures import fit_measures
 from bicpick.regression.results.model import RegressionModel, model_name
+from bicpick.regression.results.sandwich import overstatement_notes, variance_ratios, with_sandwich
 from bicpick.regression.search.averages import Ensemble, Posterior
 from bicpick.regression.search.enumeration import N_LISTED
 from bicpick.regression.search.problem import Problem, tie_groups
@@ -62,14 +65,17 @@ class ResultBuilder:
     def result(self, found: SearchOutcome) -> RegressionComparison:
         layout, labels, space = self.layout, self.spec.encoding.labels, self.problem.space
         fits, posterior = self.fits(found.masks), found.posterior
-        averaged = None if posterior is None else self._averaged(posterior)
+        averaged = None if posterior is None else self._averaged(posterior, found.masks[0])
         forced = [labels[term] for term in layout.forced]
         by_size = {size + len(forced): score for size, score in found.scored.best_by_size().items()}
-        outcome = found.method, found.unproven is None, found.n_models
-        record = SearchRecord(self.spec, *outcome, len(layout.free), forced, self._limit(), self.prior, by_size)
+        outcome = found.method, found.unproven is None, found.n_models, len(layout.free)
+        measures = fit_measures(self.spec, layout, self.problem.fitter, fits[0])
+        record = SearchRecord(self.spec, *outcome, forced, self._limit(), self.prior, by_size, measures)
         notes = [*self.data.notes, *layout.notes, *self._size_notes(found.masks[0]), *_search_notes(found)]
         notes += [*self.spec.family.data_notes(self.data), *_group_notes(fits[0].model)]
         notes += [*fits[0].notes, *self._separation_notes(found, fits)]
+        notes += weighting_notes(self.data.sample, self.n_obs)
+        notes += overstatement_notes(self.data, layout, self.problem, found.masks[0])
         notes += self._dispersion_notes(found.masks[0], fits[0])
         if posterior is not None and space.rules.needs.size:
             notes.append(_INTERACTIONS_AVERAGED)
@@ -107,7 +113,7 @@ class ResultBuilder:
     def _fit(self, mask: Masks, fitted: Fits) -> Fit:
         """`fitted` holds this one model's entries."""
         encoding, family, terms = self.spec.encoding, self.spec.family, self.layout.terms_of(mask)
-        shape = self.spec.shape
+        shape, fitted = self.spec.shape, with_sandwich(self.data, self.layout, self.problem.fitter, mask, fitted)
         estimates = np.zeros((2, int(shape.firsts(encoding.starts[-1]))))
         estimates[:, shape.places(self.layout.columns)] = fitted.coefficients, fitted.variances
         values, variances = estimates[:, shape.places(encoding.columns_with_intercept(terms))]
@@ -132,9 +138,11 @@ class ResultBuilder:
             model=model,
         )
 
-    def _averaged(self, posterior: Posterior) -> AveragedResult:
+    def _averaged(self, posterior: Posterior, winner: Masks) -> AveragedResult:
         encoding, layout, space, averages = self.spec.encoding, self.layout, self.problem.space, posterior.averages
         shape = self.spec.shape
+        ratios = variance_ratios(self.data, layout, self.problem.fitter, winner)
+        averages = replace(averages, variance=averages.variance * ratios)
         chances = averages.inclusion[shape.firsts(space.rules.starts[:-1])]
         terms = layout.terms_of(np.ones(space.n_terms, dtype=bool))
 

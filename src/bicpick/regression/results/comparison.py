@@ -7,24 +7,31 @@ from typing import Any, ClassVar
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bicpick.core.checks import whole_number
 from bicpick.core.comparison import NEAR_TIE, Comparison
-from bicpick.core.display import Column, Table, fixed, probability, significant
+from bicpick.core.display import Column, Table, findings_first
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
-from bicpick.core.notes import Note, counted, listed, quoted
+from bicpick.core.notes import Note, counted, listed, quoted, warn_of_doubts
 from bicpick.core.writing import FilePath
+from bicpick.regression.design import survey
 from bicpick.regression.design.encoding import level_label
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.design.references import references_of
 from bicpick.regression.model_space import Floats
 from bicpick.regression.results import inference
+from bicpick.regression.results.fit_measures import measures_in_words
+from bicpick.regression.results.intervals import averaged_intervals, wald_intervals
 from bicpick.regression.results.model import predict
+from bicpick.regression.results.prediction_intervals import prediction_intervals
+from bicpick.regression.results.terms_table import LEVEL, average_columns, winner_columns
 from bicpick.regression.results.wording import AVERAGES_MEANING, estimates_meaning, finding_in_words, reference_levels
 from bicpick.regression.search.averages import Ensemble, Sampling
 from bicpick.regression.search.strategy import BRANCH_AND_BOUND, ENUMERATION, SCREENING
 from bicpick.regression.stability import RegressionResampler, RepeatableSearch
 
 _MOST_SHOWN = 30
+_NARROWING = ("overdispersion", "separation", "exact_fit", "frequencies_like_weights")  # They spoil an interval.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +49,7 @@ class AveragedResult:
 
 @dataclass(frozen=True, eq=False)
 class SearchRecord:
-    """How the search went. `limit` and `prior` are in words."""
+    """How the search went. `limit` and `prior` are in words, and `fit_measures` are the winner's."""
 
     spec: DesignSpec
     method: str
@@ -53,6 +60,7 @@ class SearchRecord:
     limit: str | None
     prior: str
     best_by_size: dict[int, float]
+    fit_measures: dict[str, float]
 
 
 class RegressionComparison(Comparison):
@@ -116,6 +124,86 @@ class RegressionComparison(Comparison):
     def coefficients(self) -> pd.DataFrame:
         """The winner's `term`, `estimate`, `std_error`, `statistic` and `p_value`, by column of the design."""
         return self.best.model.coefficients
+
+    @property
+    def fit_measures(self) -> dict[str, float]:
+        """The winner's R-squared and residual standard error, or the analogues of R-squared that its family has."""
+        return dict(self._record.fit_measures)
+
+    def intervals(self, level: float = LEVEL, *, average: bool = False) -> pd.DataFrame:
+        """Intervals for the coefficients, and for their odds, rate or hazard ratios.
+
+        Parameters
+        ----------
+        level : float
+            The probability that an interval is meant to hold.
+        average : bool
+            Those of the averaged coefficients, which include the uncertainty about the model. The winner's are Wald
+            intervals that ignore the selection.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, `lower` and `upper`. Their exponentials are `ratio`, `ratio_lower` and `ratio_upper`, in the
+            families where that has a meaning. Averages count an absent term as 0, and have each column a second
+            time, ending in `_if_included`.
+
+        Examples
+        --------
+        >>> import bicpick
+        >>> result = bicpick.select_regression("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.0, 8.1, 9.9]})
+        >>> result.intervals().loc["x", ["lower", "upper"]].astype(float).round(2).tolist()
+        [1.87, 2.09]
+        """
+        if average:
+            return averaged_intervals(self.spec, self.averaged_coefficients, self.best.model.residual_df, level)
+        return wald_intervals(self.spec, self.coefficients, self.best.model.residual_df, level)
+
+    def prediction_intervals(
+        self,
+        data: Any,
+        level: float = LEVEL,
+        *,
+        average: bool = True,
+        offset: ArrayLike | None = None,
+        weights: str | ArrayLike | None = None,
+        trials: str | ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """Intervals for the responses of new rows, with the uncertainty about the coefficients and about the model.
+
+        With a random intercept, each row is taken to be of a new group. Classes and survival times have no interval.
+
+        Parameters
+        ----------
+        data : table
+            In memory. It needs the columns that the models use, and no others.
+        level : float
+            The probability that an interval is meant to hold. One for a count holds at least that much.
+        average : bool
+            False takes the winner for the true model.
+        offset : array, optional
+            As in `predict`.
+        weights, trials : str or array, optional
+            Those of the new rows: inverse variances if the search had them, and the trials of a binomial response.
+
+        Returns
+        -------
+        DataFrame
+            `prediction`, `lower` and `upper` on the scale of the formula's response, NaN where `predict` gives NaN.
+
+        Examples
+        --------
+        >>> import bicpick
+        >>> result = bicpick.select_regression("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.9, 6.0, 8.1, 9.9]})
+        >>> result.prediction_intervals({"x": [3]}).round(1).to_numpy().tolist()
+        [[6.0, 5.6, 6.4]]
+        """
+        search = self._with_rows("prediction_intervals")
+        sides = {"offset": offset, "weights": weights, "trials": trials}
+        share = sum(filter(None, self.posterior.values())) if average else None
+        table = prediction_intervals(search, self.ensemble(average=average), share, self.seed or 0, data, level, sides)
+        warn_of_doubts(note for note in self.notes if note.code in _NARROWING)
+        return table
 
     def covariance(self) -> pd.DataFrame:
         """Of the winner's estimates, ignoring the selection. NaN for one that is aliased or infinite."""
@@ -272,12 +360,15 @@ class RegressionComparison(Comparison):
         changes = [f"{sign} {term}" for sign, terms in zip("+-", self._changes(fit), strict=True) for term in terms]
         return " ".join(["best", *changes])
 
+    def _sample_size(self) -> str:
+        return counted(self.n_obs, "effective " * self.spec.is_survey + self.spec.family.unit)
+
     def data_used(self) -> str:
         record = self._record
         title = record.spec.family.title
         forced = f"; every model has {listed(record.forced)}" if record.forced else ""
         return (
-            f"{title[0].upper()}{title[1:]} on {counted(self.n_obs, record.spec.family.unit)} "
+            f"{title[0].upper()}{title[1:]} on {self._sample_size()} "
             f"with {counted(record.n_terms, 'candidate term')}{forced}."
         )
 
@@ -287,8 +378,9 @@ class RegressionComparison(Comparison):
         sentences = [
             f"Subsets of {counted(record.n_terms, 'term')} were compared as predictors of {spec.response} in a "
             f"{spec.family.title}, fitted by maximum {'partial ' * spec.family.is_survival}likelihood to "
-            f"the same {counted(self.n_obs, spec.family.unit)} "
+            f"the same {self._sample_size()} "
             f"and ranked by {label}, counting every estimated parameter{extra}.",
+            survey.METHOD * spec.is_survey,
             f"EBIC is the extended BIC of Chen and Chen (2008), with gamma = {self.ranked_by.score.gamma:g}."  # type: ignore[attr-defined]
             if self.criterion == "ebic"
             else "",
@@ -319,6 +411,16 @@ class RegressionComparison(Comparison):
         return " ".join(filter(None, sentences))
 
     def tables(self, most: int = 10) -> list[Table]:
+        return self._tables(most, is_brief=True)
+
+    def report_tables(self, most: int) -> list[Table]:
+        return self._tables(most, is_brief=False)
+
+    def _exported_tables(self, most: int) -> list[Table]:
+        most = whole_number(most, "most", least=1)
+        return findings_first([*self.report_tables(most), *self.stability_tables(most)])
+
+    def _tables(self, most: int, *, is_brief: bool) -> list[Table]:
         shown = [row for row in self.rows if row.ok][:most]
         meaning = f"Best is {self._formula}; the others add (+) or drop (-) terms."
         names = Column("model", [self._as_changes(row.fit) for row in shown], numeric=False, meaning=meaning)
@@ -326,42 +428,32 @@ class RegressionComparison(Comparison):
         n_hidden = 0 if self._averaged is None else self.n_models - len(shown)
         footer = f"... and {counted(n_hidden, 'more model')}." if n_hidden > 0 else ""
         ranking = self._ranking([names, sizes, *self._score_columns(shown)], footer)
-        averages = [] if self._averaged is None else [self._averages_table(self._averaged, max(most, _MOST_SHOWN))]
-        return [ranking, *self._excluded_tables(), self._winner_table(), *averages]
+        averages = [self._averages_table(self._averaged, max(most, _MOST_SHOWN), is_brief)] if self._averaged else []
+        return [ranking, *self._excluded_tables(), self._winner_table(is_brief), *averages]
 
-    def _averages_table(self, averaged: AveragedResult, most: int) -> Table:
-        table = averaged.coefficients.sort_values("inclusion", ascending=False, kind="stable", key=lambda p: p.round(9))
-        shown, n_hidden = table[:most], len(table) - most
-        headings = {"mean_all": "mean (all)", "sd_all": "sd (all)"}
-        headings |= {"mean_if_included": "mean (if in)", "sd_if_included": "sd (if in)"}
-        is_certain = [term in self._record.forced or term not in averaged.inclusion for term in shown["term"]]
-        priors = [averaged.prior_inclusion.get(term) for term in shown["term"]]
-        columns = [Column("coefficient", list(shown.index), numeric=False, meaning=AVERAGES_MEANING)]
-        for heading, values in (("prior", priors), ("inclusion", shown["inclusion"])):
-            cells = ["always" if certain else probability(p) for certain, p in zip(is_certain, values, strict=True)]
-            columns.append(Column(heading, cells))
-        columns += [Column(heading, [significant(value) for value in shown[key]]) for key, heading in headings.items()]
+    def _averages_table(self, averaged: AveragedResult, most: int, is_brief: bool) -> Table:
+        table, intervals = averaged.coefficients, self.intervals(average=True)
+        priors = {term: averaged.prior_inclusion.get(term) for term in averaged.inclusion.keys() - self._record.forced}
+        columns, terms = average_columns(table, intervals, priors, AVERAGES_MEANING, most, is_brief=is_brief)
+        n_hidden = table["term"].nunique() - len(terms)
         median = "the best" if averaged.median_model.name == self.best.name else self._as_changes(averaged.median_model)
-        footer = f"... and {counted(n_hidden, 'less probable coefficient')}. " if n_hidden > 0 else ""
+        footer = f"... and {counted(n_hidden, 'less probable term')}. " if n_hidden > 0 else ""
         footer += f"Median-probability model: {median}."
-        footer = f"{footer} {reference_levels(self.spec, set(shown['term']) - set(self.best.model.terms))}".strip()
+        footer = f"{footer} {reference_levels(self.spec, set(terms) - set(self.best.model.terms))}".strip()
         return Table(
             "Averages over all models (absent counts as 0), and over those with the term", columns, footer, leads=True
         )
 
-    def _winner_table(self) -> Table:
+    def _winner_table(self, is_brief: bool) -> Table:
         table, model, family = self.coefficients, self.best.model, self._record.spec.family
-        estimates = [f"{value:+}" if abs(value) == float("inf") else significant(value) for value in table["estimate"]]
-        columns = [
-            Column("coefficient", list(table.index), numeric=False, meaning=estimates_meaning(self.spec, model.terms)),
-            Column("estimate", estimates),
-            Column("std. error", [significant(value) for value in table["std_error"]]),
-            Column(family.statistic, [fixed(value) for value in table["statistic"]]),
-        ]
+        meaning = estimates_meaning(self.spec, model.terms)
+        columns = winner_columns(self.spec, table, self.intervals(), meaning, is_brief=is_brief)
         footer = "" if model.dispersion is None else f"Maximum-likelihood {family.dispersion}: {model.dispersion:.4g}."
         if model.group_variance is not None:
             footer = f"{footer} Variance between groups: {model.group_variance:.4g}.".strip()
         footer = f"{footer} {reference_levels(self.spec, model.terms)}".strip()
+        folded = "The report and the exports list every coefficient." * (len(columns[0].cells) < len(table))
+        footer = " ".join(filter(None, [measures_in_words(self.fit_measures), footer, folded]))
         return Table("The best model (standard errors ignore the selection)", columns, footer, leads=True)
 
     # Exports
@@ -379,6 +471,11 @@ class RegressionComparison(Comparison):
             "response": spec.response,
             "classes": list(map(level_label, spec.classes)),
             "grouping": spec.grouping.label or None,
+            "sampling_weights": survey.METHOD if spec.is_survey else None,
+            "fit_measures": self.fit_measures,
+            "ratio": spec.family.ratio,
+            "intervals": self.intervals().to_dict("index"),
+            "averaged_intervals": averaged and self.intervals(average=True).to_dict("index"),
             "search": self.search,
             "n_models": self.n_models,
             "proven_best": self.proven_best,

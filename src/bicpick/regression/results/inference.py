@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bicpick.core.errors import BicpickError
+from bicpick.regression.results.sandwich import covariance_for
 from bicpick.regression.stability import RepeatableSearch
 from bicpick.runtime.workers import Workers
 
@@ -13,7 +14,7 @@ def covariance(search: RepeatableSearch, table: pd.DataFrame) -> pd.DataFrame:
     data, layout = search.data, search.layout
     with Workers(1) as workers:
         fitter = search.expansion or data.spec.family.fitter(data, layout, workers)
-        matrix = fitter.covariance(layout.space.columns(search.contenders[0]))
+        matrix = covariance_for(data, layout, fitter, layout.space.columns(search.contenders[0]))
     labels, known = data.spec.table_of(layout.columns).index, table.index[table["std_error"].notna()]
     return pd.DataFrame(matrix, labels, labels).loc[known, known].reindex(index=table.index, columns=table.index)
 

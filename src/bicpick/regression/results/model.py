@@ -58,6 +58,11 @@ class RegressionModel:
         """The levels of the response, in the order of a prediction's columns. A binomial one predicts the second."""
         return self._spec.classes
 
+    @property
+    def residual_df(self) -> int:
+        """The observations less the independent columns."""
+        return self._residual_df
+
     @cached_property
     def _groups(self) -> RandomIntercept | None:
         found = self._fit_groups() if self._fit_groups else None

@@ -58,6 +58,7 @@ def reference_levels(spec: DesignSpec, terms: Collection[str]) -> str:
 def estimates_meaning(spec: DesignSpec, terms: Collection[str]) -> str:
     levels = reference_levels(spec, terms)
     return (
-        f"Coefficients of the {spec.family.title} for {_response_in_words(spec)}. The last column is the estimate over "
-        "its standard error." + (levels and f" A label such as x[b] sets level b against the reference. {levels}")
+        f"Coefficients of the {spec.family.title} for {_response_in_words(spec)}. Column {spec.family.statistic} is "
+        "the estimate over its standard error."
+        + (levels and f" A label such as x[b] sets level b against the reference. {levels}")
     )
