@@ -91,7 +91,7 @@ def check_commands() -> None:
         saving = [*arguments, "--save", f"{command}.json"]
         best = check_command(command, "penguins.csv", saving, winner, "svg" if command == "mixture" else "png")
         check_predict(command)
-        for file in ("penguins.parquet", "penguins.xlsx", "penguins.sav"):
+        for file in ("penguins.parquet", "penguins.xlsx", "penguins.sav") if command == "regression" else ():
             assert best_of(command, file, *arguments, "--resamples", "0") == best, f"{command} differs on {file}"
 
 

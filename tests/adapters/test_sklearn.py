@@ -246,7 +246,9 @@ def test_poisson_rates_weighted_by_exposure_are_counts(d):
     assert codes(ranking) == {"near_tie", "overdispersion"}
 
 
-@pytest.mark.parametrize("form", [sparse.csr_array, np.float32, lambda X: np.float32(X + 1000)], ids=["sparse", "single", "both"])
+@pytest.mark.parametrize(
+    "form", [sparse.csr_array, np.float32, lambda X: np.float32(X + 1000)], ids=["sparse", "single", "both"]
+)
 def test_pca_of_sparse_or_single_precision_columns(d, form):
     X = form(np.tile(d[FACTORS].to_numpy(), (20, 1)))
     assert scored(PCA(2), X).log_likelihood == pytest.approx(20 * -446.4383, abs=0.1)

@@ -242,8 +242,8 @@ def _read_options(
 ) -> "ReadOptions":
     from bicpick.data.files import ReadOptions
 
-    lists = (tuple(items or ()) for items in (missing, split_list(text), split_list(numbers)))
-    return ReadOptions(sheet, encoding, separator, decimal, whole_number(skip, "--skip"), header, *lists)
+    gaps, labels, values = (tuple(items or ()) for items in (missing, split_list(text), split_list(numbers)))
+    return ReadOptions(sheet, encoding, separator, decimal, whole_number(skip, "--skip"), header, gaps, labels, values)
 
 
 def with_read_options(function: Callable[..., None]) -> Callable[..., None]:

@@ -62,7 +62,9 @@ def predict(
     n_empty = int(pd.isna(values).sum())
     print(printable(f"Wrote {counted(len(values), 'row')} to '{out}', with {_meaning(saved, average)}."))
     doubts = dict.fromkeys(str(each.message) for each in caught if each.category is BicpickWarning)
-    notes = [*run.table.notes, *(Note("rows_unscored", message, doubt=True) for message in doubts)]
+    # The model's categories settle whether NA is a code or a gap.
+    of_reading = [note for note in run.table.notes if note.code != "gap_assumed"]
+    notes = [*of_reading, *(Note("rows_unscored", message, doubt=True) for message in doubts)]
     if n_empty:
         why = "missing values or the warning above" if doubts else "missing values"
         notes.append(Note("rows_empty", f"The {name} is empty in {counted(n_empty, 'row')}, because of {why}."))
