@@ -70,7 +70,7 @@ def test_the_other_searches_point_to_it_once(table, select):
 
     assert pointers(table[["x"]][1:].assign(constant=1)) == []
     assert pointers(table[["x", "site"]]) == [("To model categories and missing cells", False)]
-    assert pointers(table[["x", "paid"]][1:].astype(float)) == [("To model ratings and yes/no items", False)]
+    assert pointers(table[["x", "paid"]][1:].astype(float)) == [("To model ratings and yes/no items", True)]
     with pytest.raises(bicpick.BicpickError, match="select_clusters"):
         select(table[["site"]])
 

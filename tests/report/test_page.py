@@ -10,7 +10,6 @@ import pytest
 import bicpick
 from tests.report.hostile import CONTROLS_SPELLED, NAMES, hostile_comparison
 
-CHROMIUM = shutil.which("chromium")
 # The report allows no script, so a page around it does the measuring.
 FRAMES = """<!DOCTYPE html><meta charset="utf-8"><pre id="out"></pre>
 <iframe width="1200" height="800" srcdoc="REPORT"></iframe><iframe width="340" height="800" srcdoc="REPORT"></iframe>
@@ -58,12 +57,13 @@ def test_weights_of_aic_are_not_called_probabilities():
     assert "is not a posterior probability" in page and "Kass" not in page
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
 def test_in_a_browser_wide_and_narrow(page, tmp_path):
+    # It is looked for only now, since CI installs it while the earlier tests run.
+    chromium = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
     (tmp_path / "frames.html").write_text(FRAMES.replace("REPORT", html.escape(page)), "utf-8")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     flags += " disable-sync dump-dom" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [CHROMIUM, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
+    command = [chromium, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
     done = subprocess.run([*command, (tmp_path / "frames.html").as_uri()], capture_output=True, timeout=120, check=True)
     wide, narrow = json.loads(html.unescape(re.search(r'<pre id="out">(.*?)</pre>', done.stdout.decode())[1]))
     for view in (wide, narrow):

@@ -316,13 +316,13 @@ def cluster_fit(mixture: Mixture, n_clusters: int, n_obs: int, outcome: float | 
 
 
 def _unmodelled_notes(notes: Iterable[Note]) -> Iterator[Note]:
-    """One pointer for all the assumptions that fail. Each has its own warning."""
+    """One pointer for all the assumptions that fail. For items it is a warning, as no Gaussian can suit them."""
     failed = [note for note in notes if note.code in _UNMODELLED]
     failed = [note for note in failed if note.code != "columns_dropped" or f"({NOT_NUMERIC})" in note.message]
     if failed:
         what = listed(dict.fromkeys(_UNMODELLED[note.code] for note in failed))
         message = f"To model {what}, use select_clusters (bicpick clusters)."
-        yield Note("use_clusters", message)
+        yield Note("use_clusters", message, doubt=any(note.code == "few_values" for note in failed))
 
 
 def unsettled_notes(shortfall: float) -> Iterator[Note]:
