@@ -73,3 +73,18 @@ def test_frequencies_are_weights():
 def test_refusals(options, message):
     with pytest.raises(BicpickError, match=message):
         select_distribution(VALUES, families="normal", **options)
+
+
+def test_small_groups_from_one_normal_are_seldom_called_different():
+    random, groups = np.random.default_rng(0), np.repeat(range(3), 10)
+    results = [select_distribution(random.normal(50, 5, 30), families="normal,uniform", by=groups) for _ in range(10)]
+    assert sum(result.differ for result in results) <= 1
+
+
+def test_survey_weights_given_as_frequencies_are_doubted():
+    random = np.random.default_rng(0)
+    ages, weights = random.integers(18, 70, 300), random.integers(500, 5_000, 300)
+    levels, times = np.unique(ages, return_counts=True)
+    for values, counts, is_doubted in ((ages, weights, True), (levels, 100 * times, False)):
+        notes = select_distribution(values, families="normal", frequencies=counts).notes
+        assert any(note.code == "frequencies_like_weights" for note in notes) == is_doubted

@@ -100,6 +100,7 @@ class GroupedDistributions(Comparison):
         return (
             f"{self.pooled.fitting_method()} Each family was fitted both to all rows and to each of the "
             f"{counted(len(self.groups), 'group')} of '{self.by}', and the two versions were ranked together. "
+            "Families with an estimated end, such as the uniform, took part only if there were no others. "
             f"{self.pooled.interval_method()}"
         ).strip()
 
@@ -120,7 +121,8 @@ class GroupedDistributions(Comparison):
                 Column(self.by, [label for _, label, _ in rows], numeric=False),
                 *self.pooled.bounded_columns([result._quantiles[share][None] for share, _, result in rows]),
             ]
-            tables.append(Table("Quantiles, averaged over the families", columns, leads=True))
+            fewest = min(results, key=lambda result: result.n_obs)
+            tables.append(Table("Quantiles, averaged over the families", columns, fewest.far_quantiles(), leads=True))
         for label, result in self.groups.items():
             tables += [replace(t, title=f"{label}: {t.title}") for t in result.parameter_tables()]
         return [*super().tables(most), *tables]
@@ -137,7 +139,9 @@ class GroupedDistributions(Comparison):
 
 
 def _candidates(pooled: DistributionComparison, groups: Mapping[Any, DistributionComparison]) -> Iterator[Fit]:
-    for fit in (row.fit for row in pooled.rows if row.ok):
+    # An estimated end of the support gains far more by chance than BIC charges, so such a family would part any groups.
+    fits = [row.fit for row in pooled.rows if row.ok]
+    for fit in [fit for fit in fits if not _has_edges(fit)] or fits:
         shared: dict[str, Any] = {"observations": fit.observations}
         details = {"family": fit.name, "by_group": False}
         yield Fit(
@@ -159,6 +163,11 @@ def _candidates(pooled: DistributionComparison, groups: Mapping[Any, Distributio
             model=dict(zip(groups, models, strict=True)),
             **shared,
         )
+
+
+def _has_edges(fit: Fit) -> bool:
+    family = BUILT_IN.get(built_in_name(fit.name))
+    return bool(family and family.edges)
 
 
 def _in_group(pooled: Fit, group: DistributionComparison) -> tuple[float, Any]:

@@ -25,6 +25,7 @@ _SIDES = {
 _EVENTS = {**dict.fromkeys(("1", "true", "yes"), 0.0), **dict.fromkeys(("0", "false", "no"), 1.0)}
 _EVENT_NAME = re.compile("status|event|dea(d|th)|died|fail|observed|relapse|arrest|churn|delta|outcome", re.IGNORECASE)
 MOST_GROUPS = 100
+_FEWEST_WEIGHTS, _LARGE_COUNT = 100, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +93,24 @@ def recorded(values: Any, truncation: Any = None, **companions: Any) -> Recorded
     if n_weightless := int(np.sum(complete & (counts == 0))):
         notes.append(Note("zero_weights", f"Left out {counted(n_weightless, 'row')} with a weight of 0."))
     used = complete & (counts > 0)
+    notes += _weights_doubt(lower[used], counts[used]) if counted_by in given and groups is None else []
     result = RecordedValues(name, lower[used] + 0.0, upper[used] + 0.0, counts[used], tuple(notes))
     result = replace(result, groups=None if groups is None else groups[used])
     result = result if truncation is None else _within(result, truncation)
     _check_spread(result)
     return result
+
+
+def _weights_doubt(values: Floats, counts: Floats) -> list[Note]:
+    """A table of counts has each value once. Survey weights are large, and their rows repeat the values."""
+    if len(counts) < _FEWEST_WEIGHTS or np.quantile(counts, 0.1) < _LARGE_COUNT or 2 * len(set(values)) > len(values):
+        return []
+    message = (
+        f"The frequencies look like rounded survey weights: {len(counts):,} rows that repeat the same values make "
+        f"{counts.sum():,.0f} observations. If each row is one respondent, the evidence is vastly overstated and the "
+        "intervals are far too narrow; leave the frequencies out."
+    )
+    return [Note("frequencies_like_weights", message, doubt=True, gist="The frequencies may be survey weights.")]
 
 
 def _within(data: RecordedValues, truncation: Any) -> RecordedValues:

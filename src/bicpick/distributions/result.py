@@ -250,9 +250,12 @@ class DistributionComparison(Comparison):
         if kind := self.ranked_by.weights:
             columns.append(Column(kind, [probability(self.posterior[name]) if name else "" for _, name in keys]))
         columns += self.bounded_columns([self._quantiles[share][name] for share, name in keys])
+        return [Table(f"Quantiles of '{self._column}'", columns, self.far_quantiles(), leads=True)] if keys else []
+
+    def far_quantiles(self) -> str:
+        """A sentence on the quantiles asked for that lie beyond the data, or nothing."""
         far = [f"{share:.10g}" for share in self._quantiles if min(share, 1 - share) * self.n_obs < 1]
-        footer = f"Beyond the data, and so only as good as the families' tails: {listed(far)}." * bool(far)
-        return [Table(f"Quantiles of '{self._column}'", columns, footer, leads=True)] if keys else []
+        return f"Beyond the data, and so only as good as the families' tails: {listed(far)}." * bool(far)
 
     def parameter_tables(self) -> list[Table]:
         """The winner's parameters with their intervals, if those were asked for."""

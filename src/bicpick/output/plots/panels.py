@@ -200,7 +200,7 @@ def draw_scatter(
     spans = np.nanmax(places, axis=0) - np.nanmin(places, axis=0)
     if np.any(spans > 2 * (high - low)):  # A few far rows would squeeze the rest into a corner.
         axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-        axes.set_title(f"{axes.get_title(loc='left')}; a few far rows are off the axes")
+        axes.set_title(f"{axes.get_title(loc='left')}\nA few far rows are off the axes")
 
 
 def histogram_edges(values: NDArray[np.float64], step: float) -> NDArray[np.float64]:

@@ -113,6 +113,8 @@ def _models(axes: Axes, result: RegressionComparison, terms: list[str]) -> None:
 
 def _signs(coefficients: pd.DataFrame) -> dict[str, str]:
     positive, negative, mixed = SIGNS
+    is_gap = coefficients.index.str.endswith("[missing]") & coefficients["term"].duplicated()
+    coefficients = coefficients[~is_gap]  # A gap's coefficient says nothing of the slope's direction.
     return {
         str(term): positive if (values >= 0).all() else negative if (values <= 0).all() else mixed
         for term, values in coefficients["estimate"].fillna(0).groupby(coefficients["term"])

@@ -25,12 +25,22 @@ from bicpick.regression.results.intervals import averaged_intervals, wald_interv
 from bicpick.regression.results.model import predict
 from bicpick.regression.results.prediction_intervals import prediction_intervals
 from bicpick.regression.results.terms_table import LEVEL, average_columns, winner_columns
-from bicpick.regression.results.wording import AVERAGES_MEANING, estimates_meaning, finding_in_words, reference_levels
+from bicpick.regression.results.wording import (
+    AVERAGES_MEANING,
+    conventions,
+    estimates_meaning,
+    finding_in_words,
+    reference_levels,
+)
 from bicpick.regression.search.averages import Ensemble, Sampling
 from bicpick.regression.search.strategy import BRANCH_AND_BOUND, ENUMERATION, SCREENING
 from bicpick.regression.stability import RegressionResampler, RepeatableSearch
 
 _MOST_SHOWN = 30
+_KEPT_GAPS = (
+    "Rows with missing predictors were kept: a gap was a level of its own in a factor, and had an indicator in a "
+    "number. That can bias the coefficients."
+)
 _NARROWING = ("overdispersion", "separation", "exact_fit", "frequencies_like_weights")  # They spoil an interval.
 
 
@@ -380,7 +390,9 @@ class RegressionComparison(Comparison):
             f"{spec.family.title}, fitted by maximum {'partial ' * spec.family.is_survival}likelihood to "
             f"the same {self._sample_size()} "
             f"and ranked by {label}, counting every estimated parameter{extra}.",
+            conventions(self._given_notes),
             survey.METHOD * spec.is_survey,
+            _KEPT_GAPS * any(note.code == "gaps_kept" for note in self._given_notes),
             f"EBIC is the extended BIC of Chen and Chen (2008), with gamma = {self.ranked_by.score.gamma:g}."  # type: ignore[attr-defined]
             if self.criterion == "ebic"
             else "",
@@ -446,7 +458,7 @@ class RegressionComparison(Comparison):
 
     def _winner_table(self, is_brief: bool) -> Table:
         table, model, family = self.coefficients, self.best.model, self._record.spec.family
-        meaning = estimates_meaning(self.spec, model.terms)
+        meaning = f"{estimates_meaning(self.spec, model.terms)} {conventions(self._given_notes)}".strip()
         columns = winner_columns(self.spec, table, self.intervals(), meaning, is_brief=is_brief)
         footer = "" if model.dispersion is None else f"Maximum-likelihood {family.dispersion}: {model.dispersion:.4g}."
         if model.group_variance is not None:

@@ -33,7 +33,7 @@ def winner_columns(
         replace(_interval(intervals, "", "Intervals are Wald's."), in_terminal=ratio is None),
     ]
     if ratio is not None:
-        columns += [Column(ratio, [significant(value) for value in intervals["ratio"]]), _interval(intervals, "ratio_")]
+        columns += [Column(ratio, [_ratio(value) for value in intervals["ratio"]]), _interval(intervals, "ratio_")]
     sizes = coefficients["term"].value_counts()
     # The widest terms go first, until the rest fit.
     n_lines = len(coefficients) - ((sizes - 1).cumsum() - (sizes - 1))
@@ -64,12 +64,19 @@ def average_columns(
         columns.append(Column(heading, cells))
     columns += [Column(heading, [significant(value) for value in shown[key]]) for key, heading in _AVERAGES.items()]
     columns.append(replace(_interval(intervals.iloc[places], "", _AVERAGED_INTERVAL), in_terminal=False))
-    return _folded(columns, shown["term"], terms if is_brief else [], n_kept=3), terms
+    sizes = shown["term"][~shown.index.str.endswith("[missing]")].value_counts()  # A slope keeps its line.
+    return _folded(columns, shown["term"], sizes.index[(sizes > 1) & is_brief], n_kept=3), terms
+
+
+def _ratio(value: float) -> str:
+    """With enough digits to show how it differs from 1, as a ratio per dollar hardly does."""
+    return significant(value, 2 - int(np.floor(np.log10(abs(value - 1)))) if 1e-12 < abs(value - 1) < 0.01 else 4)
 
 
 def _interval(table: pd.DataFrame, prefix: str, meaning: str = "") -> Column:
     ends = zip(table[f"{prefix}lower"], table[f"{prefix}upper"], strict=True)
-    cells = ["-" if np.isnan(lower) else f"{significant(lower)} to {significant(upper)}" for lower, upper in ends]
+    shown = _ratio if prefix else significant
+    cells = ["-" if np.isnan(lower) else f"{shown(lower)} to {shown(upper)}" for lower, upper in ends]
     return Column(f"{LEVEL:.0%} interval" + " of ratio" * bool(prefix), cells, meaning=meaning)
 
 

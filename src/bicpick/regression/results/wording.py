@@ -1,11 +1,11 @@
 """The best model in ordinary words, and what its tables' labels mean."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import pandas as pd
 
-from bicpick.core.notes import listed
+from bicpick.core.notes import Note, listed
 from bicpick.regression.design.encoding import level_label
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.design.references import references_of
@@ -53,6 +53,11 @@ def reference_levels(spec: DesignSpec, terms: Collection[str]) -> str:
     """A sentence on the factors in these terms, or nothing. A reference is the level that has no coefficient."""
     found = [f"{level} for {factor}" for factor, level in references_of(spec.encoding, terms).items()]
     return f"Reference level{'s' * (len(found) > 1)}: {listed(found, most=_MOST_FACTORS)}." if found else ""
+
+
+def conventions(notes: Iterable[Note]) -> str:
+    """How the response was coded and the likelihood defined, without which the coefficients cannot be read."""
+    return " ".join(note.message for note in notes if note.code in ("response_coded", "convention"))
 
 
 def estimates_meaning(spec: DesignSpec, terms: Collection[str]) -> str:
