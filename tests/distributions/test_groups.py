@@ -77,7 +77,9 @@ def test_refusals(options, message):
 
 def test_small_groups_from_one_normal_are_seldom_called_different():
     random, groups = np.random.default_rng(0), np.repeat(range(3), 10)
-    results = [select_distribution(random.normal(50, 5, 30), families="normal,uniform", by=groups) for _ in range(10)]
+    results = [
+        select_distribution(random.normal(50, 5, 30), families=["normal", "uniform"], by=groups) for _ in range(10)
+    ]
     assert sum(result.differ for result in results) <= 1
 
 
