@@ -115,3 +115,11 @@ def test_one_class_is_not_claimed_where_two_could_not_be_identified():
     assert not result.is_settled
     assert "cannot identify" in result.answer()
     assert select_clusters(item_table(n_items=6), "1-3").is_settled
+
+
+def test_groups_with_factors_of_their_own_are_not_traced_by_shared_ones():
+    random, groups = np.random.default_rng(0), np.arange(300) % 3
+    loadings, means = random.normal(size=(3, 2, 50)), 0.8 * random.normal(size=(3, 50))
+    values = means[groups] + np.einsum("nq,nqd->nd", random.normal(size=(300, 2)), loadings[groups])
+    result = select_clusters(values + random.normal(size=values.shape), "1-5")
+    assert result.best.name == "UCU2,3"

@@ -40,6 +40,10 @@ def relatives(n_columns: int) -> dict[str, list[str]]:
         chains += [["EEI", *shared, *ends[0]], ["EEI", *own, *ends[1]], *map(list, zip(shared, own, strict=True))]
         if n_columns >= _LEAST_COMMON_COLUMNS:
             chains += [common, *map(list, zip(shared, common, strict=True))]
+        # Several components with a few factors each look, at first, like one with all of those factors.
+        fewer = {rank: max(each for each in ranks if 4 * each <= rank) for rank in ranks if rank >= 4}
+        forms = ("CCU", "MCF")[: 1 + (n_columns >= _LEAST_COMMON_COLUMNS)]
+        chains += [[f"{form}{rank}", f"UCU{few}"] for form in forms for rank, few in fewer.items()]
     links = [pair for chain in chains for pair in pairwise(chain)]
     plain = list(dict.fromkeys(code for pair in links for code in pair))
     links += [*((a + TAILS, b + TAILS) for a, b in links), *((code, code + TAILS) for code in plain)]
