@@ -52,7 +52,7 @@ def test_bounds_and_running_moments_survive_any_splits_and_merges(seed, n_column
         "far apart": rows + 1e7 * random.integers(3, size=(1500, 1)),
     }[kind]
     tiles = tiled(each_once(rows), np.ones(n_columns))
-    assert sorted(tiles.order) == list(range(1500))
+    assert sorted(tiles.cells.order) == list(range(1500))
     partition = Partition(tiles, 20, 1e-3, GO_ON)
     for step in range(18):
         if step < 6 or len(partition) < 3 or random.random() < 0.5:

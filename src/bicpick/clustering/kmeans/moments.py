@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from bicpick.clustering.components.packing import packed
 from bicpick.clustering.sample import MOST_FULL_COLUMNS, Floats, Labels, Sample
 from bicpick.runtime.jit import kernel
 
+Places = NDArray[np.int64]
+
 _CHUNK = 128
-_UNWEIGHTED = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +54,6 @@ class Moments:
         squares = factors * factors[:, None] if self.is_full else factors * factors
         return Moments(self.sizes, self.means * factors, self.scatter * squares)
 
-    def joined(self, other: "Moments") -> "Moments":
-        """These clusters followed by the other's."""
-        pairs = ((self.sizes, other.sizes), (self.means, other.means), (self.scatter, other.scatter))
-        return Moments(*map(np.concatenate, pairs))
-
     def merged(self, other: "Moments") -> "Moments":
         """Cluster by cluster, the moments of both sets of rows (Chan, Golub and LeVeque 1979)."""
         sizes = self.sizes + other.sizes
@@ -66,116 +63,147 @@ class Moments:
         between = pull[:, :, None] * gap[:, None, :] if self.is_full else pull * gap
         return Moments(sizes, self.means + share[:, None] * gap, self.scatter + other.scatter + between)
 
-    def without(self, other: "Moments") -> "Moments":
-        """Undoes `merged`. It cancels digits where the other rows held most of the scatter."""
-        return self.merged(Moments(-other.sizes, other.means, -other.scatter))
 
-    def replaced(self, clusters: NDArray[np.bool_], other: "Moments") -> "Moments":
-        sizes, means, scatter = self.sizes.copy(), self.means.copy(), self.scatter.copy()
-        sizes[clusters], means[clusters], scatter[clusters] = other.sizes, other.means, other.scatter
-        return Moments(sizes, means, scatter)
-
-
-def aligned(shape: tuple[int, ...]) -> Floats:
+def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """An empty array that starts on a cache line, which about halves the time of vector loops."""
-    size = math.prod(shape)
-    spare = np.empty(size + 8)
-    start = -spare.ctypes.data % 64 // 8
-    return spare[start : start + size].reshape(shape)
+    spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, dtype=np.uint8)
+    return np.ndarray(shape, dtype, spare.data, -spare.ctypes.data % 64)
 
 
 def moments_of(sample: Sample, labels: Labels, n_clusters: int) -> Moments:
-    rows, starts = rows_by_cluster(labels, np.ones(n_clusters, dtype=np.bool_))
-    frequencies = None if sample.n_obs == len(sample) else sample.frequencies
-    return moments_of_groups(sample.values[:, :, None], rows, starts, frequencies)
+    running = RunningMoments(sample, np.arange(len(sample)), n_clusters)
+    running.follow(np.require(labels, np.int32, ["C", "W"]))
+    return running.first(n_clusters)
 
 
-def moments_of_groups(
-    cells: Floats, rows: NDArray[np.int64], starts: NDArray[np.int64], frequencies: Floats | None
-) -> Moments:
-    """The moments of `rows[starts[j]:starts[j + 1]]` for each j.
+class RunningMoments:
+    """The moments of up to `capacity` clusters, kept up to date as rows change between them.
 
-    `cells` has shape (tiles, columns, rows per tile), the last a power of two.
+    `labels` are those that they describe, of the rows in this `order`. A cluster of size 0 has counted none of its
+    rows. `has_changed` marks the clusters that rows have entered or left, until the caller clears it.
     """
-    n_groups, n_columns = len(starts) - 1, cells.shape[1]
-    is_full = n_columns <= MOST_FULL_COLUMNS
-    sizes, means = np.zeros(n_groups), np.zeros((n_groups, n_columns))
-    scatter = np.zeros((n_groups, n_columns, n_columns if is_full else 1))
-    chunk = aligned((n_columns + 1, _CHUNK + 8))  # The padding keeps columns out of each other's cache sets.
-    row_weights, tile_bits = _UNWEIGHTED if frequencies is None else frequencies, cells.shape[2].bit_length() - 1
-    _accumulate(cells, tile_bits, rows, starts, row_weights, sizes, means, scatter, chunk)
-    return Moments(np.rint(sizes), means, scatter if is_full else scatter[:, :, 0])
 
+    def __init__(self, sample: Sample, order: Places, capacity: int) -> None:
+        n_columns = sample.values.shape[1]
+        self._is_full = n_columns <= MOST_FULL_COLUMNS
+        self._rows = *(np.require(each, np.float64, ["C", "W"]) for each in (sample.values, sample.frequencies)), order
+        self.labels, self.has_changed = np.zeros(len(order), dtype=np.int32), np.zeros(capacity, dtype=np.bool_)
+        self.sizes, self.means = np.zeros(capacity), np.zeros((capacity, n_columns))
+        self._scatter = np.zeros((capacity, n_columns if self._is_full else 1, n_columns))
+        self._peaks = np.zeros((capacity, n_columns))  # Each scatter's largest diagonal since it was exact.
+        self.scatter = self._scatter if self._is_full else self._scatter[:, 0]
+        self.diagonals = np.einsum("kii->ki", self.scatter) if self._is_full else self.scatter
+        self._heads, self._links = np.full(capacity, -1), np.empty(2 * len(order), dtype=np.int64)
+        # The padding keeps columns out of each other's cache sets.
+        self._room = aligned((2 * n_columns if self._is_full else 1, _CHUNK + 8)), np.empty(n_columns)
 
-def rows_by_cluster(labels: Labels, wanted: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The rows of the `wanted` clusters, one cluster after another, and where each starts."""
-    sizes = np.zeros(len(wanted), dtype=np.int64)
-    _place_rows(labels, wanted, sizes, sizes[:0])
-    ends = np.cumsum(sizes)
-    rows = np.empty(ends[-1], dtype=np.int64)
-    _place_rows(labels, wanted, ends - sizes, rows)
-    return rows, np.append(0, ends[wanted])
+    def first(self, n_clusters: int) -> Moments:
+        """A view."""
+        return Moments(self.sizes[:n_clusters], self.means[:n_clusters], self.scatter[:n_clusters])
+
+    def follow(self, labels: Labels) -> None:
+        """Add and remove the rows that moved. A cluster starts afresh where that has cancelled digits."""
+        lists, moments = (self._heads, self._links), (self.sizes, self.means, self._scatter, self._peaks)
+        while True:
+            _list_moves(labels, self.labels, self.sizes, *lists)
+            self.has_changed |= self._heads >= 0
+            if not _apply_moves(*self._rows, *lists, *moments, *self._room):
+                return
+
+    def put(self, cluster: int, one: Moments) -> None:
+        self.sizes[cluster], self.means[cluster], self.scatter[cluster] = one.sizes[0], one.means[0], one.scatter[0]
+        self.has_changed[cluster] = True
+
+    def join(self, first: int, second: int) -> None:
+        """Give the second cluster's rows to the first, without a pass over them."""
+        every = self.first(len(self.sizes))
+        self.put(first, every.take([first]).merged(every.take([second])))
+        self.sizes[second], self._peaks[first] = 0, np.maximum(self._peaks[first], self._peaks[second])
+        np.putmask(self.labels, self.labels == second, first)
+
+    def renumber(self, cluster: int, empty: int) -> None:
+        for by_cluster in (self.sizes, self.means, self.scatter, self._peaks, self.has_changed):
+            by_cluster[empty] = by_cluster[cluster]
+        self.sizes[cluster] = 0
+        np.putmask(self.labels, self.labels == cluster, empty)
 
 
 @kernel
-def _place_rows(labels: Labels, wanted: NDArray[np.bool_], cursors: NDArray[np.int64], rows: NDArray[np.int64]) -> None:
-    """Advance each cluster's cursor over its rows, and write them down unless `rows` is empty."""
-    for row in range(len(labels)):
-        cluster = np.uint32(labels[row])
-        if wanted[cluster]:
-            if len(rows):
-                rows[cursors[cluster]] = row
-            cursors[cluster] += 1
+def _list_moves(labels: Labels, known: Labels, sizes: Floats, heads: Places, links: Places) -> None:
+    """A linked list for each cluster, ended by -1: 2 p if the row at place p enters it, and 2 p + 1 if it leaves."""
+    for place in range(len(labels)):
+        old, new = np.uint32(known[place]), np.uint32(labels[place])
+        if old != new or sizes[new] == 0:
+            links[2 * place], heads[new], known[place] = heads[new], 2 * place, new
+            if sizes[old] > 0:
+                links[2 * place + 1], heads[old] = heads[old], 2 * place + 1
 
 
 @kernel(reorder_sums=True)
-def _accumulate(
-    cells: Floats,
-    tile_bits: int,
-    rows: NDArray[np.int64],
-    starts: NDArray[np.int64],
-    weights: Floats,
+def _apply_moves(
+    values: Floats,
+    frequencies: Floats,
+    order: Places,
+    heads: Places,
+    links: Places,
     sizes: Floats,
     means: Floats,
     scatter: Floats,
+    peaks: Floats,
     chunk: Floats,
-) -> None:
-    """Rows are gathered in chunks so that the sums vectorise, and taken about one of them so that none cancels."""
-    n_columns, lanes = cells.shape[1], cells.shape[2] - 1
-    is_full, sums = scatter.shape[2] == n_columns, np.empty(n_columns)
-    for group in range(len(sizes)):
-        first, last = starts[group], starts[group + 1]
-        if first == last:
+    sums: Floats,
+) -> bool:
+    """Use up the lists. Returns whether any cluster has lost too many digits, and was given a size of 0 for that.
+
+    Rows are taken about the mean, or about one of them, so that nothing cancels; and in chunks, which vectorise.
+    """
+    n_columns, n_lines, any_lost = values.shape[1], scatter.shape[1], False
+    for c in range(len(heads)):
+        move, is_new, is_lost = heads[c], sizes[c] == 0, False
+        if move < 0:
             continue
-        anchor = rows[first]
         for a in range(n_columns):
-            means[group, a], sums[a] = cells[anchor >> tile_bits, a, anchor & lanes], 0.0
-        for start in range(first, last, _CHUNK):
+            own, sums[a] = a if n_lines > 1 else 0, 0.0
+            if is_new:
+                means[c, a], peaks[c, a] = values[order[move >> 1], a], 0.0
+                for b in range(n_lines):
+                    scatter[c, b, a] = 0.0
+            elif scatter[c, own, a] > peaks[c, a]:
+                peaks[c, a] = scatter[c, own, a]
+        while move >= 0:
+            length = 0
             for i in range(_CHUNK):
-                row = rows[start + i] if start + i < last else anchor
-                root = 0.0 if start + i >= last else np.sqrt(weights[row]) if len(weights) else 1.0
-                chunk[n_columns, i] = root
-                tile, lane = np.uint64(row >> tile_bits), np.uint64(row & lanes)
-                for a in range(n_columns):
-                    chunk[a, i] = root * (cells[tile, a, lane] - means[group, a])
-            for a in range(n_columns + 1):
-                sums_with_root = 0.0
-                for i in range(_CHUNK):
-                    sums_with_root += chunk[a, i] * chunk[n_columns, i]
-                if a == n_columns:
-                    sizes[group] += sums_with_root
+                if move < 0:
                     break
-                sums[a] += sums_with_root
-                for b in range(0 if is_full else a, a + 1):
+                row = np.uint64(order[move >> 1])
+                weight = -frequencies[row] if move & 1 else frequencies[row]
+                move, length = links[move], i + 1
+                sizes[c] += weight
+                for a in range(n_columns if n_lines > 1 else 0):
+                    gap = values[row, a] - means[c, a]
+                    chunk[2 * a, i], chunk[2 * a + 1, i] = gap, weight * gap
+                    sums[a] += weight * gap
+                for a in range(0 if n_lines > 1 else n_columns):
+                    gap = values[row, a] - means[c, a]
+                    scatter[c, 0, a] += weight * gap * gap
+                    sums[a] += weight * gap
+            for a in range(n_columns if n_lines > 1 else 0):
+                for b in range(a + 1):
                     total = 0.0
-                    for i in range(_CHUNK):
-                        total += chunk[a, i] * chunk[b, i]
-                    scatter[group, a, b if is_full else 0] += total
-        for a in range(n_columns):
-            shift = sums[a] / sizes[group]
-            means[group, a] += shift
-            own = a if is_full else 0
-            scatter[group, a, own] = max(scatter[group, a, own] - shift * sums[a], 0.0)
+                    for i in range(length):
+                        total += chunk[2 * a, i] * chunk[2 * b + 1, i]
+                    scatter[c, a, b] += total
+        for a in range(n_columns if sizes[c] > 0 else 0):
+            own, shift = a if n_lines > 1 else 0, sums[a] / sizes[c]
+            means[c, a] += shift
+            before = scatter[c, own, a]
+            after = before - shift * sums[a]
+            scatter[c, own, a] = after if after > 0 else 0.0
+            is_lost |= 16 * after < before or 16 * after < peaks[c, a]
             for b in range(own):
-                scatter[group, a, b] -= shift * sums[b]
-                scatter[group, b, a] = scatter[group, a, b]
+                scatter[c, a, b] -= shift * sums[b]
+                scatter[c, b, a] = scatter[c, a, b]
+        heads[c] = -1
+        if is_lost and not is_new:
+            sizes[c], any_lost = 0.0, True
+    return any_lost

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bicpick.clustering.kmeans.moments import Moments
 from bicpick.clustering.kmeans.partition import Partition
-from bicpick.clustering.kmeans.tiles import Tiles, tiled
+from bicpick.clustering.kmeans.tiles import Tiles
 from bicpick.clustering.sample import Floats
 from bicpick.clustering.search.starts import scattered
 from bicpick.runtime import progress
@@ -28,6 +28,7 @@ _APPROACH_STEPS = 8
 _POLISH_STEPS = 300
 _RESTART_WORK = 3e7  # Rows x columns x clusters that random restarts may spend on a stretch.
 _MOST_RESTARTS = 3
+_HELD_ENTRIES = 2e6
 _THREADED_CELLS = 20_000  # Below this the kernels are too short to repay handing over the GIL.
 
 
@@ -41,14 +42,15 @@ def walk(
     with progress.stage("Fitting k-means", len(counts)) as advance:
 
         def walk_stretch(stretch: list[int]) -> dict[int, T]:
-            best, least = {}, dict.fromkeys(stretch, np.inf)
+            best, least = dict[int, T](), dict.fromkeys(stretch, np.inf)
+            held = dict[int, tuple[Floats, Moments]]()  # Most are bettered on the way back, and need no describing.
             for partition in _visits(tiles, stretch[0], stretch[-1], seed, workers.stop):
-                count, inertia = len(partition), partition.moments.inertia
-                if inertia < least.get(count, 0) * (1 - 1e-12):
-                    advance(count not in best)
-                    least[count] = inertia
-                    best[count] = describe(partition.sites, partition.moments.scaled(1 / tiles.metric))
-            return best
+                if partition.inertia < least.get(count := len(partition), 0) * (1 - 1e-12):
+                    advance(least[count] == np.inf)
+                    least[count], held[count] = partition.inertia, (partition.sites, partition.moments)
+                    if len(held) * held[count][1].scatter.size > _HELD_ENTRIES:
+                        best[count] = describe(*held.pop(count))
+            return best | {count: describe(*each) for count, each in held.items()}
 
         # The costliest first, so that the threads end together.
         stretches = _stretches(counts)[::-1]
@@ -105,7 +107,8 @@ def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np
     n_restarts = min(int(_RESTART_WORK / (work * top)), _MOST_RESTARTS) if top > 1 else 0
     for restart in range(n_restarts):
         partition = Partition(tiles, top, tolerance, stop)
-        sites = scattered(tiles.sample.values * tiles.metric, top, random_stream(seed, lowest, restart))[0]
+        points = np.multiply(tiles.sample.values, tiles.metric, order="F")  # NumPy is slow along short lines.
+        sites = scattered(points, top, random_stream(seed, lowest, restart))[0]
         partition.restart(sites, MOST_STEPS)
         yield partition
         yield from _descent(partition, lowest, most_steps)
@@ -113,8 +116,9 @@ def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np
 
 def _rough_sites(tiles: Tiles, n_sites: int, stop: NDArray[np.int64]) -> Floats:
     """The way to the start of a stretch: many splits at a time, on an even thinning of the rows."""
-    stride = len(tiles.order) // max(_APPROACH_ROWS, 50 * n_sites)
-    thinned = tiled(tiles.sample.take(tiles.order[::stride]), tiles.metric) if stride > 1 else tiles
+    stride, thinned = len(tiles.sample) // max(_APPROACH_ROWS, 50 * n_sites), tiles
+    if stride > 1:
+        thinned = Tiles(tiles.sample.take(tiles.cells.order[::stride]), tiles.metric, is_ordered=True)
     partition = Partition(thinned, n_sites, TOLERANCE, stop)
     for _ in range(2 * n_sites):
         n_splits = min(n_sites - len(partition), 1 + len(partition) // 2)

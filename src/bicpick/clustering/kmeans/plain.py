@@ -31,7 +31,7 @@ class LloydRun:
     def __init__(self, rule: NearestCentre) -> None:
         self.rule, self.is_done, self._passes_left = rule, False, _MOST_PASSES
         self.moments: Moments | None = None
-        self._state = lloyd.state_for(0, *rule.sites.shape)
+        self._state = lloyd.state_for(0, 0, *rule.sites.shape)
         self._state.sites[:] = rule.sites
 
     def request(self) -> Callable[[Sample], Moments]:
@@ -43,8 +43,9 @@ class LloydRun:
         if summary.sizes.min() > 0:
             self.rule, self.moments = replace(self.rule, sites=state.sites.copy()), summary
             state.sizes[:], state.sums[:] = scaled.sizes, scaled.sizes[:, None] * scaled.means
-            lloyd.set_tolerance(state, scaled, _TOLERANCE * min(1, scaled.sizes.sum() / _ROWS_AT_TOLERANCE))
-            is_moving = lloyd.follow_means(state, len(scaled), self._passes_left)
+            variances = scaled.diagonals.sum(axis=1) / scaled.sizes
+            lloyd.set_tolerance(state, variances, _TOLERANCE * min(1, scaled.sizes.sum() / _ROWS_AT_TOLERANCE))
+            is_moving = lloyd.follow_means(*state.by_cluster, len(scaled), self._passes_left)
             self.is_done = not (is_moving and self._passes_left and len(scaled) > 1)
 
 
@@ -134,7 +135,7 @@ def converged_centres(tiles: Tiles, rule: NearestCentre, workers: Workers) -> tu
     partition = polished(tiles, rule.sites, workers.stop)
     if len(partition) < len(rule):
         return rule, moments_under(rule, tiles.sample)
-    return NearestCentre(rule.metric, partition.sites), partition.moments.scaled(1 / rule.metric)
+    return NearestCentre(rule.metric, partition.sites), partition.moments
 
 
 def with_tails(table: Candidates, found: list[Candidate], data: ClusterData, workers: Workers) -> list[Candidate]:

@@ -2,109 +2,86 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.kmeans.moments import Moments, aligned, moments_of_groups
+from bicpick.clustering.kmeans.direct import is_small
+from bicpick.clustering.kmeans.moments import Moments, aligned, moments_of
+from bicpick.clustering.kmeans.ordering import TILE, spatial_order
 from bicpick.clustering.sample import Floats, Sample
 from bicpick.runtime.jit import kernel
 
-TILE = 128
-_PROBES = 48
+Singles = NDArray[np.float32]
+
+
+class Cells(NamedTuple):
+    """The row at place p, which is lane p % TILE of tile p // TILE, is the point `values[order[p]] * metric`.
+
+    `offsets[tile, :, lane]` is that point less the tile's `origins`, in single precision, and `norms` is its squared
+    length. Columns of zeros bring the offsets to a multiple of four, and the last row fills up the last tile.
+    """
+
+    values: Floats
+    frequencies: Floats
+    order: NDArray[np.int64]
+    metric: Floats
+    origins: Floats
+    offsets: Singles
+    norms: Singles
 
 
 @dataclass(frozen=True, eq=False)
 class Tiles:
-    """`cells[t, :, i]` is `sample.values[order[t * TILE + i]] * metric`. The last tile is padded with its last row."""
+    """`metric` scales each column, and so defines the distance. Small jobs never ask for the `cells`."""
 
     sample: Sample
     metric: Floats
-    order: NDArray[np.int64]
-    cells: Floats
-    frequencies: Floats  # In tile order.
+    is_ordered: bool = False
 
-    def moments(self, places: NDArray[np.int64], starts: NDArray[np.int64]) -> Moments:
-        """In the metric's units, of the rows at `places[starts[j]:starts[j + 1]]` in tile order, for each j."""
-        is_repeated = self.sample.n_obs > len(self.sample)
-        return moments_of_groups(self.cells, places, starts, self.frequencies if is_repeated else None)
+    @cached_property
+    def cells(self) -> Cells:
+        values, metric = np.require(self.sample.values, np.float64, ["C", "W"]), self.metric
+        return cells_of(
+            self.sample, metric, np.arange(len(values)) if self.is_ordered else spatial_order(values, metric)
+        )
 
     @cached_property
     def whole(self) -> Moments:
-        return self.moments(np.arange(len(self.order)), np.array([0, len(self.order)]))
+        return moments_of(self.sample, np.zeros(len(self.sample), dtype=np.int32), 1)
 
 
 def tiled(sample: Sample, metric: Floats) -> Tiles:
-    """`metric` scales each column, and so defines the distance."""
-    values, n_rows = sample.values, len(sample)
-    order = np.arange(n_rows)
-    spans = np.empty((n_rows // 8 + 64, 2), dtype=np.int64)
-    _sort_spatially(values, metric * metric, order, np.empty_like(order), spans, np.empty((4, values.shape[1])))
-    cells = aligned((-(-n_rows // TILE), values.shape[1], TILE))
-    _fill_cells(values, order, metric, cells)
-    return Tiles(sample, metric, order, cells, sample.frequencies[order])
+    """What a large table's threads will share is made at once."""
+    tiles = Tiles(sample, metric)
+    if not is_small(*sample.values.shape):
+        _ = tiles.cells, tiles.whole
+    return tiles
+
+
+def cells_of(sample: Sample, metric: Floats, order: NDArray[np.int64]) -> Cells:
+    values, frequencies, metric = (
+        np.require(each, np.float64, ["C", "W"]) for each in (sample.values, sample.frequencies, metric)
+    )
+    n_tiles, n_columns = -(-len(order) // TILE), len(metric)
+    origins = values[order[np.minimum(np.arange(n_tiles) * TILE + TILE // 2, len(order) - 1)]] * metric
+    offsets = aligned((n_tiles, n_columns + -n_columns % 4, TILE), np.float32)
+    offsets[:, n_columns:], norms = 0, np.empty((n_tiles, TILE), dtype=np.float32)
+    _fill(values, order, metric, origins, offsets, norms)
+    return Cells(values, frequencies, order, metric, origins, offsets, norms)
 
 
 @kernel
-def _fill_cells(values: Floats, order: NDArray[np.int64], metric: Floats, cells: Floats) -> None:
-    for tile in range(len(cells)):
-        for lane in range(TILE):
-            row = order[min(tile * TILE + lane, len(order) - 1)]
-            for column in range(len(metric)):
-                cells[tile, column, lane] = values[row, column] * metric[column]
-
-
-@kernel(reorder_sums=True)
-def _sort_spatially(
-    values: Floats,
-    weights: Floats,
-    order: NDArray[np.int64],
-    spare: NDArray[np.int64],
-    spans: NDArray[np.int64],
-    work: Floats,
+def _fill(
+    values: Floats, order: NDArray[np.int64], metric: Floats, origins: Floats, offsets: Singles, norms: Singles
 ) -> None:
-    """Halve spans of `order` by a rough 2-means on a few probes, which cuts between clusters where it can."""
-    n_columns = values.shape[1]
-    normal, middle, low, high = work[0], work[1], work[2], work[3]
-    spans[0, 0], spans[0, 1], n_spans = 0, len(order), 1
-    while n_spans:
-        n_spans -= 1
-        first, last = spans[n_spans, 0], spans[n_spans, 1]
-        length = last - first
-        if length <= TILE // 2:
-            continue
-        for column in range(n_columns):
-            low[column], high[column] = values[order[first], column], values[order[first + length // 2], column]
-        for _ in range(4):
-            for column in range(n_columns):
-                normal[column] = (high[column] - low[column]) * weights[column]
-                middle[column] = (high[column] + low[column]) / 2
-                low[column] = high[column] = 0.0
-            n_high = 0
-            for probe in range(_PROBES):
-                row = order[first + probe * length // _PROBES]
-                side = 0.0
-                for column in range(n_columns):
-                    side += (values[row, column] - middle[column]) * normal[column]
-                n_high += side > 0
-                for column in range(n_columns):
-                    work[3 if side > 0 else 2, column] += values[row, column]
-            for column in range(n_columns):
-                low[column] /= max(_PROBES - n_high, 1)
-                high[column] /= max(n_high, 1)
-        cut, n_above = first, 0
-        for place in range(first, last):
-            row = order[place]
-            side = 0.0
-            for column in range(n_columns):
-                side += (values[row, column] - middle[column]) * normal[column]
-            order[cut], spare[n_above] = row, row
-            cut += side <= 0
-            n_above += side > 0
-        for place in range(n_above):
-            order[cut + place] = spare[place]
-        # A lopsided cut, from ties or outliers, would make the sort quadratic.
-        if min(cut - first, last - cut) <= length // 100:
-            cut = first + length // 2
-        spans[n_spans, 1], spans[n_spans + 1, 0], spans[n_spans + 1, 1] = cut, cut, last
-        n_spans += 2
+    for tile in range(len(offsets)):
+        for lane in range(TILE):
+            place, norm = tile * TILE + lane, 0.0
+            row = np.uint64(order[place if place < len(order) else len(order) - 1])
+            for column in range(len(metric)):
+                offset = values[row, column] * metric[column] - origins[tile, column]
+                offsets[tile, column, lane] = offset
+                norm += offset * offset
+            norms[tile, lane] = norm

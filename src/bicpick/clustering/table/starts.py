@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bicpick.clustering.kmeans.lloyd import nearest_sites
 from bicpick.clustering.kmeans.moments import Moments
+from bicpick.clustering.kmeans.nearest import nearest_labels
 from bicpick.clustering.kmeans.path import walk
 from bicpick.clustering.kmeans.tiles import tiled
 from bicpick.clustering.sample import Floats, Sample
@@ -53,7 +53,7 @@ class FirstStarts:
             sites = [self._path[count][0]] if count in self._path else []
             n_random = max(self._n_random * (count > 1), not sites)
             sites += [points[random.choice(len(points), count, count > len(points))] for _ in range(n_random)]
-            partitions = (nearest_sites(points, self._metric, each)[0] for each in sites)
+            partitions = (nearest_labels(points, self._metric, each) for each in sites)
             starts[count] = [Start((np.arange(count)[:, None] == labels) * sample.frequencies) for labels in partitions]
         return starts
 
