@@ -7,14 +7,12 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from bicpick.clustering.columns import Columns
 from bicpick.clustering.components.gaussian import Gaussian
 from bicpick.clustering.em.fused import FusedMixture, most_probable
 from bicpick.clustering.families import CLOSED_FORMS, TAILS
-from bicpick.clustering.kmeans.lloyd import nearest_sites
 from bicpick.clustering.kmeans.moments import Moments, moments_of
+from bicpick.clustering.kmeans.nearest import nearest_labels
 from bicpick.clustering.kmeans.textbook import STANDARDIZED
 from bicpick.clustering.sample import MOST_FULL_COLUMNS, Floats, Labels, Sample
 from bicpick.clustering.search.plan import Cell, penalty_of
@@ -34,7 +32,7 @@ class NearestCentre:
         return len(self.sites)
 
     def __call__(self, values: Floats) -> Labels:
-        return nearest_sites(values, np.array(self.metric), self.sites)[0]
+        return nearest_labels(values, self.metric, self.sites)
 
 
 @dataclass(frozen=True, eq=False)
