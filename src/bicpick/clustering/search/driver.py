@@ -44,9 +44,9 @@ def search(data: ClusterData, plan: Plan, workers: Workers, spread: Spread | Non
     return finished(grid, data, shortfall)
 
 
-def finished(grid: Grid, data: ClusterData, shortfall: float = 0) -> Outcome:
-    """From a grid on the plan's first sample to all the rows."""
-    plan, larger = grid.plan, _larger_samples(data, grid.plan, len(grid.sample))
+def finished(grid: Grid, data: ClusterData, shortfall: float = 0, *, searches_on: bool = True) -> Outcome:
+    """From a grid on the plan's first sample to all the rows, which it only passes over unless it `searches_on`."""
+    plan, larger = grid.plan, _larger_samples(data, grid.plan, len(grid.sample)) if searches_on else ()
     plan = replace(plan, mixtures={code: plan.mixtures[code] for code in plan.codes})
     rare, enriched = _with_rare_rows(grid, data, plan)
     rare_cells = list(enriched.scores())[:_RARE_CELLS] if len(rare) else []
