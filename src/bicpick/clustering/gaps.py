@@ -52,7 +52,7 @@ def has_clear_gap(moments: Floats, sample: Sample, labels: Labels) -> bool:
 
 def _profile(moments: Floats, clusters: list[int], sample: Sample, labels: Labels) -> tuple[Floats, Floats]:
     """Along two clusters' discriminant axis: the rows near each place, and at the lower of the peaks around it."""
-    pair, members = moments[clusters], sample.take(np.isin(labels, clusters))
+    pair, members = moments[clusters], sample.take(np.flatnonzero((labels == clusters[0]) | (labels == clusters[1])))
     weights, means, covariances = unpacked(pair)
     scales = np.sqrt(weights @ variances_of(pair))
     gap = direction = (means[1] - means[0]) / scales

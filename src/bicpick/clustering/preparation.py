@@ -18,6 +18,7 @@ from bicpick.clustering.sample import Floats, Sample
 from bicpick.clustering.screening import (
     NOT_NUMERIC,
     WIDEST_SPREAD,
+    by_columns,
     by_reason,
     copy_notes,
     counted_rows,
@@ -137,7 +138,7 @@ def _merged_census(first: tuple[int, Moments], second: tuple[int, Moments]) -> t
 def _in_memory(frame: pd.DataFrame, choices: Choices, share: float) -> ClusterData:
     """`share` is the part of all rows that `frame` holds."""
     offered, counter, counts = counted_rows(frame, choices.frequencies)
-    usable, left_out = _measurements(offered, choices.columns, counts, share)
+    usable, left_out = _measurements(by_columns(offered), choices.columns, counts, share)
 
     # Leaving a column out can bring rows back, and those can change what is constant or a copy.
     while True:
@@ -151,9 +152,8 @@ def _in_memory(frame: pd.DataFrame, choices: Choices, share: float) -> ClusterDa
         missing = {name: int(np.isnan(column).sum()) for name, column in gaps.items()}
         complete = _complete_rows(gaps, missing, counts)
         used = complete & (counts > 0)
-        sample, places = distinct_rows(
-            [column if used.all() else column[used] for column in usable.values()], counts[used]
-        )
+        kept = {name: column if used.all() else column[used] for name, column in usable.items()}
+        sample, places = distinct_rows(list(kept.values()), counts[used])
         if not (redundant := _redundant(list(usable), sample)):
             break
         left_out |= {name: why if share == 1 else f"in a sample, {why}" for name, why in redundant.items()}
@@ -161,7 +161,7 @@ def _in_memory(frame: pd.DataFrame, choices: Choices, share: float) -> ClusterDa
 
     notes = [Note("columns_dropped", f"Left out {by_reason(left_out)}.")] if left_out else []
     notes += [*incomplete_rows_note(missing, complete, frame.index), *zero_notes(int(np.sum(complete & ~used)))]
-    steps, widths, value_notes = _resolutions(list(usable), sample, choices.step)
+    steps, widths, value_notes = _resolutions(kept, counts[used], sample, choices.step)
     notes += [*value_notes, *(copy_notes(sample) if counter is None else ())]
     columns = Columns(tuple(usable), *_centre(sample), steps, widths, tuple(frame.columns))
     every_place = np.full(len(frame), SKIPPED)
@@ -237,17 +237,23 @@ def _redundant(names: list[str], sample: Sample) -> dict[str, str]:
     }
 
 
-def _resolutions(names: list[str], sample: Sample, step: Any) -> tuple[Floats, Floats, list[Note]]:
-    """Each column's recording step and width (see `Columns`), and the doubts that its values raise."""
-    given, steps, widths, coarse, heaps = _checked_steps(step, names), [], [], [], []
-    for name, column in zip(names, sample.values.T, strict=True):
-        steps.append(given[name] if name in given else recording_step(column, sample.frequencies))
+def _resolutions(
+    columns: dict[str, Floats], counts: Floats, sample: Sample, step: Any
+) -> tuple[Floats, Floats, list[Note]]:
+    """Each column's recording step and width (see `Columns`), and the doubts that its values raise.
+
+    `sample` has the distinct rows of the `columns`, whose own rows occur `counts` times.
+    """
+    given, steps, widths, coarse, heaps = _checked_steps(step, list(columns)), [], [], [], []
+    frequencies = counts if counts.max() > 1 else None
+    for (name, column), distinct in zip(columns.items(), sample.values.T, strict=True):
+        steps.append(given[name] if name in given else recording_step(column, frequencies))
         widths.append(steps[-1])
         if sample.n_obs >= 20 and len(np.unique(column[:500])) <= 4 and len(np.unique(column)) <= 4:
             coarse.append(name)
-        if heap := heaped_share(column, sample.frequencies):
+        if heap := heaped_share(column, frequencies):
             heaps.append(f"'{name}' is {heap[0]:z.9g} in {heap[1]:.0%} of the rows")
-            others = np.quantile(column[column != heap[0]], [0.25, 0.75])
+            others = np.quantile(distinct[distinct != heap[0]], [0.25, 0.75])
             widths[-1] = max(steps[-1], _HEAP_WIDTH * (others[1] - others[0]) * (not given.get(name)))
     return np.array(steps), np.array(widths), list(_value_notes(coarse, heaps))
 

@@ -11,6 +11,12 @@ Floats = NDArray[np.float64]
 Labels = NDArray[np.int32]
 
 MOST_FULL_COLUMNS = 100  # Beyond this, a cluster's moments have only variances, unless its family needs more.
+_VAST_CELLS = 500_000
+
+
+def is_vast(n_rows: int, n_columns: int) -> bool:
+    """Whether a table is both wide and large, so that a search can afford few fits."""
+    return n_columns > MOST_FULL_COLUMNS and n_rows * n_columns > _VAST_CELLS
 
 
 @dataclass(frozen=True, eq=False)

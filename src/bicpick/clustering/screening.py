@@ -12,10 +12,11 @@ from bicpick.core.notes import Note, counted, quoted
 from bicpick.data.frequencies import checked_frequencies, given_per_row
 from bicpick.data.identifiers import is_identifier
 from bicpick.data.screening import copied_share
-from bicpick.runtime.workers import random_stream
+from bicpick.runtime.workers import block_slices, random_stream
 
 NOT_NUMERIC = "not numeric"
 WIDEST_SPREAD = 1e100  # Squares and their sums stay far inside the range of a float.
+_CACHED_CELLS, _LEAST_BLOCK_ROWS = 32_768, 512
 _FARTHEST_VALUE = 1e12  # In typical distances from the median. Beside such a value, the rest keep four digits.
 
 
@@ -26,6 +27,16 @@ def counted_rows(frame: pd.DataFrame, frequencies: Any) -> tuple[pd.DataFrame, p
     if np.nansum(counts) < 2:
         raise BicpickError(f"The data have {counted(int(np.nansum(counts)), 'row')}; clustering needs at least 2.")
     return frame.drop(columns=frequencies) if isinstance(frequencies, str) else frame, counter, counts
+
+
+def by_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """The same table with each column in one piece. Those of an array are strided, which slows every look at one."""
+    if set(frame.dtypes) not in ({np.dtype("f8")}, {np.dtype("f4")}) or frame.iloc[:, 0].to_numpy().flags.contiguous:
+        return frame
+    given, columns = frame.to_numpy(), np.empty(frame.shape[::-1], frame.dtypes.iloc[0])
+    for rows in block_slices(len(frame), _CACHED_CELLS // len(columns) + 16):
+        columns[:, rows] = given[rows].T
+    return pd.DataFrame(columns.T, frame.index, frame.columns, copy=False)
 
 
 def names_rows(name: str, present: Floats, share: float, is_tally: bool) -> bool:
@@ -81,13 +92,16 @@ def distinct_rows(columns: list[Floats], counts: Floats) -> tuple[Sample, NDArra
     """
     keys = np.zeros(len(counts))
     for column, factor in zip(columns, random_stream(0).uniform(1, 2, len(columns)), strict=True):
-        keys += (column - column.min()) * (factor / (np.ptp(column) or 1))
+        keys += (column - (low := column.min())) * (factor / (column.max() - low or 1))
     order = np.argsort(keys)
     is_new = np.append(True, np.diff(keys[order]) > 0)
     tied = np.flatnonzero(~is_new)
-    if any(np.any(column[order[tied]] != column[order[tied - 1]]) for column in columns):
+    if tied.size and any(np.any(column[order[tied]] != column[order[tied - 1]]) for column in columns):
         order = np.lexsort([*columns, keys])
         is_new[1:] = np.any([np.diff(column[order]) != 0 for column in columns], axis=0)
     places = np.empty(len(order), dtype=np.intp)
     places[order] = np.cumsum(is_new) - 1
-    return Sample(np.column_stack(columns)[order[is_new]], np.bincount(places, counts).astype(np.float64)), places
+    values = np.empty((np.count_nonzero(is_new), len(columns)))
+    for rows in block_slices(len(order), _CACHED_CELLS // len(columns) + _LEAST_BLOCK_ROWS):
+        values[places[rows]] = np.array([column[rows] for column in columns]).T
+    return Sample(values, np.bincount(places, counts).astype(np.float64)), places

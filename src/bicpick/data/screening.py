@@ -83,7 +83,9 @@ def dependent_columns(values: Floats, frequencies: Floats | None = None) -> dict
     No column may be constant. Pass the values as recorded: centring hides their precision.
     """
     values, frequencies = observed(np.asarray(values, dtype=np.float64), frequencies)
-    if _are_clearly_independent(values):
+    # A relation holds in every row, so some of the rows can rule it out.
+    stride = len(values) // max(4_096, 4 * values.shape[1])
+    if (stride > 1 and _are_clearly_independent(values[::stride].copy())) or _are_clearly_independent(values):
         return {}
     n_obs, n_columns = len(values) if frequencies is None else frequencies.sum(), values.shape[1]
     columns, noise = _standardised(values, frequencies)

@@ -12,11 +12,10 @@ import math
 
 import numpy as np
 
-from bicpick.clustering.kmeans import lloyd, ordering
+from bicpick.clustering.kmeans import cells, lloyd
+from bicpick.clustering.kmeans.cells import TILE, Cells, Singles
 from bicpick.clustering.kmeans.lloyd import follow_means
 from bicpick.clustering.kmeans.moments import Places, aligned
-from bicpick.clustering.kmeans.ordering import TILE
-from bicpick.clustering.kmeans.tiles import Cells, Singles
 from bicpick.clustering.sample import Floats, Labels
 from bicpick.runtime.jit import kernel
 
@@ -26,11 +25,11 @@ _VOTE = 2**15  # More than any site's number.
 
 
 class BoundedLloyd:
-    def __init__(self, cells: Cells, capacity: int) -> None:
-        self.order, self._cells = cells.order, cells
-        self.state = lloyd.state_for(len(cells.order), len(cells.offsets), capacity, len(cells.metric))
+    def __init__(self, rows: Cells, capacity: int) -> None:
+        self.order, self._cells = rows.order, rows
+        self.state = lloyd.state_for(len(rows.order), len(rows.offsets), capacity, len(rows.metric))
         # Sites are scored in pairs, so an odd one has a spare line beside it.
-        lines, slopes = aligned((capacity + 3, TILE), np.float32), np.zeros((capacity + 1, cells.offsets.shape[1]), "f")
+        lines, slopes = aligned((capacity + 3, TILE), np.float32), np.zeros((capacity + 1, rows.offsets.shape[1]), "f")
         lines[:], (moved, near) = 0, np.empty((2, capacity), dtype=np.int64)
         self._room = moved, near, slopes, lines[2:], lines[0], lines[1].view(np.int32)
 
@@ -104,7 +103,7 @@ def _measure(
         slack[tile, near[place]] = farther if 0 < farther < np.inf else 0.0
 
 
-@kernel(calls=(lloyd, ordering))
+@kernel(calls=(cells, lloyd))
 def _settle(
     values: Floats,
     frequencies: Floats,

@@ -35,6 +35,13 @@ def diagnostics(search: KMeansSearch) -> Iterator[Note]:
             "turns it off."
         )
         yield Note("refined", message)
+    if search.is_futile:
+        message = (
+            "The partitions were not refined, because that would move hardly a row and leave the count unsettled. "
+            "Among this many columns, k-means takes correlations within a group for further clusters; "
+            "select_clusters (bicpick clusters) models them."
+        )
+        yield Note("not_refined", message)
     for score, cut in search.chance_cuts[:1]:
         message = (
             f"{cut.n_clusters} clusters score {leaders[0][0] - score:.1f} better, but two of them have no clear gap "
@@ -62,9 +69,10 @@ def _skew_notes(table: Candidates, sample: Sample, winner: Rule, fewer: Sequence
     """Whether fewer clusters in the logarithms of the skewed columns beat the winner, Jacobian included."""
     columns, shares = table.columns, sample.frequencies / sample.n_obs
     shifted = sample.values + columns.offsets + columns.widths / 2
+    if not fewer or not (is_positive := shifted.min(axis=0) > 0).any():
+        return
     standard = (sample.values - shares @ sample.values) / columns.scales
-    skewed = (shifted.min(axis=0) > 0) & (shares @ (standard * standard * standard) > _SKEWED)
-    if not fewer or not skewed.any():
+    if not (skewed := is_positive & (shares @ (standard * standard * standard) > _SKEWED)).any():
         return
     logs, logged = np.log(shifted[:, skewed]), Sample(sample.values.copy(), sample.frequencies)
     logged.values[:, skewed] = (logs - shares @ logs) * np.exp(shares @ logs)  # With a Jacobian that sums to zero.
@@ -86,8 +94,10 @@ def _overlap_notes(
 ) -> Iterator[Note]:
     """Whether the mixture likelihood, which allows overlap, clearly prefers the k-means partition of another count."""
 
+    by_column = Sample(np.asfortranarray(sample.values), sample.frequencies)  # NumPy is slow along short lines.
+
     def score(candidate: Candidate, parameters: Floats) -> float:
-        log_likelihood = table.mixtures[candidate.code].mixture_log_likelihood(parameters, sample)
+        log_likelihood = table.mixtures[candidate.code].mixture_log_likelihood(parameters, by_column)
         return math.inf if math.isnan(log_likelihood) else table.score(replace(candidate, outcome=log_likelihood))
 
     fitted = [table.gaussians(rival.code, moments_under(rival.rule, sample)) for rival in rivals]

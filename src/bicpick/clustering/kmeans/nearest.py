@@ -4,8 +4,7 @@ import numpy as np
 
 from bicpick.clustering.kmeans.bounded import BoundedLloyd
 from bicpick.clustering.kmeans.direct import DirectLloyd, is_small
-from bicpick.clustering.kmeans.ordering import TILE
-from bicpick.clustering.kmeans.tiles import cells_of
+from bicpick.clustering.kmeans.cells import TILE, cells_of
 from bicpick.clustering.sample import Floats, Labels, Sample
 from bicpick.runtime.workers import block_slices
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bicpick.clustering.em.e_step import to_memberships
-from bicpick.clustering.sample import Floats, Sample
+from bicpick.clustering.sample import MOST_FULL_COLUMNS, Floats, Sample
 from bicpick.clustering.search.moves import Cuts, disjoint_pairs
 from bicpick.clustering.search.rare_rows import RowTest, are_solid
 from bicpick.clustering.table.product import Product, Start
@@ -55,10 +55,18 @@ class MembershipMoves:
         return starts
 
     def far_from(self, mixture: Any, parameters: Floats, sample: Sample, n_obs: int) -> RowTest:
-        """A tail of the log-density thins out by about a factor e per unit, which says how low any row should lie."""
+        """A tail of the log-density thins out by about a factor e per unit, which says how low any row should lie.
+
+        Among many measurements it thins out more slowly, as a chi-squared's does, and the rows that were fitted
+        lie higher than others by the parameters per row.
+        """
         solid = parameters[are_solid(parameters[:, -1], sample)]
         low = np.quantile(mixture.component.joint(solid, sample).max(axis=0), _LOW_SHARE)
-        return partial(_is_below, mixture.component, solid, low - math.log(100 * n_obs * _LOW_SHARE))
+        reach, d = math.log(100 * n_obs * _LOW_SHARE), len(mixture.component.treatment.measured)
+        if d > MOST_FULL_COLUMNS:
+            optimism = sum(mixture.parameter_counts(len(parameters)).values()) / sample.n_obs
+            reach = reach * (1 + math.sqrt(d) / 4) + optimism
+        return partial(_is_below, mixture.component, solid, low - reach)
 
 
 def _is_below(product: Product, parameters: Floats, limit: float, block: Sample) -> NDArray[np.bool_]:

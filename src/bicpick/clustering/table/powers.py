@@ -39,7 +39,9 @@ class Transform:
 
     def apply(self, values: Floats) -> tuple[Floats, Floats]:
         """The transformed values, and each row's ln of the Jacobian."""
-        found, jacobians = values + self.shifts, -(~np.isnan(values) @ np.log(self.scales))
+        found, jacobians = values + self.shifts, np.full(len(values), -np.log(self.scales).sum())
+        if (is_gap := np.isnan(values)).any():
+            jacobians = -(~is_gap @ np.log(self.scales))
         for power in set(self.powers.tolist()) - {1}:
             at = np.flatnonzero(self.powers == power)
             given, unit = found[:, at], np.sqrt(self.lows[at] * self.highs[at])
@@ -87,6 +89,8 @@ def shifts_of(values: Floats) -> Floats:
 
 def mean_and_variance(values: Floats, frequencies: Floats) -> tuple[Floats, Floats]:
     """Of each column's observed cells."""
+    if np.isfinite(means := frequencies @ values / frequencies.sum()).all():
+        return means, frequencies @ np.square(values - means) / frequencies.sum()
     with np.errstate(invalid="ignore"):
         sizes = frequencies @ ~np.isnan(values)
         means = frequencies @ np.nan_to_num(values) / sizes

@@ -13,6 +13,7 @@ from bicpick.clustering.data import SKIPPED, ClusterData
 from bicpick.clustering.preparation import Choices, prepared_by
 from bicpick.clustering.sample import MOST_FULL_COLUMNS, Floats, Sample
 from bicpick.clustering.screening import (
+    by_columns,
     by_reason,
     copy_notes,
     counted_rows,
@@ -47,9 +48,8 @@ def _in_memory(types: Types, frame: pd.DataFrame, choices: Choices, share: float
     """`share` is the part of all rows that `frame` holds."""
     offered, counter, counts = counted_rows(frame, choices.frequencies)
     is_counted = counts > 0
-    encoded, left_out = _variables(
-        offered if is_counted.all() else offered[is_counted], choices.columns, types, counts[is_counted], share
-    )
+    counted_part = by_columns(offered if is_counted.all() else offered[is_counted])
+    encoded, left_out = _variables(counted_part, choices.columns, types, counts[is_counted], share)
     if not encoded:
         raise BicpickError(
             f"No column is left to cluster{': ' * bool(left_out)}{by_reason(left_out)}. "

@@ -8,18 +8,20 @@ from functools import cache, partial
 import numpy as np
 
 from bicpick.clustering.data import ClusterData
-from bicpick.clustering.sample import Sample
+from bicpick.clustering.sample import Sample, is_vast
 from bicpick.clustering.search import driver
 from bicpick.clustering.search.grid import KEYS, Effort, Grid
 from bicpick.clustering.search.plan import Plan, near
 from bicpick.clustering.search.walk import Walk
 from bicpick.clustering.table.candidates import TableCandidates
 from bicpick.clustering.table.choosing import plain_assumptions, proposed
+from bicpick.clustering.table.elbow import ElbowWalk, likely_family
 from bicpick.clustering.table.identification import is_identified
 from bicpick.clustering.table.joining import Joining
 from bicpick.clustering.table.moves import MembershipMoves
 from bicpick.clustering.table.starts import FirstStarts
 from bicpick.clustering.table.treatment import Treatment
+from bicpick.clustering.table.variables import CONTINUOUS
 from bicpick.runtime.workers import Workers, random_stream
 
 MOST_COMPONENTS = 200
@@ -29,6 +31,7 @@ _REFERENCE_ROWS, _REFERENCE_CELLS = 50_000, 2_000_000
 _SCOUTED_ROWS = 10_000
 _DEAR_WORK = 4e4  # Rows x fields.
 _SHARP_ELBOW, _FEW_COLUMNS = 2.0, 10
+_FEW_CLUSTERS = 8  # The walk from one component reaches these anyway.
 _DENSE = 6
 _FIRST_CEILING, _CEILING_GROWTH = 12, 1.7
 _COMPONENTS_PER_CLUSTER = 3  # Beyond this, more components only trace the shapes of the same clusters.
@@ -52,6 +55,7 @@ class TableSearch:
         self.most_possible = min(len(data.sample), MOST_COMPONENTS)
         self.ceiling = asked[-1] if asked else min(_FIRST_CEILING, self.most_possible)
         fields = self.candidates.columns.fields
+        self._is_vast = is_vast(len(data.sample), int(np.sum(self.candidates.columns.types == CONTINUOUS)))
         self.is_identified = cache(partial(is_identified, [field.n_levels for field in fields]))
 
     def run(self) -> driver.Outcome:
@@ -63,9 +67,16 @@ class TableSearch:
         self._starts, many = self._scout(candidates.treatments[unskewed], scouted)
         self._also = self.asked or many
         self.ceiling = max([self.ceiling, *self._also])
-        self._size = max([_SAMPLE_ROWS, *(_ROWS_PER_COMPONENT * count for count in self._also)])
+        self._elbow = many[0] if many and self._is_vast else None
+        rows_each = _ROWS_PER_COMPONENT
+        if self._elbow:  # BIC gives a component factors of its own only if its rows are many for the columns.
+            self.ceiling = min(max(self.ceiling, _COMPONENTS_PER_CLUSTER * self._elbow), self.most_possible)
+            rows_each = max(rows_each, data.n_columns // 2)
+        self._size = max([_SAMPLE_ROWS, *(rows_each * count for count in self._also)])
 
         grid = Grid(self._plan(), driver.first_sample(data, self._size, self.seed), KEYS.first, self.workers)
+        if self._elbow:
+            self._set_out(grid, [1, self._elbow], candidates.treatments[unskewed])
         is_dear = grid.sample.values.size > _DEAR_WORK and not self.is_classes
         self._effort = Effort(breadth=2 - is_dear, visits=1, carelessness=1e-4 * is_dear)
         self._explore(grid, self._effort)
@@ -76,7 +87,15 @@ class TableSearch:
         self._explore(grid, self._effort._replace(leader_breadth=3 - is_dear, quiet_rounds=1))
         if self.is_classes:  # Each count is a row of a paper's table.
             grid.explore(Effort(breadth=6, visits=2), grid.scores())
-        return driver.finished(grid, data)
+        return driver.finished(grid, data, searches_on=not self._elbow)
+
+    def _set_out(self, grid: Grid, counts: list[int], treatment: Treatment) -> None:
+        """Fit these counts from k-means' partitions, each in the family that its partition suggests."""
+        starts = {}
+        for count, (start, *_) in self._starts(grid.sample, counts).items():
+            if (weights := start.weights(grid.sample)).any(axis=1).all():
+                starts[count, likely_family(self.candidates.mixtures, treatment, grid.sample, weights)] = start
+        grid.adopt(grid.plan, starts)
 
     def _scout(self, treatment: Treatment, rows: Sample) -> tuple[FirstStarts, list[int]]:
         """The first starts, and any large count at which k-means has an elbow: from afar, many clusters look like none.
@@ -86,12 +105,15 @@ class TableSearch:
         columns, is_open = self.candidates.columns, not (self.asked or self.is_classes)
         top = min(round(1.3 * math.sqrt(len(rows))) if is_open else self.ceiling, len(rows))
         n_random = _RANDOM_STARTS * all(field.n_levels for field in columns.fields)
-        views: list[Callable[[Sample], Sample]] = [lambda sample: treatment.view(sample).embedded]
+        views: list[Callable[[Sample], Sample]] = [
+            lambda sample: treatment.view(sample).embedded_like(treatment.view(rows))
+        ]
         if is_open and len(rows) > 2 * _SAMPLE_ROWS and len(treatment.measured) == len(columns.fields) <= _FEW_COLUMNS:
             centre, unit = np.nanmean(rows.values, axis=0), columns.scales.max()
             views.append(lambda sample: Sample(np.nan_to_num(sample.values - centre) / unit, sample.frequencies))
         found = [FirstStarts(view, rows, top, n_random, self.seed, self.workers) for view in views]
-        sharpness, count = (sharpest := max(found, key=FirstStarts.elbow)).elbow()
+        least = 3 if self._is_vast else _FEW_CLUSTERS + 1
+        sharpness, count = (sharpest := max(found, key=lambda each: each.elbow(least))).elbow(least)
         return (sharpest, [count]) if is_open and sharpness > _SHARP_ELBOW else (found[0], [])
 
     def _plan(self) -> Plan:
@@ -100,9 +122,10 @@ class TableSearch:
         counts = [count for count in counts if not self.is_classes or self.is_identified(count)] or [1]
         dense = min(counts[-1], _FIRST_CEILING) if self.asked else _DENSE
         walk = Walk(counts, [count for count in self._also if count in counts], dense, overshoot=bool(self.asked))
+        counts_to_fit = ElbowWalk(self._elbow, walk) if self._elbow else walk
         mixtures, newest = dict(candidates.mixtures), len(candidates.treatments) - 1
         return replace(
-            Plan(mixtures, list(mixtures), set(counts), walk, self._starts, MembershipMoves(), self._size),
+            Plan(mixtures, list(mixtures), set(counts), counts_to_fit, self._starts, MembershipMoves(), self._size),
             seed=self.seed,
             fits_every_cell=False,
             first_codes=[candidates.counterpart(family, newest) for family in ("EEE", "EEI")],

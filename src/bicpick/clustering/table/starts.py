@@ -14,7 +14,6 @@ from bicpick.clustering.table.product import Start
 from bicpick.runtime.workers import Workers, random_stream
 
 _STREAM = 2
-_FEW_CLUSTERS = 8  # The walk from one component reaches these anyway.
 _WINDOW = 3
 
 
@@ -38,12 +37,12 @@ class FirstStarts:
         self._metric = np.ones(points.values.shape[1])
         self._path = walk(tiled(points, self._metric), range(1, top + 1), _sites_and_inertia, seed, workers)
 
-    def elbow(self) -> tuple[float, int]:
-        """By what factor k-means' gains drop after some large count, and that count."""
+    def elbow(self, least: int) -> tuple[float, int]:
+        """By what factor k-means' gains drop after some count from `least` on, and that count."""
         logs = [math.log(inertia + 1e-300) for _, inertia in self._path.values()]
         gains = np.maximum(-np.diff(logs), 0) * np.arange(1, len(logs))  # Level, while an even cloud is being cut.
         sums = np.convolve(np.append(gains, 0), np.ones(_WINDOW))  # At i, of the gains up to count i + 2.
-        counts = range(_FEW_CLUSTERS + 1, len(logs) - _WINDOW + 1)
+        counts = range(least, len(logs) - _WINDOW + 1)
         return max(((sums[k - 2] / (sums[k - 2 + _WINDOW] + 1e-9), k) for k in counts), default=(0, 1))
 
     def __call__(self, sample: Sample, counts: Sequence[int]) -> dict[int, list[Start]]:

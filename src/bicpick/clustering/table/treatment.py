@@ -47,7 +47,7 @@ class Treatment:
             self.discrete.append((Ratings(columns.n_levels[at]), at))
         if len(at := fields[types == COUNT]):
             self.discrete.append((NegativeBinomials(len(at)), at))
-        own = Sample(reference.values[:, self.measured], reference.frequencies)
+        own = Sample(own_columns(reference.values, self.measured), reference.frequencies)
         self.transform = Transform.of(own, np.array(assumptions.powers)[self.measured])
         self.floor, self.noise_floor = self._floors(own)
         self.background: tuple[Any, Floats] | None = None
@@ -83,6 +83,11 @@ class Treatment:
         return variance_floor(columns, covariance), np.maximum(np.square(steps) / 12, _LEAST_NOISE)
 
 
+def own_columns(values: Floats, fields: Places) -> Floats:
+    """The ascending `fields`; where those are all, with no copy."""
+    return values if len(fields) == values.shape[1] else values[:, fields]
+
+
 @dataclass(eq=False)
 class TreatedRows:
     """Some rows under a treatment. `constants` are the terms of their log-densities that no component changes."""
@@ -93,7 +98,7 @@ class TreatedRows:
 
     def __post_init__(self) -> None:
         treatment = self.treatment
-        self.measured, self.constants = treatment.transform.apply(self.values[:, treatment.measured])
+        self.measured, self.constants = treatment.transform.apply(own_columns(self.values, treatment.measured))
         if treatment.background is not None:
             product, parameters = treatment.background
             self.constants += product.log_density(parameters, self.values)[0]
@@ -114,6 +119,23 @@ class TreatedRows:
     @cached_property
     def embedded(self) -> Sample:
         """Each row as a point in a few dimensions, with gaps at the mean: where partitions are made and cut."""
+        return Sample(self._projection[0], self.frequencies)
+
+    def embedded_like(self, other: "TreatedRows") -> Sample:
+        """On the other rows' axes, so that centres which were found among those can be used for these."""
+        axes = other._projection[1]
+        return self.embedded if axes is None or other is self else Sample(self._points() @ axes.T, self.frequencies)
+
+    @cached_property
+    def _projection(self) -> tuple[Floats, Floats | None]:
+        """The points, and if they had too many dimensions, the axes that they are on instead."""
+        points = self._points()
+        if points.shape[1] <= _MOST_AXES:
+            return np.ascontiguousarray(points), None
+        axes = leading_axes(points * np.sqrt(self.frequencies)[:, None], _MOST_AXES)[1]
+        return points @ axes.T, axes
+
+    def _points(self) -> Floats:
         blocks = [self.measured]
         for part, fields in self.treatment.discrete:
             values = self.values[:, fields]
@@ -127,8 +149,6 @@ class TreatedRows:
             if isinstance(part, Categories):  # Each item has the variance of one measurement.
                 variances = part.item_totals(np.nan_to_num(variances))[part.item_of]
             blocks.append((values - means) / np.sqrt(variances + 1e-300))
-        points = np.nan_to_num(np.hstack(blocks), copy=False)
-        points = _SOFT_LIMIT * np.arcsinh(points / _SOFT_LIMIT)  # Otherwise outliers take every new component.
-        if points.shape[1] > _MOST_AXES:
-            points = points @ leading_axes(points * np.sqrt(self.frequencies)[:, None], _MOST_AXES)[1].T
-        return Sample(np.ascontiguousarray(points), self.frequencies)
+        points = np.hstack(blocks)
+        points[np.isnan(points)] = 0
+        return _SOFT_LIMIT * np.arcsinh(points / _SOFT_LIMIT)  # Otherwise outliers take every new component.

@@ -5,12 +5,15 @@ letting the factors have any mean and covariance, and then standardising them (L
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bicpick.clustering.sample import Floats, Labels
+from bicpick.clustering.table.parts import factor_passes
 from bicpick.clustering.table.parts.base import Expectation, Part, Places, member_gaps
+from bicpick.clustering.table.parts.factor_passes import NEGLIGIBLE, OwnLoadings, SharedLoadings
 from bicpick.clustering.table.parts.tails import FIRST_TAIL, Dimensions, Tails, next_tail
 from bicpick.runtime.jit import kernel
 
@@ -52,9 +55,10 @@ class Factors(Part):
         self.size = (rank + 2) * len(floor) + 1
 
     def read(self, values: Floats) -> FactorRows:
-        is_gap, filled = np.isnan(values), np.nan_to_num(values).copy("C")
-        if not is_gap.any():
-            return FactorRows(filled, np.square(filled), None, slice(None), Dimensions(~is_gap))
+        if not (is_gap := np.isnan(values)).any():
+            filled = np.ascontiguousarray(values)
+            return FactorRows(filled, np.square(filled), None, None, Dimensions(~is_gap))
+        filled = np.where(is_gap, 0, values).copy("C")
         _, firsts, patterns = np.unique(np.packbits(is_gap, axis=1), return_index=True, return_inverse=True, axis=0)
         return FactorRows(filled, np.square(filled), is_gap[firsts] * 1.0, patterns, Dimensions(~is_gap))
 
@@ -91,30 +95,23 @@ class Factors(Part):
         means, loadings, noise = self.unpacked(parameters)
         (n_rows, d), q, at = rows.values.shape, self.rank, rows.patterns
         scaled, centres = loadings / noise, means / noise
-        # Sums over a row's observed columns, for each pattern of gaps: (components, patterns, ...).
         if rows.gaps is None:
-            levels, offsets = np.sum(centres * means, axis=1)[:, None], (scaled @ means[:, :, None]).mT
-            inner, log_noise = (scaled @ loadings.mT)[:, None], np.log(noise).sum()
-        else:
-            seen = 1 - rows.gaps
-            levels, offsets = (centres * means) @ seen.T, seen @ (scaled * means[:, None]).mT
-            pairs = (scaled[:, :, None] * loadings[:, None]).reshape(len(scaled), q * q, d)
-            inner, log_noise = (seen @ pairs.mT).reshape(len(scaled), len(seen), q, q), seen @ np.log(noise)
-        inner = inner + np.eye(q)
-        spreads, log_dets = np.linalg.inv(inner), np.linalg.slogdet(inner)[1] + log_noise
+            inner = scaled @ loadings.mT + np.eye(q)
+            spreads, log_dets = np.linalg.inv(inner), np.linalg.slogdet(inner)[1] + np.log(noise).sum()
+            form = (SharedLoadings if len(loadings) == 1 else OwnLoadings)(rows.values, means, noise, scaled, spreads)
+            tails = Tails(parameters[0, -1], form.distances + rows.squares @ (1 / noise), rows.dimensions)
+            return tails.log_density(log_dets[:, None]), partial(_complete_sums, rows, form, tails, spreads)
+        # Sums over a row's observed columns, for each pattern of gaps: (components, patterns, ...).
+        seen = 1 - rows.gaps
+        levels, offsets = (centres * means) @ seen.T, seen @ (scaled * means[:, None]).mT
+        pairs = (scaled[:, :, None] * loadings[:, None]).reshape(len(scaled), q * q, d)
+        inner = (seen @ pairs.mT).reshape(len(scaled), len(seen), q, q) + np.eye(q)
+        spreads, log_dets = np.linalg.inv(inner), np.linalg.slogdet(inner)[1] + seen @ np.log(noise)
         along = (scaled.reshape(len(scaled) * q, d) @ rows.values.T).reshape(len(scaled), q, n_rows)
         distances = rows.squares @ (1 / noise) - 2 * centres @ rows.values.T + levels[:, at]
-        if rows.gaps is None:
-            scores = (centred := along.mT - offsets) @ spreads[:, 0]
-            distances -= np.einsum("crq,crq->cr", centred, scores)
-        else:
-            scores = _scores_by_pattern(
-                along, offsets.copy("C"), np.array(spreads, np.float64, order="C"), at, distances
-            )
+        scores = _scores_by_pattern(along, offsets.copy("C"), np.array(spreads, np.float64, order="C"), at, distances)
         tails = Tails(parameters[0, -1], distances, rows.dimensions)
-        return tails.log_density(log_dets[:, at]), lambda weights: self._sums(
-            parameters, rows, weights, tails, scores, spreads
-        )
+        return tails.log_density(log_dets[:, at]), partial(self._sums, parameters, rows, tails, scores, spreads)
 
     def contrast(self, parameters: Floats, sides: Floats, rows: FactorRows, at: Places) -> tuple[Floats, float]:
         """Fisher's discriminant. The clusters' mean covariance has the factors of all their components."""
@@ -122,34 +119,26 @@ class Factors(Part):
         loadings = loadings if self.is_shared else (loadings * np.sqrt(shares)[:, None, None])[shares > 0]
         loadings = np.vstack([*loadings, member_gaps(means, sides)])
         both = Factors(self.floor, len(loadings))
-        return np.diff(both.expect(both.packed(sides @ means, loadings[None], noise, 0), rows)[0], axis=0)[0, at], 0.0
+        values = rows.values[at]
+        own = both.read(values if rows.gaps is None else np.where(rows.gaps[rows.patterns[at]], np.nan, values))
+        return np.diff(both.expect(both.packed(sides @ means, loadings[None], noise, 0), own)[0], axis=0)[0], 0.0
 
     def _sums(
-        self, parameters: Floats, rows: FactorRows, memberships: Floats, tails: Tails, scores: Floats, spreads: Any
+        self, parameters: Floats, rows: Any, tails: Tails, scores: Floats, spreads: Any, memberships: Floats
     ) -> Floats:
-        """With f = (1, factors), the expected sums of f x', f f' and x^2; the size; and the derivatives by df."""
+        """For rows with gaps."""
         (weights, derivatives), (k, n_rows, q), d = tails.weighted(memberships), scores.shape, len(self.floor)
         design = np.concatenate([np.ones((k, n_rows, 1)), scores], axis=2)
-        weighted = design.mT * weights[:, None]
-        cross = (weighted.reshape(-1, n_rows) @ rows.values).reshape(k, q + 1, d)
-        sizes, squares = memberships.sum(axis=1), np.zeros((k, d))
-        squares[0] = weights.sum(axis=0) @ rows.squares
-        if rows.gaps is None:
-            gram = weighted @ design
-            gram[:, 1:, 1:] += sizes[:, None, None] * spreads[:, 0]
-        else:
-            means, loadings, noise = self.unpacked(parameters)
-            each, held = _grams_by_pattern(
-                design, weights.copy("C"), memberships.copy("C"), rows.patterns, len(rows.gaps)
-            )
-            each[:, :, 1:, 1:] += held[..., None, None] * spreads
-            gram, of_gaps = each.sum(axis=1), (each.reshape(*held.shape, -1).mT @ rows.gaps).reshape(k, q + 1, q + 1, d)
-            lines = np.concatenate([means[:, None], np.broadcast_to(loadings, (k, q, d))], axis=1)
-            expected = np.einsum("cabj,cbj->caj", of_gaps, lines)
-            cross += expected
-            squares += np.sum(expected * lines, axis=1) + held @ rows.gaps * noise
-        ends = np.column_stack([sizes, np.broadcast_to(derivatives, (k, 2))])
-        return np.concatenate([cross.reshape(k, -1), squares, gram.reshape(k, -1), ends], axis=1)
+        cross = ((design.mT * weights[:, None]).reshape(-1, n_rows) @ rows.values).reshape(k, q + 1, d)
+        means, loadings, noise = self.unpacked(parameters)
+        each, held = _grams_by_pattern(design, weights.copy("C"), memberships.copy("C"), rows.patterns, len(rows.gaps))
+        each[:, :, 1:, 1:] += held[..., None, None] * spreads
+        of_gaps = (each.reshape(*held.shape, -1).mT @ rows.gaps).reshape(k, q + 1, q + 1, d)
+        lines = np.concatenate([means[:, None], np.broadcast_to(loadings, (k, q, d))], axis=1)
+        expected = np.einsum("cabj,cbj->caj", of_gaps, lines)
+        squares = np.sum(expected * lines, axis=1) + held @ rows.gaps * noise
+        squares[0] += weights.sum(axis=0) @ rows.squares
+        return _statistics(cross + expected, squares, each.sum(axis=1), memberships.sum(axis=1), derivatives)
 
     def maximise(self, statistics: Floats, parameters: Floats) -> Floats:
         k, q, d = len(statistics), self.rank, len(self.floor)
@@ -200,8 +189,11 @@ class Factors(Part):
         groups = [labels >= 0] if self.is_shared else [labels == c for c in range(len(means))]
         loadings = np.zeros((len(groups), self.rank, len(scales)))
         for own, group in zip(loadings, groups if self.rank else (), strict=False):
-            gaps = (rows.values[group] - means[labels[group]]) * np.sqrt(weights[group] / weights[group].sum())[:, None]
-            variances, axes = leading_axes(gaps / scales if seen is None else gaps * seen[group] / scales, self.rank)
+            gaps = rows.values[group]
+            gaps -= means[labels[group]]
+            gaps *= np.sqrt(weights[group] / weights[group].sum())[:, None]
+            gaps *= 1 / scales if seen is None else seen[group] / scales
+            variances, axes = leading_axes(gaps, self.rank)
             rest = max((len(scales) - variances.sum()) / (len(scales) - self.rank), 0)
             own[: len(axes)] = axes * np.sqrt(np.maximum(variances - rest, variances / 10))[:, None]
         shares = np.array([weights[group].sum() for group in groups]) / weights.sum()
@@ -217,6 +209,22 @@ class Factors(Part):
         if tail := parameters[0, -1]:
             rows /= np.sqrt(random.chisquare(1 / tail, (len(labels), 1)) * tail)
         return rows + means[labels]
+
+
+def _complete_sums(
+    rows: FactorRows, form: SharedLoadings | OwnLoadings, tails: Tails, spreads: Floats, memberships: Floats
+) -> Floats:
+    (weights, derivatives), sizes = tails.weighted(memberships), memberships.sum(axis=1)
+    (cross, gram), squares = form.sums(weights), np.zeros((len(sizes), rows.values.shape[1]))
+    squares[0] = weights.sum(axis=0) @ rows.squares
+    gram[:, 1:, 1:] += sizes[:, None, None] * spreads
+    return _statistics(cross, squares, gram, sizes, derivatives)
+
+
+def _statistics(cross: Floats, squares: Floats, gram: Floats, sizes: Floats, derivatives: Any) -> Floats:
+    """With f = (1, factors), the expected sums of f x', x^2 and f f'; the size; and the derivatives by df."""
+    ends = np.column_stack([sizes, np.broadcast_to(derivatives, (len(sizes), 2))])
+    return np.concatenate([cross.reshape(len(sizes), -1), squares, gram.reshape(len(sizes), -1), ends], axis=1)
 
 
 @kernel
@@ -235,7 +243,7 @@ def _scores_by_pattern(along: Floats, offsets: Floats, spreads: Floats, patterns
     return scores
 
 
-@kernel
+@kernel(calls=[factor_passes])
 def _grams_by_pattern(
     design: Floats, weights: Floats, memberships: Floats, patterns: Places, n_patterns: int
 ) -> tuple[Floats, Floats]:
@@ -245,7 +253,7 @@ def _grams_by_pattern(
     for c in range(k):
         for r, at in enumerate(patterns):
             sizes[c, at] += memberships[c, r]
-            for a in range(size if memberships[c, r] > 1e-12 else 0):
+            for a in range(size if memberships[c, r] > NEGLIGIBLE else 0):
                 for b in range(size):
                     grams[c, at, a, b] += weights[c, r] * design[c, r, a] * design[c, r, b]
     return grams, sizes
