@@ -12,6 +12,7 @@ from bicpick.clustering.families import CLOSED_FORMS, TAILS
 from bicpick.clustering.gaps import has_clear_gap
 from bicpick.clustering.kmeans import candidates, plain, refinement
 from bicpick.clustering.kmeans.candidates import REFINED, Candidate, Candidates, MostProbable, NearestCentre, first_best
+from bicpick.clustering.kmeans.futility import is_futile
 from bicpick.clustering.kmeans.model import KMeansModel
 from bicpick.clustering.kmeans.path import plain_metric
 from bicpick.clustering.kmeans.textbook import STANDARDIZED, checked_sigma
@@ -66,7 +67,9 @@ class KMeansSearch:
             path.polish_leaders()
         leader = next((candidate for _, candidate in path.candidates.leaders()), None)
         allowed = [count for count in asked or range(1, min(2 * top, ceiling) + 1) if count <= len(data.sample)]
-        plan = self._plan(allowed, leader) if refine and allowed and self.codes != ["EII"] else None
+        refine = refine and bool(allowed) and self.codes != ["EII"]
+        self.is_futile = refine and is_futile(path.candidates, data.sample, self.seed)
+        plan = self._plan(allowed, leader) if refine and not self.is_futile else None
         if plan is not None and plan.codes and not self._is_k_means_enough(leader, plan, workers):
             outcome = driver.search(self.data, plan, workers)
             self.data, self.shortfall = replace(data, rare=outcome.rare), outcome.shortfall
