@@ -93,9 +93,9 @@ class RunningMoments:
         self._peaks = np.zeros((capacity, n_columns))  # Each scatter's largest diagonal since it was exact.
         self.scatter = self._scatter if self._is_full else self._scatter[:, 0]
         self.diagonals = np.einsum("kii->ki", self.scatter) if self._is_full else self.scatter
-        self._heads, self._links = np.full(capacity, -1), np.empty(2 * len(order), dtype=np.int64)
+        self._heads, self._links = np.full((2, capacity), -1), np.empty((2, len(order)), dtype=np.int64)
         # The padding keeps columns out of each other's cache sets.
-        self._room = aligned((2 * n_columns if self._is_full else 1, _CHUNK + 8)), np.empty(n_columns)
+        self._room = aligned((n_columns if self._is_full else 1, _CHUNK + 8)), np.empty(n_columns)
 
     def first(self, n_clusters: int) -> Moments:
         """A view."""
@@ -106,7 +106,7 @@ class RunningMoments:
         lists, moments = (self._heads, self._links), (self.sizes, self.means, self._scatter, self._peaks)
         while True:
             _list_moves(labels, self.labels, self.sizes, *lists)
-            self.has_changed |= self._heads >= 0
+            self.has_changed |= self._heads.max(axis=0) >= 0
             if not _apply_moves(*self._rows, *lists, *moments, *self._room):
                 return
 
@@ -119,24 +119,24 @@ class RunningMoments:
         every = self.first(len(self.sizes))
         self.put(first, every.take([first]).merged(every.take([second])))
         self.sizes[second], self._peaks[first] = 0, np.maximum(self._peaks[first], self._peaks[second])
-        np.putmask(self.labels, self.labels == second, first)
+        self.labels[np.flatnonzero(self.labels == second)] = first
 
     def renumber(self, cluster: int, empty: int) -> None:
         for by_cluster in (self.sizes, self.means, self.scatter, self._peaks, self.has_changed):
             by_cluster[empty] = by_cluster[cluster]
         self.sizes[cluster] = 0
-        np.putmask(self.labels, self.labels == cluster, empty)
+        self.labels[np.flatnonzero(self.labels == cluster)] = empty
 
 
 @kernel
 def _list_moves(labels: Labels, known: Labels, sizes: Floats, heads: Places, links: Places) -> None:
-    """A linked list for each cluster, ended by -1: 2 p if the row at place p enters it, and 2 p + 1 if it leaves."""
+    """For each cluster, linked lists, ended by -1, of the places of the rows that enter it and of those that leave."""
     for place in range(len(labels)):
         old, new = np.uint32(known[place]), np.uint32(labels[place])
         if old != new or sizes[new] == 0:
-            links[2 * place], heads[new], known[place] = heads[new], 2 * place, new
+            links[0, place], heads[0, new], known[place] = heads[0, new], place, new
             if sizes[old] > 0:
-                links[2 * place + 1], heads[old] = heads[old], 2 * place + 1
+                links[1, place], heads[1, old] = heads[1, old], place
 
 
 @kernel(reorder_sums=True)
@@ -158,30 +158,31 @@ def _apply_moves(
     Rows are taken about the mean, or about one of them, so that nothing cancels; and in chunks, which vectorise.
     """
     n_columns, n_lines, any_lost = values.shape[1], scatter.shape[1], False
-    for c in range(len(heads)):
-        move, is_new, is_lost = heads[c], sizes[c] == 0, False
-        if move < 0:
+    for c in range(len(sizes)):
+        is_new, is_lost = sizes[c] == 0, False
+        if heads[0, c] < 0 and heads[1, c] < 0:
             continue
         for a in range(n_columns):
             own, sums[a] = a if n_lines > 1 else 0, 0.0
             if is_new:
-                means[c, a], peaks[c, a] = values[order[move >> 1], a], 0.0
+                means[c, a], peaks[c, a] = values[order[heads[0, c]], a], 0.0
                 for b in range(n_lines):
                     scatter[c, b, a] = 0.0
             elif scatter[c, own, a] > peaks[c, a]:
                 peaks[c, a] = scatter[c, own, a]
-        while move >= 0:
-            length = 0
+        while heads[0, c] >= 0 or heads[1, c] >= 0:
+            side, length = 0 if heads[0, c] >= 0 else 1, 0
+            sign = 1.0 - 2 * side
             for i in range(_CHUNK):
-                if move < 0:
+                place = heads[side, c]
+                if place < 0:
                     break
-                row = np.uint64(order[move >> 1])
-                weight = -frequencies[row] if move & 1 else frequencies[row]
-                move, length = links[move], i + 1
+                row, heads[side, c], length = np.uint64(order[place]), links[side, place], i + 1
+                weight, root = sign * frequencies[row], math.sqrt(frequencies[row])
                 sizes[c] += weight
                 for a in range(n_columns if n_lines > 1 else 0):
                     gap = values[row, a] - means[c, a]
-                    chunk[2 * a, i], chunk[2 * a + 1, i] = gap, weight * gap
+                    chunk[a, i] = root * gap
                     sums[a] += weight * gap
                 for a in range(0 if n_lines > 1 else n_columns):
                     gap = values[row, a] - means[c, a]
@@ -191,8 +192,8 @@ def _apply_moves(
                 for b in range(a + 1):
                     total = 0.0
                     for i in range(length):
-                        total += chunk[2 * a, i] * chunk[2 * b + 1, i]
-                    scatter[c, a, b] += total
+                        total += chunk[a, i] * chunk[b, i]
+                    scatter[c, a, b] += sign * total
         for a in range(n_columns if sizes[c] > 0 else 0):
             own, shift = a if n_lines > 1 else 0, sums[a] / sizes[c]
             means[c, a] += shift
@@ -203,7 +204,6 @@ def _apply_moves(
             for b in range(own):
                 scatter[c, a, b] -= shift * sums[b]
                 scatter[c, b, a] = scatter[c, a, b]
-        heads[c] = -1
         if is_lost and not is_new:
             sizes[c], any_lost = 0.0, True
     return any_lost

@@ -25,6 +25,7 @@ MOST_STEPS = 30
 _WORK_AT_TOLERANCE = 1e7  # Rows x columns x clusters. Smaller jobs can afford to converge further.
 _APPROACH_ROWS = 5_000
 _APPROACH_STEPS = 8
+_FEW_SITES = 24
 _POLISH_STEPS = 300
 _RESTART_WORK = 3e7  # Rows x columns x clusters that random restarts may spend on a stretch.
 _MOST_RESTARTS = 3
@@ -115,15 +116,21 @@ def _visits(tiles: Tiles, lowest: int, highest: int, seed: int, stop: NDArray[np
 
 
 def _rough_sites(tiles: Tiles, n_sites: int, stop: NDArray[np.int64]) -> Floats:
-    """The way to the start of a stretch: many splits at a time, on an even thinning of the rows."""
+    """The way to the start of a stretch: many splits at a time, on an even thinning of the rows.
+
+    A few sites must each take several groups, and merges from twice as many choose those better than splits do.
+    """
     stride, thinned = len(tiles.sample) // max(_APPROACH_ROWS, 50 * n_sites), tiles
     if stride > 1:
         thinned = Tiles(tiles.sample.take(tiles.cells.order[::stride]), tiles.metric, is_ordered=True)
-    partition = Partition(thinned, n_sites, TOLERANCE, stop)
-    for _ in range(2 * n_sites):
-        n_splits = min(n_sites - len(partition), 1 + len(partition) // 2)
+    top = 2 * n_sites if n_sites <= _FEW_SITES else n_sites
+    partition = Partition(thinned, top, TOLERANCE, stop)
+    for _ in range(2 * top):
+        n_splits = min(top - len(partition), 1 + len(partition) // 2)
         if not n_splits or not partition.split(n_splits, _APPROACH_STEPS):
             break
+    while len(partition) > n_sites:
+        partition.merge(_APPROACH_STEPS // 4)
     return partition.sites
 
 
