@@ -15,6 +15,7 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 
 from bicpick.runtime import progress
+from bicpick.runtime.linking import Kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,7 +48,9 @@ def kernel(
             "forceinline": inline,
             "inline": "always" if paste else "never",
         }
-        compiled = numba.njit(**options)(plain)
+        if numba.config.DISABLE_JIT:
+            return plain
+        compiled = Kernel(plain, {}, {"nopython": True, **options})
         with suppress(RuntimeError):  # Numba found no writable cache folder.
             compiled._cache = _OptionalCache(plain)  # As cache=True does with its own class.
         return compiled
