@@ -1,8 +1,7 @@
-"""`Comparison`: ranked fits, and everything that can be said about the ranking."""
+"""`Comparison`: ranked fits, with the methods that users call and the wording that each task overrides."""
 
 import copy
 import math
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -10,13 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from bicpick.core.checks import unknown, whole_number
 from bicpick.core.criteria import Criterion, criterion_named, evidence_in_words
-from bicpick.core.display import Column, Table, as_html, findings_first, fixed, printable, probability
+from bicpick.core.display import Column, Table, findings_first, fixed, probability
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
-from bicpick.core.glossary import MEANINGS, criterion_meaning
-from bicpick.core.notes import Note, counted, gravest_first, listed, quoted, warn_of_doubts
+from bicpick.core.notes import Note, counted, gravest_first, warn_of_doubts
 from bicpick.core.origins import remember
-from bicpick.core.ranking import Prior, Row, rank
+from bicpick.core.printing import note_text, result_html, result_text
+from bicpick.core.ranking import Prior, Row, rank, rivals
+from bicpick.core.ranking_notes import DECISIVE, LEAST_OBS_PER_PARAM, NEAR_TIE, ranking_notes
+from bicpick.core.ranking_tables import excluded_tables, score_columns
+from bicpick.core.records import JSON_FORMAT, json_values, record_of
 from bicpick.core.stability import FIRM, Resampler, Stability, check_stability, resample_count
 from bicpick.core.writing import write_text
 
@@ -24,10 +26,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-JSON_FORMAT = 1
-NEAR_TIE = 2.0
-DECISIVE = 10.0
-LEAST_OBS_PER_PARAM = 10
+__all__ = ["DECISIVE", "LEAST_OBS_PER_PARAM", "NEAR_TIE", "Comparison", "note_text"]
+
 _ROWS_LEFT_OUT = ("rows_dropped", "zero_weights", "zero_frequencies")
 
 
@@ -140,8 +140,7 @@ class Comparison:
         return len(self.rows)
 
     def _rivals(self, of: Row) -> Iterator[Row]:
-        """The ranked rows that are another answer than `of`, best first."""
-        return (row for row in self.rows if row.ok and row.identity != of.identity)
+        return rivals(self.rows, of)
 
     # Stability
 
@@ -217,32 +216,7 @@ class Comparison:
         return self
 
     def _ranking_notes(self) -> Iterator[Note]:
-        winner, label = self.rows[0], self.ranked_by.label
-        contenders = (row.fit for row in self.rows if row.ok and row.delta < DECISIVE)
-        crowded = next((fit for fit in contenders if fit.n_obs < LEAST_OBS_PER_PARAM * fit.n_params), None)
-        if crowded is not None and self.criterion not in ("aicc", "laplace"):
-            yield Note(
-                "few_observations",
-                f"'{crowded.name}' has {counted(round(crowded.n_params, 2), 'parameter')} for "
-                f"{counted(crowded.n_obs, 'observation')}. {label} assumes many observations per parameter "
-                f"(about {LEAST_OBS_PER_PARAM} or more), so take the differences as rough.",
-                doubt=True,
-            )
-        if tied := {row.identity: None for row in self._rivals(winner) if row.delta < NEAR_TIE}:
-            yield Note(
-                "near_tie",
-                f"Near tie: {quoted(tied, most=4)} {'is' if len(tied) == 1 else 'are'} within {NEAR_TIE:g} {label} of "
-                f"'{winner.fit.name}'. The data do not settle the choice; report them together.",
-                doubt=True,
-            )
-        favourite = min((row for row in self.rows if row.ok), key=lambda row: row.delta / 2 - row.log_prior)
-        if favourite.identity != winner.identity and favourite.posterior is not None:
-            yield Note(
-                "prior_decides",
-                f"'{winner.fit.name}' has the best {label}, but with your prior '{favourite.fit.name}' has the "
-                f"highest {self.ranked_by.weights} ({probability(favourite.posterior)}). Report both.",
-                doubt=True,
-            )
+        return ranking_notes(self.rows, self.ranked_by)
 
     # Wording
 
@@ -353,31 +327,10 @@ class Comparison:
         return [] if self._stability is None else self._stability.tables(most)
 
     def _score_columns(self, rows: Sequence[Row], shares: Sequence[float | None] | None = None) -> list[Column]:
-        label, kind = self.ranked_by.label, self.ranked_by.weights
-        columns = [
-            Column("log-lik", [fixed(row.fit.log_likelihood) for row in rows], meaning=MEANINGS["log-lik"]),
-            Column("params", [f"{round(row.fit.n_params, 2):.10g}" for row in rows], meaning=MEANINGS["params"]),
-            Column(label, [fixed(row.score) for row in rows], meaning=criterion_meaning(label)),
-            Column("delta", [fixed(row.delta) for row in rows], meaning=f"Delta: {label} less that of the best model."),
-        ]
-        shares = [row.posterior for row in rows] if shares is None else shares
-        if kind and any(share is not None for share in shares):
-            columns.append(Column(kind, [probability(share) for share in shares], meaning=MEANINGS[kind]))
-        return columns
+        return score_columns(rows, self.ranked_by, shares)
 
     def _excluded_tables(self, most: int = 8) -> list[Table]:
-        by_reason: dict[str, list[str]] = {}
-        for row in self.rows:
-            if not row.ok:
-                by_reason.setdefault(row.status, []).append(row.fit.name)
-        reasons = list(by_reason)[:most]
-        n_hidden = sum(len(names) for names in list(by_reason.values())[most:])
-        columns = [
-            Column("model", [listed(by_reason[reason], most=3) for reason in reasons], numeric=False),
-            Column("why", reasons, numeric=False),
-        ]
-        footer = f"... and {counted(n_hidden, 'more model')}." if n_hidden else ""
-        return [Table("Excluded from the ranking", columns, footer)] if reasons else []
+        return excluded_tables(self.rows, most)
 
     # Exports
 
@@ -390,7 +343,7 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         """The whole result as strict JSON values: anything not finite becomes None."""
         models = self._records()
-        return _plain(
+        return json_values(
             {
                 "format": JSON_FORMAT,
                 "task": self.task,
@@ -405,7 +358,7 @@ class Comparison:
         )
 
     def _records(self) -> list[dict[str, Any]]:
-        return [_record(row) for row in self.rows]
+        return [record_of(row) for row in self.rows]
 
     def _parameters(self) -> Mapping[str, Any]:
         """The winner's estimates in the data's own units, for `to_dict`."""
@@ -417,11 +370,7 @@ class Comparison:
 
     def to_text(self, *, notes: bool = True, width: int = 100) -> str:
         """The result as the terminal shows it."""
-        parts = ["\n".join(textwrap.fill(printable(line), width) for line in self.opening())]
-        parts += [table.to_text(width) for table in self._shown_tables()]
-        if notes:
-            parts.append("\n".join(note_text(note, width) for note in self.notes))
-        return "\n\n".join(filter(None, parts))
+        return result_text(self.opening(), self._shown_tables(), self.notes if notes else (), width)
 
     def to_html(self, path: str | PathLike[str] | None = None, *, resamples: int | None = None) -> str:
         """A self-contained report: answer, figures, tables, notes and methods. Also saved, if given a `path`.
@@ -472,40 +421,4 @@ class Comparison:
         return self.to_text()
 
     def _repr_html_(self) -> str:
-        headline, *rest = map(as_html, self.opening())
-        opening = " ".join([f"<b>{headline}</b>", *rest])
-        tables = "".join(table.to_html() for table in self._shown_tables())
-        notes = "".join(f"<li>{'<b>Warning:</b> ' * note.doubt}{as_html(note.message)}</li>" for note in self.notes)
-        # These classes keep MathJax from reading dollar signs in names as formulas.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{opening}</p>{tables}<ul>{notes}</ul></div>'
-
-
-def note_text(note: Note, width: int) -> str:
-    prefix = "Warning" if note.doubt else "Note"
-    return textwrap.fill(f"{prefix}: {printable(note.message)}", width, subsequent_indent="  ")
-
-
-def _record(row: Row) -> dict[str, Any]:
-    fit = row.fit
-    return {
-        "name": fit.name,
-        **fit.details,
-        "status": row.status,
-        "log_likelihood": fit.log_likelihood,
-        "n_params": fit.n_params,
-        "bic": fit.bic if fit.ok else math.nan,
-        "aic": fit.aic if fit.ok else math.nan,
-        "score": row.score,
-        "delta": row.delta,
-        "posterior": row.posterior,
-    }
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return result_html(self.opening(), self._shown_tables(), self.notes)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 
@@ -125,3 +125,8 @@ def _log_sum(log_weights: Sequence[float]) -> float:
     if top == -math.inf:
         raise BicpickError("The prior gives no weight to any model that can be ranked; give one a positive weight.")
     return top + math.log(math.fsum(math.exp(value - top) for value in log_weights))
+
+
+def rivals(rows: Sequence[Row], of: Row) -> Iterator[Row]:
+    """The ranked rows that are another answer than `of`, best first."""
+    return (row for row in rows if row.ok and row.identity != of.identity)

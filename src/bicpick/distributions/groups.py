@@ -8,11 +8,12 @@ from typing import Any, NoReturn
 
 import pandas as pd
 
-from bicpick.core.comparison import Comparison
+from bicpick.core.comparison import NEAR_TIE, Comparison
 from bicpick.core.display import Column, Table
 from bicpick.core.errors import BicpickError
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, shortened
+from bicpick.core.ranking import Row
 from bicpick.distributions.catalogue import BUILT_IN, built_in_name
 from bicpick.distributions.pointwise import row_log_likelihoods
 from bicpick.distributions.result import DistributionComparison
@@ -25,7 +26,7 @@ class GroupedDistributions(Comparison):
 
     Attributes
     ----------
-    differ : Whether the best of these gives each group its own parameters.
+    differ : Whether those that give each group its own parameters have most of the weight; without weights, the best.
     probability_differ : The total weight of those that do; None under a criterion without weights.
     groups : The `DistributionComparison` of each group alone, by its label.
     pooled : That of all rows together.
@@ -39,9 +40,10 @@ class GroupedDistributions(Comparison):
             note for note in pooled._given_notes if note.code not in (*_ABOUT_THE_FIT, "collapsed", "two_components")
         ]
         super().__init__(_candidates(pooled, self.groups), criterion=pooled.ranked_by, notes=notes, seed=pooled.seed)
-        self.differ = bool(self.best.details["by_group"])
         shares = [row.posterior for row in self.rows if row.fit.details["by_group"]]
         self.probability_differ = None if None in shares else math.fsum(filter(None, shares))
+        share = self.probability_differ
+        self.differ = bool(self.best.details["by_group"] if share is None else share > 0.5)
         answers = {f"In '{shortened(label)}'": group for label, group in self.groups.items()}
         self._given_notes += tuple(
             Note(note.code, f"{place}: {note.message}", doubt=True)
@@ -76,22 +78,32 @@ class GroupedDistributions(Comparison):
 
     def _ranking_notes(self) -> Iterator[Note]:
         """A near tie between two families on the same side of the question leaves it settled."""
-        yield from (note for note in super()._ranking_notes() if note.code != "near_tie" or self._rival().delta < 2)
+        yield from (note for note in super()._ranking_notes() if note.code != "near_tie")
+        leader, rival = self._leaders()
+        if rival.delta - leader.delta < NEAR_TIE:
+            message = (
+                f"Near tie: '{rival.fit.name}' scores about as well as '{leader.fit.name}'. The data do not settle "
+                "whether the groups differ; report both."
+            )
+            yield Note("near_tie", message, doubt=True)
 
-    def _rival(self) -> Any:
-        return next(row for row in self.rows if row.fit.details["by_group"] != self.differ)
+    def _leaders(self) -> tuple[Row, Row]:
+        """The best row that agrees with `differ`, and the best that does not."""
+        best = {row.fit.details["by_group"]: row for row in reversed(self.rows)}
+        return best[self.differ], best[not self.differ]
 
     def answer(self) -> str:
-        family, groups = self.best.details["family"], f"{len(self.groups)} groups of '{self.by}'"
+        family, groups = self._leaders()[0].fit.details["family"], f"{len(self.groups)} groups of '{self.by}'"
         if self.differ:
             return f"The {groups} differ: by {self.ranked_by.label}, each is best given its own {family} distribution."
         return f"The {groups} show no difference: by {self.ranked_by.label}, one {family} distribution serves them all."
 
     def certainty(self) -> str:
-        share, rival = self.probability_differ, self._rival()
-        return self._certainty_against(
-            rival.fit.name, rival.delta, share if share is None or self.differ else 1 - share
-        )
+        share, (_, rival) = self.probability_differ, self._leaders()
+        share = share if share is None or self.differ else 1 - share
+        if share is not None and rival.fit is self.best:
+            return f"{self._probability(share)} That is summed over the families; the best alone is {rival.fit.name}."
+        return self._certainty_against(rival.fit.name, rival.delta, share)
 
     def data_used(self) -> str:
         return self.pooled.data_used()

@@ -20,11 +20,12 @@ class Unfrozen:
         return self.dist(*self.args, **self.kwds)
 
     def ppf(self, share: float) -> Any:
-        """Without SciPy's checks of the arguments, which take longer than a likelihood does."""
+        """By `_ppf`, which SciPy documents for subclasses. The checks in `ppf` would double an interval's time."""
         if hasattr(self.dist, "pmf"):
             return self.dist.ppf(share, *self.args, **self.kwds)
-        shapes, location, scale = self.dist._parse_args(*self.args, **self.kwds)
-        return location + scale * self.dist._ppf(*np.array([share, *shapes])[:, None])[0]
+        shapes, rest = self.args[: self.dist.numargs], self.args[self.dist.numargs :]
+        placed = {"loc": 0, "scale": 1, **dict(zip(("loc", "scale"), rest, strict=False)), **self.kwds}
+        return placed["loc"] + placed["scale"] * self.dist._ppf(*np.array([share, *shapes])[:, None])[0]
 
     def __getattr__(self, method: str) -> Any:
         return lambda values: getattr(self.dist, method)(values, *self.args, **self.kwds)
