@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from bicpick import BicpickError, select_distribution
+from bicpick import BicpickError, load, select_distribution
 from bicpick.output.plots import draw
 from tests.distributions.truth import codes, of_model, polished
 
@@ -188,3 +188,22 @@ def test_ranges_that_share_their_ends_are_sharp_and_drawn_spread_out():
 def test_a_column_of_another_type_is_refused_by_its_type(dtype):
     with pytest.raises(BicpickError, match="is of type.*astype"):
         select_distribution(pd.Series([0, 4, 2, 7]).astype(dtype))
+
+
+@pytest.mark.parametrize("name", ["dates.csv", "dates.parquet"])
+def test_dates_are_refused_and_nothing_is_saved(run_cli, tmp_path, name):
+    days = pd.DataFrame({"day": pd.date_range("2031-05-04", periods=30)})
+    (days.to_csv if name.endswith("csv") else days.to_parquet)(tmp_path / name, index=False)
+    for column in (), ("--column", "day"):
+        outcome = run_cli("distribution", tmp_path / name, *column, "--save", tmp_path / "model.json")
+        assert outcome.code == 2 and "'day' must hold numbers" in outcome.err
+    assert not (tmp_path / "model.json").exists()
+
+
+def test_dates_as_numbers_are_saved_in_full_and_real_dates_do_not_pass_for_them(tmp_path):
+    seconds = 1.9e9 + np.random.default_rng(0).normal(0, 600, 50)
+    select_distribution(pd.Series(seconds, name="day"), families="normal").save(tmp_path / "model.json")
+    model = load(tmp_path / "model.json")
+    assert model.predict({"day": seconds}) == pytest.approx(stats.norm.cdf(stats.zscore(seconds)), abs=1e-7)
+    with pytest.raises(BicpickError, match="not numeric"):
+        model.predict({"day": pd.to_datetime(seconds, unit="s")})

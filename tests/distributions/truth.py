@@ -4,15 +4,16 @@ import numpy as np
 from scipy import optimize
 
 
-def log_likelihood(distribution, args, kwds, lower, upper):
-    exact = lower == upper
-    total = distribution.logpdf(lower[exact], *args, **kwds).sum() if exact.any() else 0.0
-    lower, upper = lower[~exact], upper[~exact]
-    cdf, sf = (
-        np.array([tail(end, *args, **kwds) for end in (lower, upper)]) for tail in (distribution.cdf, distribution.sf)
-    )
-    with np.errstate(all="ignore"):
-        return total + np.log(np.where(cdf[1] < 0.5, cdf[1] - cdf[0], sf[0] - sf[1])).sum()
+def log_likelihood(distribution, args, kwds, lower, upper, counts=None):
+    exact, rows = lower == upper, np.empty(len(lower))
+    if exact.any():
+        rows[exact] = distribution.logpdf(lower[exact], *args, **kwds)
+    if not exact.all():
+        ends = np.array([lower[~exact], upper[~exact]])
+        cdf, sf = distribution.cdf(ends, *args, **kwds), distribution.sf(ends, *args, **kwds)
+        with np.errstate(all="ignore"):
+            rows[~exact] = np.log(np.where(cdf[1] < 0.5, cdf[1] - cdf[0], sf[0] - sf[1]))
+    return rows.sum() if counts is None else counts @ rows
 
 
 def of_model(model, lower, upper):
@@ -22,11 +23,12 @@ def of_model(model, lower, upper):
 def polished(model, lower, upper):
     """The best that a simplex finds from the model's own parameters. A count family keeps its location."""
     free = [name for name in model.kwds if hasattr(model.dist, "pdf")]
+    (lower, upper), counts = np.unique([lower, upper], axis=1, return_counts=True)
 
     def loss(values):
         kwds = {**model.kwds, **dict(zip(free, values[len(model.args) :], strict=True))}
         with np.errstate(all="ignore"):
-            value = log_likelihood(model.dist, values[: len(model.args)], kwds, lower, upper)
+            value = log_likelihood(model.dist, values[: len(model.args)], kwds, lower, upper, counts)
         return -value if np.isfinite(value) else 1e300
 
     start = [*model.args, *(model.kwds[name] for name in free)]

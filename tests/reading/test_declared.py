@@ -65,6 +65,12 @@ def test_parquet_declares_gaps_categories_and_dates(through_parquet):
     assert frame.hour[0] == pd.Timedelta(hours=12.5)
 
 
+@pytest.mark.parametrize(("unit", "word", "minute"), [("s", "seconds", 60), ("ns", "nanoseconds", 60e9)])
+def test_durations_name_their_unit(read, unit, word, minute):
+    table = read(parquet(pa.table({"wait": pa.array([datetime.timedelta(minutes=1)] * 3, pa.duration(unit))})))
+    assert table.frame.wait.tolist() == [minute] * 3 and table.notes[0].message.endswith(f" of {word}.")
+
+
 def test_flags_overrule_what_parquet_declares(through_parquet):
     frame = through_parquet(DECLARED, numbers=("code",), text=("date",), missing=("NA",))
     assert (frame.code.sum(), frame.date[0], frame.region.count()) == (104, "2031-05-04", 12)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import optimize, special
 
+from bicpick.adapters.cox import PARTIAL_LIKELIHOOD
 from bicpick.adapters.likelihoods import Floats
 from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
@@ -111,7 +112,9 @@ def _same(pairs: Pairs) -> Match | None:
 
 
 def _recoded(pairs: Pairs, base: ObservedValues, other: ObservedValues) -> Match | None:
-    """Probabilities do not change when the outcomes are renamed or shifted."""
+    """Probabilities do not change when the outcomes are renamed or shifted, nor a Cox model when its strata are."""
+    if base.source.measure.startswith(PARTIAL_LIKELIHOOD):
+        return _same(Pairs(_by_first_row(pairs.base), _by_first_row(pairs.other), pairs.counts))
     if base.source.measure != "mass" or pairs.base.shape[1] != 1:
         return None
     first, second = (np.unique(values.ravel(), return_inverse=True)[1] for values in pairs[:2])
@@ -119,6 +122,12 @@ def _recoded(pairs: Pairs, base: ObservedValues, other: ObservedValues) -> Match
     are_labels = base.source.are_labels or other.source.are_labels or n_classes == 2
     is_one_to_one = len(np.unique(first * len(first) + second)) == n_classes == second.max() + 1
     return Match() if (are_labels and is_one_to_one) or np.ptp(pairs.base - pairs.other) == 0 else None
+
+
+def _by_first_row(values: Floats) -> Floats:
+    """A Cox model's observations, with each stratum known by its first row."""
+    _, firsts, strata = np.unique(values[:, -1], return_index=True, return_inverse=True)
+    return np.column_stack([values[:, :-1], firsts[strata]])
 
 
 def _transformed(pairs: Pairs, base: ObservedValues) -> Match | None:

@@ -28,6 +28,7 @@ class GroupedDistributions(Comparison):
     ----------
     differ : Whether those that give each group its own parameters have most of the weight; without weights, the best.
     probability_differ : The total weight of those that do; None under a criterion without weights.
+    family : The best family among those that agree with `differ`.
     groups : The `DistributionComparison` of each group alone, by its label.
     pooled : That of all rows together.
     """
@@ -44,6 +45,7 @@ class GroupedDistributions(Comparison):
         self.probability_differ = None if None in shares else math.fsum(filter(None, shares))
         share = self.probability_differ
         self.differ = bool(self.best.details["by_group"] if share is None else share > 0.5)
+        self.family: str = self._leaders()[0].fit.details["family"]
         answers = {f"In '{shortened(label)}'": group for label, group in self.groups.items()}
         self._given_notes += tuple(
             Note(note.code, f"{place}: {note.message}", doubt=True)
@@ -65,6 +67,11 @@ class GroupedDistributions(Comparison):
         """
         found = [group.quantile(probability, level) for group in self.groups.values()]
         return pd.DataFrame(found, pd.Index(list(self.groups), name=self.by))
+
+    def fits_by_group(self) -> dict[Any, Fit]:
+        """The family that the answer names, as fitted to each group. One too small for it has the pooled fit."""
+        pooled = self.pooled[self.family]
+        return {label: _in_group(pooled, group)[1] for label, group in self.groups.items()}
 
     @property
     def _has_choice_to_check(self) -> bool:
@@ -93,7 +100,7 @@ class GroupedDistributions(Comparison):
         return best[self.differ], best[not self.differ]
 
     def answer(self) -> str:
-        family, groups = self._leaders()[0].fit.details["family"], f"{len(self.groups)} groups of '{self.by}'"
+        family, groups = self.family, f"{len(self.groups)} groups of '{self.by}'"
         if self.differ:
             return f"The {groups} differ: by {self.ranked_by.label}, each is best given its own {family} distribution."
         return f"The {groups} show no difference: by {self.ranked_by.label}, one {family} distribution serves them all."
@@ -124,7 +131,7 @@ class GroupedDistributions(Comparison):
             Column("family", [result.best.name for result in results], numeric=False),
             Column("estimates", [result._in_words(result.best) for result in results], numeric=False),
         ]
-        tables = [Table("The best family for each group alone", columns, leads=True)]
+        tables = [*self._answer_tables(), Table("The best family for each group alone", columns, leads=True)]
         if self.pooled._quantiles:
             shown = [*zip(labels, results, strict=True), ("all rows", self.pooled)]
             rows = [(share, *each) for share in self.pooled._quantiles for each in shown]
@@ -138,6 +145,16 @@ class GroupedDistributions(Comparison):
         for label, result in self.groups.items():
             tables += [replace(t, title=f"{label}: {t.title}") for t in result.parameter_tables()]
         return [*super().tables(most), *tables]
+
+    def _answer_tables(self) -> list[Table]:
+        """The estimates behind the `answer`, unless they are those of each group's best."""
+        family, fits = self.family, self.fits_by_group()
+        if self.differ and all(fit is self.groups[label].best for label, fit in fits.items()):
+            return []
+        shown = fits if self.differ else {"all rows": self.pooled[family]}
+        cells = [f"{fit.name}: " * (fit.name != family) + self.pooled._in_words(fit) for fit in shown.values()]
+        columns = [Column(self.by, list(map(str, shown)), numeric=False), Column("estimates", cells, numeric=False)]
+        return [Table(f"The {family} distribution", columns, leads=True)]
 
     def _task_entries(self) -> Mapping[str, Any]:
         return {
@@ -165,14 +182,14 @@ def _candidates(pooled: DistributionComparison, groups: Mapping[Any, Distributio
             model=fit.model,
             **shared,
         )
-        values, models = zip(*(_in_group(fit, group) for group in groups.values()), strict=True)
+        values, own = zip(*(_in_group(fit, group) for group in groups.values()), strict=True)
         yield Fit(
             math.fsum(values),
             fit.n_params * len(groups),
             fit.n_obs,
             name=f"{fit.name}, by group",
             details={**details, "by_group": True},
-            model=dict(zip(groups, models, strict=True)),
+            model={label: each.model for label, each in zip(groups, own, strict=True)},
             **shared,
         )
 
@@ -182,11 +199,11 @@ def _has_edges(fit: Fit) -> bool:
     return bool(family and family.edges)
 
 
-def _in_group(pooled: Fit, group: DistributionComparison) -> tuple[float, Any]:
+def _in_group(pooled: Fit, group: DistributionComparison) -> tuple[float, Fit]:
     """The family's best on a group. Where it has no fit there, that is a simpler member, or the pooled one."""
     family = BUILT_IN.get(built_in_name(pooled.name))
     names = [pooled.name, *(family.limits if family else ())]
-    found = [(group[name].log_likelihood, group[name].model) for name in names if name in group]
+    found = [(group[name].log_likelihood, group[name]) for name in names if name in group]
     lower, upper, counts = group._sample.rows.bounds()
-    found.append((float(counts @ row_log_likelihoods(pooled.model, lower, upper)), pooled.model))
+    found.append((float(counts @ row_log_likelihoods(pooled.model, lower, upper)), pooled))
     return max(found, key=lambda option: option[0] if math.isfinite(option[0]) else -math.inf)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, counted, listed, quoted, shortened
@@ -186,6 +187,8 @@ def _numbers(column: pd.Series, *, finite: bool = True) -> Floats:
         present = column.dropna()
         if not pd.api.types.is_string_dtype(column.dtype):
             advice = "Convert it to numbers, as with astype(float), or dt.total_seconds() for durations."
+            if column.dtype.kind == "M":
+                advice = "Convert the dates to numbers, such as days since a starting date."
             raise BicpickError(f"Column '{column.name}' must hold numbers, but is of type {column.dtype}. {advice}")
         text = present[pd.to_numeric(present.astype(str), errors="coerce").isna()]
         example = str((text if len(text) else present).iloc[0])
@@ -252,7 +255,12 @@ def _event_doubt(marks: pd.Series, name: str, values: Floats, sides: Floats) -> 
     is_named = _EVENT_NAME.search(name) and (share > 0.5 or not pd.api.types.is_bool_dtype(marks))
     # The end of a study leaves censored rows at the longest time, not observed ones.
     is_reversed = np.sum(others == others.max()) > max(2, others.size / 2) and marked.max() < others.max()
-    is_mostly_early = share > 0.8 and np.median(marked) < others.max() and "censored" not in name.casefold()
+    # Censoring befalls those who last, so censored times are seldom the earlier ones.
+    if share > 0.8:
+        is_early = np.median(marked) <= np.median(others)
+    else:
+        is_early = marked.max() < others.max() and stats.mannwhitneyu(marked, others, alternative="less").pvalue < 0.01
+    is_mostly_early = is_early and "censored" not in name.casefold()
     message = (
         f"The marks of censoring look like an event column, in which 1 means observed. Here 1 means censored, so "
         f"{share:.0%} of the rows were taken as censored. If that is wrong, pass them as event (--event) instead."

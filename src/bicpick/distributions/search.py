@@ -316,9 +316,10 @@ def _notes_on_winner(result: DistributionComparison) -> Iterator[Note]:
         caveat = f" The smaller one rests on about {smaller:.0f} observations, so it may be chance." * is_thin
         yield Note("two_components", message + caveat, doubt=is_thin)
     if result.goodness.poor:
+        example = "invgauss" if "lognormal_mixture" in result else "lognormal_mixture"
         yield Note(
             "poor_fit",
             f"Even the winner, '{result.best.name}', fits poorly: it is only the best of those tried. Look at the "
-            "plot; try other families, such as 'lognormal_mixture', or for many humps select_mixture.",
+            f"plot; try other families, such as '{example}', or for many humps select_mixture.",
             doubt=True,
         )

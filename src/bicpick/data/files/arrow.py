@@ -1,4 +1,4 @@
-"""What a Parquet file's writer declared beyond the types of the values: categories, their order, and an index."""
+"""What a Parquet file's writer declared beyond the types of the values: categories, an index, and units of time."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,6 +10,7 @@ from bicpick.data.files.numbers import label_of
 from bicpick.data.files.options import ReadOptions
 
 DAMAGE = (pa.ArrowException, OSError, UnicodeError)
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 def categories(schema: pa.Schema) -> dict[str, bool]:
@@ -41,6 +42,15 @@ def index_columns(schema: pa.Schema, options: ReadOptions) -> list[str]:
 def index_notes(names: Collection[str]) -> Sequence[Note]:
     message = f"Left out {quoted(names)}, which pandas saved as the index. To use it, name it in --numbers or --text."
     return [Note("row_labels", message)] if names else []
+
+
+def duration_notes(schema: pa.Schema) -> list[Note]:
+    """Durations are stored as whole numbers, in a unit that the user never chose and may never have seen."""
+    return [
+        Note("duration_unit", f"Read the durations in '{field.name}' as numbers of {_UNITS[field.type.unit]}.")
+        for field in schema
+        if pa.types.is_duration(field.type)
+    ]
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -75,18 +75,20 @@ def draw_overview(figure: Figure, result: DistributionComparison | GroupedDistri
 
 
 def _draw_groups(figure: Figure, result: GroupedDistributions) -> None:
-    """Each group's own CDF, and over it the best distribution for that group."""
+    """Each group's own CDF, and over it the family that the headline names."""
     begin(figure, result, 9, 5)
-    axes, whole = figure.subplots(), _view(result.pooled)
+    axes, whole, fits = figure.subplots(), _view(result.pooled), result.fits_by_group()
+    pooled = result.pooled.best if result.differ else result.pooled[result.family]
     largest = sorted(result.groups, key=lambda label: -result.groups[label].n_obs)[: len(PALETTE)]
     grid = (np.geomspace if whole.is_log else np.linspace)(whole.edges[0], whole.edges[-1], 400)
     for label, colour in zip((label for label in result.groups if label in largest), PALETTE, strict=False):
-        group = result.groups[label]
-        _draw_empirical(axes, _view(group), color=colour, linewidth=3, alpha=0.3)
-        axes.plot(grid, group.best.model.cdf(grid), color=colour, label=f"{literal(label)}: {literal(group.best.name)}")
-    axes.plot(grid, result.pooled.best.model.cdf(grid), color=INK, linestyle="--", label="all rows")
+        _draw_empirical(axes, _view(result.groups[label]), color=colour, linewidth=3, alpha=0.3)
+        axes.plot(
+            grid, fits[label].model.cdf(grid), color=colour, label=f"{literal(label)}: {literal(fits[label].name)}"
+        )
+    axes.plot(grid, pooled.model.cdf(grid), color=INK, linestyle="--", label=f"all rows: {literal(pooled.name)}")
     which = "group" if len(largest) == len(result.groups) else f"of the {len(largest)} largest groups"
-    axes.set(title=f"Data (pale) and best fit for each {which}", xlabel=literal(result.pooled.column))
+    axes.set(title=f"Data (pale) and fit for each {which}", xlabel=literal(result.pooled.column))
     axes.set(ylabel="cumulative probability", xscale="log" if whole.is_log else "linear", xlim=grid[[0, -1]])
     axes.legend(title=literal(result.by), loc="upper left", bbox_to_anchor=(1, 1))
 
