@@ -57,6 +57,7 @@ def test_the_command_takes_groups_and_events(run_cli, tmp_path):
     command = ("distribution", tmp_path / "in.csv", "--column", "time", "--kind", "continuous", "--families", "expon")
     options = ("--event", "status", "--by", "celltype", "--quantiles", "0.5", "--report", tmp_path / "out.html")
     printed = run_cli(*command, *options, "--json").json
+    assert printed["family"] == "expon"
     assert printed["differ"] and len(printed["groups"]) == 4 and printed["groups"][0]["quantiles"]
     assert printed["pooled"]["best"]["parameters"]["scale"] == pytest.approx(16663 / 128, rel=1e-4)
     assert "look like an event column" in run_cli(*command, "--censored", "status", "--resamples", "0").err
@@ -82,6 +83,12 @@ def test_an_event_column_is_known_by_its_values_whatever_its_name(longest_watch)
             np.minimum(lives, watches), censored=pd.Series(marks * 1, name="d1"), families="expon"
         )
         assert ("event_as_censored" in codes(result)) == is_doubted
+
+
+def test_a_column_called_censored_is_doubted_as_event_unless_negated():
+    is_censored = pd.Series(VALUES > 21, name="is_censored")
+    for event, is_doubted in (is_censored * 1, True), (~is_censored, False):
+        assert ("censored_as_event" in codes(select_distribution(VALUES, event=event, families="normal"))) == is_doubted
 
 
 def test_frequencies_are_weights():

@@ -161,6 +161,7 @@ class GroupedDistributions(Comparison):
             "column": self.pooled.column,
             "by": self.by,
             "differ": self.differ,
+            "family": self.family,
             "probability_differ": self.probability_differ,
             "pooled": self.pooled.to_dict(),
             "groups": [{"group": str(label), **result.to_dict()} for label, result in self.groups.items()],

@@ -25,6 +25,7 @@ _SIDES = {
 }
 _EVENTS = {**dict.fromkeys(("1", "true", "yes"), 0.0), **dict.fromkeys(("0", "false", "no"), 1.0)}
 _EVENT_NAME = re.compile("status|event|dea(d|th)|died|fail|observed|relapse|arrest|churn|delta|outcome", re.IGNORECASE)
+_REVERSED = "The marks of censoring may be the wrong way round."
 MOST_GROUPS = 100
 _FEWEST_WEIGHTS, _LARGE_COUNT = 100, 20
 
@@ -78,8 +79,10 @@ def recorded(values: Any, truncation: Any = None, **companions: Any) -> Recorded
         for role in given.keys() & {"censored", "event"}:
             marks = beside(given[role], role)
             sides = _sides(marks) if role == "censored" else _event_sides(marks, notes)
-            if role == "censored":
-                notes += _event_doubt(marks, str(_frame(given[role]).columns[0]), lower, sides)
+            heading = str(_frame(given[role]).columns[0])
+            notes += (
+                _event_doubt(marks, heading, lower, sides) if role == "censored" else _censored_doubt(marks, heading)
+            )
             lower, upper = np.where(sides < 0, -np.inf, lower), np.where(sides > 0, np.inf, upper)
             missing[role] = np.isnan(sides)
     counts = _frequencies(beside(given[counted_by], counted_by)) if counted_by in given else np.ones(len(column))
@@ -265,8 +268,21 @@ def _event_doubt(marks: pd.Series, name: str, values: Floats, sides: Floats) -> 
         f"The marks of censoring look like an event column, in which 1 means observed. Here 1 means censored, so "
         f"{share:.0%} of the rows were taken as censored. If that is wrong, pass them as event (--event) instead."
     )
-    gist = "The marks of censoring may be the wrong way round."
-    return [Note("event_as_censored", message, True, gist)] if is_named or is_reversed or is_mostly_early else []
+    return [Note("event_as_censored", message, True, _REVERSED)] if is_named or is_reversed or is_mostly_early else []
+
+
+def _censored_doubt(marks: pd.Series, name: str) -> list[Note]:
+    """The opposite slip. True and false may be a negated column, and R's tables call events `cens`."""
+    message = (
+        f"'{name}' was given as event, so 1 was taken as observed. If 1 means censored, as its name suggests, pass it "
+        "as censored (--censored) instead."
+    )
+    is_named = re.fullmatch(r"(is|right)?[ _.]?censored", name, re.IGNORECASE)
+    return (
+        [Note("censored_as_event", message, True, _REVERSED)]
+        if is_named and not pd.api.types.is_bool_dtype(marks)
+        else []
+    )
 
 
 def _frequencies(column: pd.Series) -> Floats:
