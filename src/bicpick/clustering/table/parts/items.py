@@ -19,6 +19,7 @@ _TINY = 1e-12  # A count that keeps every probability positive.
 _LEAST_COUNT = 1e-4  # From less, EM raises a probability so slowly that it seems to have converged.
 _FIRST_COUNT = 0.1  # EM can never raise a probability of 0, so a start has none.
 _RARE = 0.02  # Added to both probabilities in odds, so that no one item can make them vast.
+_FEW_CELLS, _FEW_SLOTS = 1_500, 50  # NumPy is then nearly as quick as the kernels, and need not be compiled.
 _FIRST_ROUNDS, _ROUNDS = 12, 2
 
 
@@ -38,7 +39,7 @@ class Items(Part):
         return np.where(np.isnan(values), self.n_slots, values + self.bounds[:-1]).astype(np.uint32, order="C")
 
     def expect(self, parameters: Floats, rows: Slots) -> Expectation:
-        return _looked_up(self.log_probabilities(parameters), rows), lambda weights: self.counts(rows, weights)
+        return _summed_entries(self.log_probabilities(parameters), rows), lambda weights: self.counts(rows, weights)
 
     def contrast(self, parameters: Floats, sides: Floats, rows: Slots, at: Places) -> tuple[Floats, float]:
         shares = sides @ np.exp(self.log_probabilities(parameters))
@@ -49,7 +50,7 @@ class Items(Part):
         variances = self.item_totals(usual * ranks**2) - np.square(means).mean(axis=0) + 1 / 12
         linear = ((means[1] - means[0]) / variances)[self.item_of] * (ranks - means.mean(axis=0)[self.item_of])
         odds = np.where(np.broadcast_to(self.is_ordered, variances.shape)[self.item_of], linear, odds)
-        return _looked_up(odds[None], rows[at])[0], self._widest_step(odds, usual)
+        return _summed_entries(odds[None], rows[at])[0], self._widest_step(odds, usual)
 
     def _widest_step(self, odds: Floats, usual: Floats) -> float:
         """Of the steps between levels that are next to each other in their odds, each times how evenly it divides."""
@@ -58,6 +59,10 @@ class Items(Part):
         return float(np.max(np.diff(odds[order]) * np.sqrt(np.abs(4 * below * (1 - below)))[:-1]))
 
     def counts(self, rows: Slots, memberships: Floats) -> Floats:
+        if rows.size <= _FEW_CELLS and self.n_slots <= _FEW_SLOTS:
+            indicators = np.zeros((len(rows), self.n_slots + 1))
+            indicators[np.arange(len(rows))[:, None], rows] = 1
+            return memberships @ indicators[:, :-1]
         return _tallied(np.ascontiguousarray(memberships), rows, self.n_slots)
 
     def item_totals(self, by_slot: Floats) -> Floats:
@@ -120,9 +125,17 @@ class Ratings(Items):
         return _improved(first, counts + _FIRST_COUNT * pooled, self.bounds, _FIRST_ROUNDS)
 
 
+def _summed_entries(table: Floats, slots: Slots) -> Floats:
+    """For each component and row, the sum of the table's entries in the row's slots."""
+    if slots.size > _FEW_CELLS:
+        return _looked_up(table, slots)
+    with_gap = np.zeros((len(table), table.shape[1] + 1))
+    with_gap[:, :-1] = table
+    return with_gap.take(slots.T, axis=1).sum(axis=1)
+
+
 @kernel(reorder_sums=True)
 def _looked_up(table: Floats, slots: Slots) -> Floats:
-    """For each component and row, the sum of the table's entries in the row's slots."""
     found, lanes = np.empty((len(table), len(slots))), np.zeros((table.shape[1] + 1, _LANES))
     for first in range(0, len(table), _LANES):
         width = min(_LANES, len(table) - first)

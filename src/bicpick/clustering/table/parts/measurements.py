@@ -17,6 +17,7 @@ from bicpick.clustering.em import e_step
 from bicpick.clustering.em.e_step import TILE, add_distances, add_moments, aligned, padded
 from bicpick.clustering.sample import Floats, Labels
 from bicpick.clustering.table.parts.base import Expectation, Part, Places, member_gaps
+from bicpick.clustering.table.parts.few_rows import FewRowsPass, are_few
 from bicpick.clustering.table.parts.tails import Dimensions, Tails, next_tail
 from bicpick.numerics import matrices
 from bicpick.numerics.matrices import whitener
@@ -67,13 +68,15 @@ class Measurements(Part):
 
     def expect(self, parameters: Floats, rows: MeasuredRows) -> Expectation:
         mixture = self.unflattened(parameters)
-        found = np.empty((2, len(mixture), len(rows.values)))
-        if self.whitens_once(len(mixture), rows):
+        found, few = np.empty((2, len(mixture), len(rows.values))), _few_rows_pass(mixture, rows)
+        if few:
+            found[0], found[1] = few.distances, few.log_dets
+        elif self.whitens_once(len(mixture), rows):
             _proportional_distances(mixture, rows, found[0], found[1])
         else:
             _pass(rows.columns, rows.gaps, mixture, found[0], found[1], np.empty((0, 0, 0)))
         tails = Tails(mixture[0, 0, -1], found[0], rows.dimensions)
-        return tails.log_density(found[1]), lambda weights: self._sums(mixture, rows, weights, tails)
+        return tails.log_density(found[1]), lambda weights: self._sums(mixture, rows, weights, tails, few)
 
     def whitens_once(self, n_components: int, rows: MeasuredRows) -> bool:
         """Whether the components share a shape, and the rows that share their gaps are many enough to gain by that."""
@@ -85,24 +88,19 @@ class Measurements(Part):
         _, means, covariances = unpacked(with_layout(self.unflattened(parameters), True))
         gaps = member_gaps(means, sides)
         pooled = np.tensordot(sides.mean(axis=0), covariances, 1) + gaps.T @ gaps
-        found = np.empty((2, 2, len(at)))
-        _pass(
-            rows.columns.take(at, axis=1),
-            rows.gaps[at],
-            packed(np.ones(2), sides @ means, pooled[None]),
-            found[0],
-            found[1],
-            np.empty((0, 0, 0)),
-        )
+        both, found = packed(np.ones(2), sides @ means, pooled[None]), np.empty((2, 2, len(at)))
+        if few := _few_rows_pass(both, rows):
+            found[0] = few.distances[:, at]
+        else:
+            _pass(rows.columns.take(at, axis=1), rows.gaps[at], both, found[0], found[1], np.empty((0, 0, 0)))
         return (found[0, 0] - found[0, 1]) / 2, 0.0
 
-    def _sums(self, mixture: Floats, rows: MeasuredRows, memberships: Floats, tails: Tails) -> Floats:
+    def _sums(
+        self, mixture: Floats, rows: MeasuredRows, memberships: Floats, tails: Tails, few: FewRowsPass | None
+    ) -> Floats:
         """As `Gaussian.statistics`, but with the derivatives by df, and a last line that counts the observed cells."""
-        sums, (weights, derivatives) = (
-            np.zeros((len(mixture), self.shape[0] + 1, self.shape[1])),
-            tails.weighted(memberships),
-        )
-        _pass(rows.columns, rows.gaps, mixture, weights, memberships, sums)
+        weights, derivatives = tails.weighted(memberships)
+        sums = _summed(mixture, rows, weights, memberships, few)
         sums[0, -1, :2] = derivatives
         return np.concatenate([sums.reshape(len(sums), -1), memberships @ rows.observed], axis=1)
 
@@ -138,8 +136,7 @@ class Measurements(Part):
         within = (memberships @ np.square(values) - sizes * np.square(means)).sum(axis=0) / sizes.sum(axis=0)
         variances = np.broadcast_to(np.maximum(within, 1e-12), (len(means), 1, len(within)))
         guess = with_layout(packed(np.ones(len(means)), means, variances), self.gaussian.is_full)
-        sums = np.zeros((len(means), self.shape[0] + 1, self.shape[1]))
-        _pass(rows.columns, rows.gaps, guess, memberships, memberships, sums)
+        sums = _summed(guess, rows, memberships, memberships, _few_rows_pass(guess, rows))
         found = m_step.moments(sums, guess, self.gaussian.rounding, False)
         found[:, -1, -1] /= found[:, -1, -1].sum()
         return found
@@ -152,6 +149,21 @@ class Measurements(Part):
 
     def rows_needed(self, n_components: int) -> int:
         return self.gaussian.rows_needed(n_components)
+
+
+def _few_rows_pass(mixture: Floats, rows: MeasuredRows) -> FewRowsPass | None:
+    return FewRowsPass(mixture, rows.columns, rows.observed, rows.runs) if are_few(rows.columns, rows.runs) else None
+
+
+def _summed(
+    mixture: Floats, rows: MeasuredRows, weights: Floats, memberships: Floats, few: FewRowsPass | None
+) -> Floats:
+    sums = np.zeros((len(mixture), mixture.shape[1] + 1, mixture.shape[2]))
+    if few:
+        few.add_to(sums, weights, memberships)
+    else:
+        _pass(rows.columns, rows.gaps, mixture, weights, memberships, sums)
+    return sums
 
 
 def _proportional_distances(mixture: Floats, rows: MeasuredRows, distances: Floats, log_dets: Floats) -> None:
