@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import faiss
 import numpy as np
@@ -15,8 +17,9 @@ import bicpick
 from benchmarks import workloads
 from benchmarks.harness import Options, Table, peak_megabytes, timed
 
-MOST_CLUSTERS = {"grid": 200, "blobs": 100, "noise": 50}
-PEER_STRIDE = 10
+MOST_CLUSTERS = {"grid": 200, "blobs": 100, "noise": 50, "embeddings": 100}
+SEEDS = (101, 102, 103)  # Not for tuning.
+PEER_COUNTS = 5  # The peers are timed at the middle of each fifth of the range.
 PENGUINS = Path(__file__).parent.parent / "examples/penguins.csv"
 
 _BY_HAND = """
@@ -37,42 +40,69 @@ figure.savefig(sys.argv[2], dpi=150)
 """
 
 
-def run(options: Options) -> list[Table]:
-    bicpick.select_kmeans(workloads.grid(2_000))
-    return [_speed(), _growth(), _start_up()]
+class _Run(NamedTuple):
+    """One search and its peers on one table. `inertia` is over scikit-learn's."""
+
+    n_clusters: int
+    seconds: float
+    sklearn_seconds: float
+    faiss_seconds: float
+    inertia: float
+
+
+def run(options: Options) -> Iterator[Table]:
+    for name in MOST_CLUSTERS:  # Load the kernels.
+        bicpick.select_kmeans(getattr(workloads, name)(6_000), range(1, 4), refine=name != "embeddings")
+    bicpick.select_clusters(workloads.embeddings(3_000, n_topics=4, n_columns=200))
+    parts = {"speed": _speed, "growth": _growth, "start-up": _start_up}
+    return (part() for name, part in parts.items() if name in (options.parts or parts))
 
 
 def _speed() -> Table:
     rows = []
     for name, most in MOST_CLUSTERS.items():
-        values = np.ascontiguousarray(getattr(workloads, name)().to_numpy())
-        seconds, result = timed(partial(bicpick.select_kmeans, values, range(1, most + 1)), repeats=3)
-        sklearn_seconds, faiss_seconds, ratios = 0.0, 0.0, []
-        for count in range(PEER_STRIDE // 2, most, PEER_STRIDE):
-            spent, peer = timed(partial(KMeans(count, n_init=1, random_state=0).fit, values))
-            sklearn_seconds += PEER_STRIDE * spent
-            ratios.append(result.at(count).model.inertia / peer.inertia_)
-        singles = values.astype(np.float32)
-        for count in range(PEER_STRIDE // 2, most, PEER_STRIDE):
-            peer = faiss.Kmeans(values.shape[1], count, max_points_per_centroid=len(values))
-            faiss_seconds += PEER_STRIDE * timed(partial(peer.train, singles))[0]
-        rows.append(
-            [
-                f"`{name}`, 1-{most}",
-                result.n_clusters,
-                f"{seconds:.2f}",
-                *(f"{peer:.1f} ({peer / seconds:.1f}x)" for peer in (sklearn_seconds, faiss_seconds)),
-                f"{np.mean(ratios):.4f}",
-            ]
-        )
+        runs, searches = [], []
+        for seed in SEEDS:
+            values = np.ascontiguousarray(getattr(workloads, name)(seed=seed).to_numpy())
+            runs.append(_beside_peers(values, most))
+            if name == "embeddings":
+                seconds, result = timed(partial(bicpick.select_clusters, values))
+                searches.append(runs[-1]._replace(n_clusters=result.n_clusters, seconds=seconds, inertia=np.nan))
+        for label, own in ((f"`{name}`, 1-{most}", runs), (f"`{name}`, `select_clusters`", searches)):
+            if own:
+                rows.append(_row(label, own))
+                print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
     headings = ["workload", "clusters", "bicpick, s", "scikit-learn, s", "faiss, s", "inertia / scikit-learn's"]
     return Table("k-means over a range of counts", headings, rows)
 
 
+def _beside_peers(values: np.ndarray, most: int) -> _Run:
+    seconds, result = timed(partial(bicpick.select_kmeans, values, range(1, most + 1)), repeats=2)
+    stride, singles = most // PEER_COUNTS, values.astype(np.float32)
+    counts = range(stride // 2, most, stride)
+    fits = [timed(partial(KMeans(count, n_init=1, random_state=0).fit, values)) for count in counts]
+    peers = (faiss.Kmeans(values.shape[1], count, max_points_per_centroid=len(values)) for count in counts)
+    faiss_seconds = stride * sum(timed(partial(peer.train, singles))[0] for peer in peers)
+    inertia = np.mean([result.at(fit.n_clusters).model.inertia / fit.inertia_ for _, fit in fits])
+    return _Run(result.n_clusters, seconds, stride * sum(spent for spent, _ in fits), faiss_seconds, float(inertia))
+
+
+def _row(label: str, runs: list[_Run]) -> list[str]:
+    """Every count that was found, and the median of each other figure."""
+    counts, seconds, *peers, inertias = np.array(runs).T
+    return [
+        label,
+        ", ".join(f"{count:.0f}" for count in np.unique(counts)),
+        f"{np.median(seconds):.2f}",
+        *(f"{np.median(peer):.1f} ({np.median(peer / seconds):.1f}x)" for peer in peers),
+        "" if np.isnan(inertias).any() else f"{np.median(inertias):.4f}",
+    ]
+
+
 def _growth() -> Table:
     rows = []
-    for name, most in MOST_CLUSTERS.items():
-        small = getattr(workloads, name)()
+    for name in ("grid", "blobs", "noise"):
+        most, small = MOST_CLUSTERS[name], getattr(workloads, name)()
         large = getattr(workloads, name)(10 * len(small))
         before, after = (
             timed(partial(bicpick.select_kmeans, table, range(1, most + 1)))[0] for table in (small, large)

@@ -29,6 +29,16 @@ def noise(n_obs: int = 50_000, seed: int = 0) -> pd.DataFrame:
     return _named(np.random.default_rng(seed).standard_normal((n_obs, 16)))
 
 
+def embeddings(n_obs: int = 30_000, seed: int = 0, n_topics: int = 40, n_columns: int = 384) -> pd.DataFrame:
+    """Unit vectors around random topics, each of which spreads along ten directions of its own."""
+    random = np.random.default_rng(seed)
+    topics, values = random.integers(n_topics, size=n_obs), random.normal(size=(n_obs, n_columns))
+    for topic in range(n_topics):
+        centre, places = random.normal(size=n_columns), random.normal(size=(np.sum(topics == topic), 10))
+        values[topics == topic] += centre + 0.4 * places @ random.normal(size=(10, n_columns))
+    return _named(values / np.linalg.norm(values, axis=1, keepdims=True))
+
+
 def linear(n_obs: int = 1_000, seed: int = 0, n_predictors: int = 40) -> pd.DataFrame:
     """Neighbouring predictors correlate at 0.7. Every fifth acts on y, from strongly down to faintly."""
     random = np.random.default_rng(seed)

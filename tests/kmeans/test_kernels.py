@@ -10,7 +10,9 @@ from sklearn.cluster import KMeans
 from bicpick.clustering.components.gaussian import Gaussian
 from bicpick.clustering.components.packing import packed
 from bicpick.clustering.em.fused import FusedMixture
+from bicpick.clustering.kmeans import direct
 from bicpick.clustering.kmeans.moments import moments_of
+from bicpick.clustering.kmeans.nearest import nearest_labels
 from bicpick.clustering.kmeans.partition import Partition
 from bicpick.clustering.kmeans.path import polished, walk
 from bicpick.clustering.kmeans.tiles import tiled
@@ -21,6 +23,32 @@ from tests.kmeans.naive import each_once
 
 seeds = st.integers(0, 10**6)
 GO_ON = np.zeros(1, dtype=np.int64)
+
+
+@pytest.fixture(scope="module", params=["direct", "bounded"])
+def each_form(request):
+    """Either form of Lloyd's iteration, whatever the size of the job."""
+    with pytest.MonkeyPatch.context() as patch:
+        for limit in ("_MOST_ROWS", "_MOST_CELLS", "_MOST_DISTANCES"):
+            patch.setattr(direct, limit, 10**9 if request.param == "direct" else 0)
+        yield
+
+
+@pytest.mark.usefixtures("each_form")
+@pytest.mark.parametrize("n_columns", [1, 3, 130])
+@pytest.mark.parametrize("kind", ["near ties", "exact ties", "far apart", "huge rows", "tiny"])
+def test_labels_are_those_of_double_precision(kind, n_columns):
+    random = np.random.default_rng(n_columns)
+    rows, sites = random.normal(size=(700, n_columns)), random.normal(size=(7, n_columns))
+    rows, sites = {
+        "near ties": (sites[random.integers(7, size=(2, 700))].mean(axis=0) + 1e-9 * rows, sites),
+        "exact ties": (np.round(rows), np.round(sites)),
+        "far apart": (rows + 1e9 * (np.arange(700) % 2)[:, None], sites + 1e9 * (np.arange(7) % 2)[:, None]),
+        "huge rows": (rows * 10.0 ** random.choice([0, 0, 10, 19, 40], size=(700, 1)), sites),
+        "tiny": (1e-22 * rows, 1e-22 * sites),
+    }[kind]
+    squared = np.cumsum(np.square(rows[:, None] - sites), axis=2)[:, :, -1]  # Summed in order.
+    assert nearest_labels(rows / 4, np.full(n_columns, 4.0), sites).tolist() == squared.argmin(axis=1).tolist()
 
 
 @given(seeds, st.sampled_from([1, 2, 5, 9, 101]), st.booleans())
@@ -41,6 +69,7 @@ def test_moments_match_numpy_and_merge_across_blocks(seed, n_columns, weighted):
         np.testing.assert_allclose(moments.scatter[j], scatter if moments.is_full else np.diag(scatter), atol=1e-6)
 
 
+@pytest.mark.usefixtures("each_form")
 @given(seeds, st.sampled_from([1, 2, 3, 7, 120]), st.sampled_from(["clusters", "ties", "outliers", "far apart"]))
 def test_bounds_and_running_moments_survive_any_splits_and_merges(seed, n_columns, kind):
     random = np.random.default_rng(seed)
@@ -64,6 +93,7 @@ def test_bounds_and_running_moments_survive_any_splits_and_merges(seed, n_column
         assert partition.moments.inertia == pytest.approx(naive.inertia(rows, labels), rel=1e-7)
 
 
+@pytest.mark.usefixtures("each_form")
 @pytest.mark.parametrize("n_columns", [1, 3, 120])
 def test_splits_and_merges_count_each_row_as_often_as_it_occurs(n_columns):
     random = np.random.default_rng(n_columns)
@@ -78,6 +108,7 @@ def test_splits_and_merges_count_each_row_as_often_as_it_occurs(n_columns):
         assert partition.moments.inertia == pytest.approx(naive.inertia(repeated, labels), rel=1e-9)
 
 
+@pytest.mark.usefixtures("each_form")
 @pytest.mark.parametrize("seed", range(3))
 def test_lloyds_iteration_with_frequencies_ends_where_scikit_learns_does_on_repeated_rows(seed):
     random = np.random.default_rng(seed)

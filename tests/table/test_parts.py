@@ -7,6 +7,7 @@ from scipy.special import log_softmax, logsumexp
 
 from bicpick.clustering.components.gaussian import Gaussian
 from bicpick.clustering.components.packing import packed, unpacked, with_layout
+from bicpick.clustering.table.parts import few_rows, items
 from bicpick.clustering.table.parts.counts import NegativeBinomials
 from bicpick.clustering.table.parts.factors import Factors
 from bicpick.clustering.table.parts.items import Categories, Ratings
@@ -123,6 +124,29 @@ def test_em_climbs_to_a_stationary_point(part, gaps):
             for step in (1e-5, -1e-5)
         )
         assert abs(up - down) / 2e-5 < 0.1
+
+
+@pytest.mark.parametrize("name", ["EEI", "VVI-t", "EEE", "VVV-t", "categories", "ratings"])
+def test_numpy_and_the_kernels_take_the_same_steps(monkeypatch, name):
+    part, paths = PARTS[name], []
+    values = values_for(part, 0)
+    values[:40, [1, 3]] = values[-3:] = np.nan
+    for most_cells in (values.size, 0):
+        monkeypatch.setattr(few_rows, "_MOST_CELLS", most_cells)
+        monkeypatch.setattr(items, "_FEW_CELLS", most_cells)
+        paths.append(em(part, part.read(values), 4)[2])
+    assert paths[0] == pytest.approx(paths[1], rel=1e-10)
+
+
+@pytest.mark.parametrize("name", [name for name in PARTS if "factors" in name])
+def test_factors_take_the_same_step_on_complete_rows_as_beside_a_gap(name):
+    part, values = PARTS[name], values_for(PARTS[name], 0)
+    parameters = em(part, part.read(values), 2)[0]
+    memberships = np.where(np.arange(N_ROWS) < 50, [[0.3], [0.7]], np.arange(2)[:, None] == (np.arange(N_ROWS) % 3 > 0))
+    complete = part.expect(parameters, part.read(values))[1](memberships)
+    with_gap = part.expect(parameters, part.read(np.vstack([values, [np.nan, 0, 0, 0, 0]])))[1]
+    expected = part.maximise(with_gap(np.column_stack([memberships, [0, 0]])), parameters)
+    assert part.maximise(complete, parameters) == pytest.approx(expected, rel=1e-8)
 
 
 @every_part

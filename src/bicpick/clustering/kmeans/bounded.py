@@ -9,6 +9,7 @@ other is measured again in double precision, so every label is the one that doub
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,8 @@ class BoundedLloyd:
         self._room = moved, near, slopes, lines[2:], lines[0], lines[1].view(np.int32)
 
     def settle(self, n_clusters: int, most_steps: int, stop: Places) -> None:
-        _settle(*self._cells, *self.state, *self._room, n_clusters, most_steps, stop)
+        arguments: list[Any] = [*self._cells, *self.state, *self._room, n_clusters, most_steps, stop]
+        _settle(*arguments)
 
 
 @kernel(reorder_sums=True)
@@ -151,7 +153,7 @@ def _settle(
                 n_near += slack[tile, site] <= 0
             if n_near == 1:
                 continue
-            _measure(offsets, norms, origins, sites, slack, near, slopes, scores, limits, votes, tile, n_near)
+            _measure(offsets, norms, origins, sites, slack, near, slopes, scores, limits, votes, tile, int(n_near))
             first = tile * TILE
             for lane in range(TILE if first + TILE < len(order) else len(order) - first):
                 old, new = labels[first + lane], votes[lane] - _VOTE

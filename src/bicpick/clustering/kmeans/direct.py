@@ -1,5 +1,7 @@
 """Lloyd's iteration for small jobs: every row's distance from every site, by a kernel that compiles quickly."""
 
+from typing import Any
+
 import numpy as np
 
 from bicpick.clustering.kmeans import lloyd
@@ -25,7 +27,9 @@ class DirectLloyd:
         self._room = np.empty((capacity, n_rows)), np.full(n_rows, np.inf), np.zeros(n_rows, dtype=np.int64)
 
     def settle(self, n_clusters: int, most_steps: int, stop: Places) -> None:
-        _settle(*self._rows, *self._room, self.state.labels, *self.state.by_cluster, n_clusters, most_steps)
+        state = self.state
+        arguments: list[Any] = [*self._rows, *self._room, state.labels, *state.by_cluster, n_clusters, most_steps]
+        _settle(*arguments)
 
 
 @kernel(calls=[lloyd])

@@ -86,7 +86,8 @@ class RunningMoments:
     def __init__(self, sample: Sample, order: Places, capacity: int) -> None:
         n_columns = sample.values.shape[1]
         self._is_full = n_columns <= MOST_FULL_COLUMNS
-        self._rows = *(np.require(each, np.float64, ["C", "W"]) for each in (sample.values, sample.frequencies)), order
+        values, frequencies = (np.require(each, np.float64, ["C", "W"]) for each in (sample.values, sample.frequencies))
+        self._rows = values, frequencies, order
         self.labels, self.has_changed = np.zeros(len(order), dtype=np.int32), np.zeros(capacity, dtype=np.bool_)
         self.sizes, self.means = np.zeros(capacity), np.zeros((capacity, n_columns))
         self._scatter = np.zeros((capacity, n_columns if self._is_full else 1, n_columns))

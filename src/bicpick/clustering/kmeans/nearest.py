@@ -3,8 +3,8 @@
 import numpy as np
 
 from bicpick.clustering.kmeans.bounded import BoundedLloyd
-from bicpick.clustering.kmeans.direct import DirectLloyd, is_small
 from bicpick.clustering.kmeans.cells import TILE, cells_of
+from bicpick.clustering.kmeans.direct import DirectLloyd, is_small
 from bicpick.clustering.sample import Floats, Labels, Sample
 from bicpick.runtime.workers import block_slices
 
@@ -13,7 +13,7 @@ _BLOCK_TILE_COLUMNS = 4_096  # Tiles x columns that stay in the cache between be
 
 def nearest_labels(values: Floats, metric: Floats, sites: Floats) -> Labels:
     """`metric` scales each column of the `values`, and the `sites` are in those units."""
-    labels, is_direct = np.zeros(len(values), dtype=np.int32), is_small(*values.shape, len(sites))
+    labels, is_direct = np.zeros(len(values), dtype=np.int32), is_small(len(values), len(metric), len(sites))
     length = TILE * max(_BLOCK_TILE_COLUMNS // len(metric), 8)
     for rows in block_slices(len(values), length) if len(sites) > 1 else ():
         block = Sample(values[rows], np.zeros(rows.stop - rows.start))  # Rows of no weight leave the sums alone.

@@ -14,6 +14,7 @@ from bicpick.clustering.sample import Floats
 
 _AXIS_ROWS = 256
 _SQUARINGS = 6
+_NUDGE = 1e-30
 _SPLIT_OFFSET = 0.05  # In standard deviations: so close that both halves keep the parent's rows at first.
 
 
@@ -91,9 +92,11 @@ class Partition:
         if self._stop[0]:
             raise CancelledError
         self._running.follow(state.labels)
-        for empty in np.flatnonzero(state.sizes[: len(self)] == 0)[::-1].tolist():
+        for empty in (empties := np.flatnonzero(state.sizes[: len(self)] == 0)[::-1].tolist()):
             self._drop(empty)
         self._take_stock()
+        if empties:
+            self.settle(1)
 
     def _take_stock(self) -> None:
         count, running = len(self), self._running
@@ -103,7 +106,7 @@ class Partition:
 
     def _move(self, cluster: int, site: Floats) -> None:
         state, move = self._state, site - self._state.sites[cluster]
-        state.drift[cluster] += math.sqrt(move @ move) + 1e-30
+        state.drift[cluster] += math.sqrt(move @ move) + _NUDGE
         state.sites[cluster], state.heading[cluster] = site, 0
 
     def _add_twin(self, parent: int) -> int:
@@ -129,6 +132,7 @@ class Partition:
             self._lengths,
         ):
             by_cluster[empty] = by_cluster[last]
+        state.drift[empty] += _NUDGE  # With a lower number it wins more ties, so its rows are looked at again.
 
     def _renew_axes(self) -> None:
         running, metric = self._running, self._tiles.metric

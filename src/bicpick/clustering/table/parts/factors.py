@@ -97,7 +97,8 @@ class Factors(Part):
         scaled, centres = loadings / noise, means / noise
         if rows.gaps is None:
             inner = scaled @ loadings.mT + np.eye(q)
-            spreads, log_dets = np.linalg.inv(inner), np.linalg.slogdet(inner)[1] + np.log(noise).sum()
+            spreads: Any = np.linalg.inv(inner)
+            log_dets = np.linalg.slogdet(inner)[1] + np.log(noise).sum()
             form = (SharedLoadings if len(loadings) == 1 else OwnLoadings)(rows.values, means, noise, scaled, spreads)
             tails = Tails(parameters[0, -1], form.distances + rows.squares @ (1 / noise), rows.dimensions)
             return tails.log_density(log_dets[:, None]), partial(_complete_sums, rows, form, tails, spreads)
