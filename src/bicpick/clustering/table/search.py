@@ -1,7 +1,7 @@
 """The search for a table's mixture: counts and families as for any mixture, in turn with the columns' treatment."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 
@@ -15,13 +15,14 @@ from bicpick.clustering.search.plan import Plan, near
 from bicpick.clustering.search.walk import Walk
 from bicpick.clustering.table.candidates import TableCandidates
 from bicpick.clustering.table.choosing import plain_assumptions, proposed
-from bicpick.clustering.table.elbow import ElbowWalk, likely_family
+from bicpick.clustering.table.elbow import ElbowWalk, common_factors, likely_family, n_groups_apart
 from bicpick.clustering.table.identification import is_identified
 from bicpick.clustering.table.joining import Joining
 from bicpick.clustering.table.moves import MembershipMoves
 from bicpick.clustering.table.starts import FirstStarts
 from bicpick.clustering.table.treatment import Treatment
 from bicpick.clustering.table.variables import CONTINUOUS
+from bicpick.core.notes import Note
 from bicpick.runtime.workers import Workers, random_stream
 
 MOST_COMPONENTS = 200
@@ -56,6 +57,7 @@ class TableSearch:
         self.ceiling = asked[-1] if asked else min(_FIRST_CEILING, self.most_possible)
         fields = self.candidates.columns.fields
         self._is_vast = is_vast(len(data.sample), int(np.sum(self.candidates.columns.types == CONTINUOUS)))
+        self._least = 1  # Of the counts above 1 that may win.
         self.is_identified = cache(partial(is_identified, [field.n_levels for field in fields]))
 
     def run(self) -> driver.Outcome:
@@ -76,7 +78,7 @@ class TableSearch:
 
         grid = Grid(self._plan(), driver.first_sample(data, self._size, self.seed), KEYS.first, self.workers)
         if self._elbow:
-            self._set_out(grid, [1, self._elbow], candidates.treatments[unskewed])
+            self._set_out(grid, self._elbow, candidates.treatments[unskewed])
         is_dear = grid.sample.values.size > _DEAR_WORK and not self.is_classes
         self._effort = Effort(breadth=2 - is_dear, visits=1, carelessness=1e-4 * is_dear)
         self._explore(grid, self._effort)
@@ -89,13 +91,26 @@ class TableSearch:
             grid.explore(Effort(breadth=6, visits=2), grid.scores())
         return driver.finished(grid, data, searches_on=not self._elbow)
 
-    def _set_out(self, grid: Grid, counts: list[int], treatment: Treatment) -> None:
-        """Fit these counts from k-means' partitions, each in the family that its partition suggests."""
-        starts = {}
-        for count, (start, *_) in self._starts(grid.sample, counts).items():
-            if (weights := start.weights(grid.sample)).any(axis=1).all():
-                starts[count, likely_family(self.candidates.mixtures, treatment, grid.sample, weights)] = start
-        grid.adopt(grid.plan, starts)
+    def notes(self) -> Iterator[Note]:
+        if self._least > 2:
+            message = (
+                f"k-means finds {self._least} groups that lie far apart, so the search set out from there. "
+                f"Of the counts below {self._least}, only 1 was tried; n_components or --components fits others."
+            )
+            yield Note("groups_apart", message)
+
+    def _set_out(self, grid: Grid, count: int, treatment: Treatment) -> None:
+        """Fit one component and `count` from k-means' partitions, each in the family that its partition suggests."""
+        mixtures, sample = self.candidates.mixtures, grid.sample
+        starts = {each: start for each, (start, *_) in self._starts(sample, [1, count]).items()}
+        if not starts[count].weights(sample).any(axis=1).all():
+            return
+        families = {each: likely_family(mixtures, treatment, sample, starts[each].weights(sample)) for each in starts}
+        grid.adopt(grid.plan, {(each, families[each]): starts[each] for each in starts})
+        grid.adopt(grid.plan, {(count, common_factors(mixtures, treatment, count)): starts[count]})
+        if (leader := grid.leader()) and leader[0] == count:
+            self._least = n_groups_apart(treatment.view(sample).embedded, starts[count].weights(sample))
+            grid.adopt(self._plan(), {})
 
     def _scout(self, treatment: Treatment, rows: Sample) -> tuple[FirstStarts, list[int]]:
         """The first starts, and any large count at which k-means has an elbow: from afar, many clusters look like none.
@@ -118,11 +133,11 @@ class TableSearch:
 
     def _plan(self) -> Plan:
         candidates = self.candidates
-        counts = self.asked or range(1, self.ceiling + 1)
+        counts = self.asked or [1, *range(max(self._least, 2), self.ceiling + 1)]
         counts = [count for count in counts if not self.is_classes or self.is_identified(count)] or [1]
         dense = min(counts[-1], _FIRST_CEILING) if self.asked else _DENSE
         walk = Walk(counts, [count for count in self._also if count in counts], dense, overshoot=bool(self.asked))
-        counts_to_fit = ElbowWalk(self._elbow, walk) if self._elbow else walk
+        counts_to_fit = ElbowWalk(self._elbow, self._least, walk) if self._elbow else walk
         mixtures, newest = dict(candidates.mixtures), len(candidates.treatments) - 1
         return replace(
             Plan(mixtures, list(mixtures), set(counts), counts_to_fit, self._starts, MembershipMoves(), self._size),

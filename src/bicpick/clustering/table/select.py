@@ -83,7 +83,8 @@ def select_clusters(
         reference = (
             search.reference.joined(outcome.rare) if search.reference.n_obs < prepared.n_obs else search.reference
         )
-        fitter = TableFits(replace(prepared, rare=outcome.rare), reference, outcome.contenders, search.joins, jobs)
+        searched = replace(prepared, rare=outcome.rare, notes=(*prepared.notes, *search.notes()))
+        fitter = TableFits(searched, reference, outcome.contenders, search.joins, jobs)
         fits = fitter.all(search, outcome)
         found = findings(Comparison(fits).best.model, fitter, search.reference, workers)
     for sample in (prepared.sample, reference):
