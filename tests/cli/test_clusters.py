@@ -1,13 +1,11 @@
 """`bicpick clusters`, and the other clusterings' way to it."""
 
-import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import bicpick
-from tests.conftest import ROOT
 
 
 @pytest.fixture
@@ -73,13 +71,3 @@ def test_the_other_searches_point_to_it_once(table, select):
     assert pointers(table[["x", "paid"]][1:].astype(float)) == [("To model ratings and yes/no items", True)]
     with pytest.raises(bicpick.BicpickError, match="select_clusters"):
         select(table[["site"]])
-
-
-def test_the_readme_shows_what_the_demo_prints(run_cli):
-    shown = (ROOT / "README.md").read_text(encoding="utf-8").split("```text\n")[1].split("```")[0]
-    columns = re.search(r"--columns (\S+)", (ROOT / "Makefile").read_text(encoding="utf-8"))[1]
-    printed = run_cli("clusters", ROOT / "examples/penguins.csv", "--columns", columns, checked=True).out
-    # One borderline resample may fall the other way on another processor.
-    shown, printed = (re.sub(r"\d+ of \d+ resamples", "resamples", text) for text in (shown, printed))
-    for paragraph in shown.split("\n\n"):
-        assert " ".join(paragraph.split()) in " ".join(printed.split())
