@@ -1,6 +1,5 @@
 """`bicpick clusters`, and the other clusterings' way to it."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
