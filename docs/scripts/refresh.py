@@ -19,6 +19,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import chdir, redirect_stderr, redirect_stdout
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 
@@ -37,6 +38,7 @@ TERMINAL_WIDTH = "100"
 OMITTED = "[...]"
 
 
+@cache
 def tokens_of(page: Path) -> list[Token]:
     return MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
 
