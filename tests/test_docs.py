@@ -27,6 +27,8 @@ def verdicts(output):
 def test_examples_run_and_reach_the_verdicts_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", TERMINAL_WIDTH)
+    # Figures are still drawn and saved. Spacing their panels is slow, and the figures' own tests cover it.
+    monkeypatch.setattr("matplotlib.layout_engine.ConstrainedLayoutEngine.execute", lambda *_: None)
     for block, output in outputs_of(page):
         assert verdicts(block.content) == verdicts(output), "Run docs/scripts/refresh.py, and check the prose."
 
