@@ -27,12 +27,12 @@ _VOTE = 2**15  # More than any site's number.
 
 class BoundedLloyd:
     def __init__(self, rows: Cells, capacity: int) -> None:
-        self.order, self._cells = rows.order, rows
+        self.order, self._cells = rows.order, rows._replace(offsets=rows.offsets.ravel())
         self.state = lloyd.state_for(len(rows.order), len(rows.offsets), capacity, len(rows.metric))
         # Sites are scored in pairs, so an odd one has a spare line beside it.
         lines, slopes = aligned((capacity + 3, TILE), np.float32), np.zeros((capacity + 1, rows.offsets.shape[1]), "f")
         lines[:], (moved, near) = 0, np.empty((2, capacity), dtype=np.int64)
-        self._room = moved, near, slopes, lines[2:], lines[0], lines[1].view(np.int32)
+        self._room = moved, near, slopes, lines[2:].ravel(), lines[0], lines[1].view(np.int32)
 
     def settle(self, n_clusters: int, most_steps: int, stop: Places) -> None:
         arguments: list[Any] = [*self._cells, *self.state, *self._room, n_clusters, most_steps, stop]
@@ -68,37 +68,37 @@ def _measure(
             slopes[place, column] = -2 * offset
             norm += offset * offset
         for lane in range(TILE):
-            scores[place, lane] = np.float32(norm) + norms[tile, lane]
-    n_pairs = (n_near + 1) >> 1
-    for block in range(offsets.shape[1] >> 2):
-        a = 4 * block
-        for p in range(n_pairs):
-            q = p + n_pairs  # Lines in turn would fail the compiler's test that the two never overlap.
+            scores[np.uint64(place * TILE + lane)] = np.float32(norm) + norms[tile, lane]
+    # Flat arrays with unsigned indices spare the compiler most of its tests for overlap and for negative indices.
+    for block in range(slopes.shape[1] >> 2):
+        a, start = 4 * block, (tile * slopes.shape[1] + 4 * block) * TILE
+        for pair in range((n_near + 1) >> 1):
+            p, q = 2 * pair, 2 * pair + 1
             p0, p1, p2, p3 = slopes[p, a], slopes[p, a + 1], slopes[p, a + 2], slopes[p, a + 3]
             q0, q1, q2, q3 = slopes[q, a], slopes[q, a + 1], slopes[q, a + 2], slopes[q, a + 3]
             for lane in range(TILE):
-                x0, x1 = offsets[tile, a, lane], offsets[tile, a + 1, lane]
-                x2, x3 = offsets[tile, a + 2, lane], offsets[tile, a + 3, lane]
-                first = scores[p, lane] + x0 * p0 + x1 * p1 + x2 * p2 + x3 * p3
-                second = scores[q, lane] + x0 * q0 + x1 * q1 + x2 * q2 + x3 * q3
-                scores[p, lane], scores[q, lane] = first, second
+                at, first, second = start + lane, np.uint64(p * TILE + lane), np.uint64(q * TILE + lane)
+                x0, x1 = offsets[np.uint64(at)], offsets[np.uint64(at + TILE)]
+                x2, x3 = offsets[np.uint64(at + 2 * TILE)], offsets[np.uint64(at + 3 * TILE)]
+                scores[first] += x0 * p0 + x1 * p1 + x2 * p2 + x3 * p3
+                scores[second] += x0 * q0 + x1 * q1 + x2 * q2 + x3 * q3
     # Floats that are not negative keep their order as integers, whose extremes vectorise.
     for lane in range(TILE):
         votes[lane] = 2**31 - 1
     for place in range(n_near):
         for lane in range(TILE):
-            votes[lane] = min(votes[lane], np.float32(scores[place, lane]).view(np.int32))
+            votes[lane] = min(votes[lane], np.float32(scores[np.uint64(place * TILE + lane)]).view(np.int32))
     error, reach_bits = np.float32(6 * (n_columns + 4) * _ROUNDING), np.int32(0)
     for lane in range(TILE):
         least, norm = np.int32(votes[lane]).view(np.float32), norms[tile, lane]
         limits[lane], votes[lane] = least + error * (norm + norm + least + np.float32(1e-25)), 0
         reach_bits = max(reach_bits, np.float32(limits[lane]).view(np.int32))
-    reach = float(np.int32(reach_bits).view(np.float32))
+    reach = np.float64(np.int32(reach_bits).view(np.float32))
     for place in range(n_near):
-        vote, gap_bits = _VOTE + near[place], np.int32(2**31 - 1)
+        vote, gap_bits = np.int32(_VOTE + near[place]), np.int32(2**31 - 1)
         for lane in range(TILE):
-            gap = scores[place, lane] - limits[lane]
-            votes[lane] += 0 if gap > 0 else vote
+            gap = scores[np.uint64(place * TILE + lane)] - limits[lane]
+            votes[lane] += vote & (np.int32(gap > 0) - 1)
             gap_bits = min(gap_bits, np.float32(gap).view(np.int32))
         # The least gap in squared distance is the smallest distance at the farthest row.
         farther = 0.999 * (math.sqrt(reach + np.int32(gap_bits).view(np.float32)) - math.sqrt(reach))
@@ -137,7 +137,7 @@ def _settle(
         for site in range(n_clusters):
             moved[n_moved] = site
             n_moved += drift[site] > 0
-        for tile in range(len(offsets)):
+        for tile in range(len(norms)):
             own_drift, is_touched, n_near = 0.0, False, np.int64(0)
             for place in range(n_moved):
                 mover = np.uint64(moved[place])
@@ -163,7 +163,7 @@ def _settle(
                 if new >= _VOTE:
                     new = near[0]
                     for place in range(n_near):
-                        if not scores[place, lane] - limits[lane] > 0:
+                        if not scores[place * TILE + lane] - limits[lane] > 0:
                             squared = 0.0
                             for column in range(len(metric)):
                                 gap = values[row, column] * metric[column] - sites[near[place], column]

@@ -33,5 +33,5 @@ def is_futile(plain: Candidates, rows: Sample, seed: int) -> bool:
     by_tails = rows.n_obs * rows.values.shape[1] * (np.log(shares @ distances) - shares @ np.log(distances + 1e-300))
     if shares @ (likeliest != labels) > _FEW_MOVES or not by_tails < lead:
         return False
-    is_at_top = count == max(other.n_clusters for _, other in leaders)
+    is_at_top = count == max(other.n_clusters for _, other in plain.cells())
     return is_at_top or 2 * n_separate_groups(gaussians, sample, labels) <= count

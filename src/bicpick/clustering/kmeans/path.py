@@ -53,8 +53,9 @@ def walk(
                         best[count] = describe(*held.pop(count))
             return best | {count: describe(*each) for count, each in held.items()}
 
-        # The costliest first, so that the threads end together.
-        stretches = _stretches(counts)[::-1]
+        # The costliest first, so that the threads end together. The lowest is one, since its steps move the most rows.
+        stretches = _stretches(counts)
+        stretches = stretches[:1] + stretches[:0:-1]
         is_large = tiles.sample.values.size >= _THREADED_CELLS
         found = list(workers.map(walk_stretch, stretches) if is_large else map(walk_stretch, stretches))
     return dict(sorted((count, stop) for best in found for count, stop in best.items()))
