@@ -95,19 +95,29 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
         if not is_folder(given["file"]):
             check_outputs(paths, 0 if given["file"] == "-" else Path(given["file"]))
         whole_number(given["seed"], "--seed")
-        save = _saver(search.__name__, given["file"], **values(saving))
-        opener = partial(_open_files, paths) if takes_many else open_file
-        request = " ".join(value for value in values(own).values() if isinstance(value, str))
-        opened = opener(
-            search.__name__, replace(_read_options(**values(reading)), request=request), **values([file, *opening])
-        )
-        _run(lambda run: search(run, **values(own)), opened, save, **values(showing))
+        with _compiling(search.__name__, given["jobs"]):
+            save = _saver(search.__name__, given["file"], **values(saving))
+            opener = partial(_open_files, paths) if takes_many else open_file
+            request = " ".join(value for value in values(own).values() if isinstance(value, str))
+            read_options = replace(_read_options(**values(reading)), request=request)
+            opened = opener(search.__name__, read_options, **values([file, *opening]))
+            _run(lambda run: search(run, **values(own)), opened, save, **values(showing))
 
     signature = inspect.Signature([_for_typer(parameter) for parameter in parameters])
     command.__signature__ = signature  # type: ignore[attr-defined]
     command.__annotations__ = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     command.__name__, command.__doc__ = search.__name__, search.__doc__
     return command
+
+
+def _compiling(task: str, jobs: int | None) -> AbstractContextManager[None]:
+    """A clustering's first run shares its compiling with a second process."""
+    if task not in ("clusters", "kmeans", "mixture"):
+        return nullcontext()
+    from bicpick.clustering.em.rehearsals import REHEARSALS
+    from bicpick.runtime.ahead import compiling_ahead
+
+    return compiling_ahead(*REHEARSALS[task], jobs)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ _LARGE = 10
 _GRADED = 1e6  # Past this ratio of variances, LAPACK would lose the digits of the small eigenvalues.
 
 
-@kernel
+@kernel(apart=True, borrows=True)
 def cholesky(matrix: Floats, factor: Floats, size: int) -> float:
     """Write the lower factor and return ln det; NaN unless the matrix is positive definite.
 
@@ -44,7 +44,7 @@ def cholesky(matrix: Floats, factor: Floats, size: int) -> float:
     return 2 * (log_det + math.log(product))
 
 
-@kernel
+@kernel(apart=True, borrows=True)
 def whitener(matrix: Floats, inverse: Floats, size: int) -> float:
     """As `cholesky`, but write the factor's inverse, which turns deviations into standard normals."""
     log_det = cholesky(matrix, inverse, size)
@@ -60,14 +60,14 @@ def whitener(matrix: Floats, inverse: Floats, size: int) -> float:
     return log_det
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def rotate_rows(matrix: Floats, size: int, i: int, j: int, cos: float, sin: float) -> None:
     for m in range(size):
         first, second = matrix[i, m], matrix[j, m]
         matrix[i, m], matrix[j, m] = cos * first + sin * second, cos * second - sin * first
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def rotate(matrix: Floats, size: int, i: int, j: int, cos: float, sin: float) -> None:
     """Express a symmetric matrix in axes of which `i` and `j` have turned."""
     first, second, between = matrix[i, i], matrix[j, j], matrix[i, j]
@@ -79,7 +79,7 @@ def rotate(matrix: Floats, size: int, i: int, j: int, cos: float, sin: float) ->
         matrix[m, i], matrix[m, j] = matrix[i, m], matrix[j, m]
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def half_angle(along: float, across: float) -> tuple[float, float]:
     """The cosine and sine of half the angle whose tangent is `across / along`."""
     if abs(across) < abs(along):

@@ -24,15 +24,31 @@ F = TypeVar("F", bound=Callable[..., Any])
 def kernel(function: F, /) -> F: ...
 @overload
 def kernel(
-    *, reorder_sums: bool = ..., inline: bool = ..., paste: bool = ..., calls: Sequence[ModuleType] = ...
+    *,
+    reorder_sums: bool = ...,
+    inline: bool = ...,
+    paste: bool = ...,
+    borrows: bool = ...,
+    apart: bool = ...,
+    calls: Sequence[ModuleType] = ...,
 ) -> Callable[[F], F]: ...
 def kernel(
-    function: Any = None, /, *, reorder_sums: bool = False, inline: bool = False, paste: bool = False, calls: Any = ()
+    function: Any = None,
+    /,
+    *,
+    reorder_sums: bool = False,
+    inline: bool = False,
+    paste: bool = False,
+    borrows: bool = False,
+    apart: bool = False,
+    calls: Any = (),
 ) -> Any:
     """Compile lazily, release the GIL, and cache on disk wherever there is a writable place.
 
     `reorder_sums` lets sums vectorise and fuse with products; NaN and infinity keep their meaning.
-    `paste` copies the body into each caller uncompiled, since every level of calls compiles all below it again.
+    `paste` copies the body into each caller uncompiled.
+    A large kernel with several callers is compiled `apart`, once, and is not optimised again within them.
+    A kernel that `borrows` neither makes an array nor is returned one, so it runs without counting references.
     The cache does not see edits in other files, so a kernel's compiled callees stay in its file,
     or else `calls` lists every module that holds one, however indirectly it is called.
     """
@@ -43,6 +59,7 @@ def kernel(
         options: dict[str, Any] = {
             "nogil": True,
             "no_cfunc_wrapper": True,  # No kernel is called from C, and the wrapper takes time to compile.
+            "_nrt": not borrows,
             "error_model": "numpy",
             "fastmath": {"reassoc", "contract", "nsz"} if reorder_sums else False,
             "forceinline": inline,
@@ -50,7 +67,7 @@ def kernel(
         }
         if numba.config.DISABLE_JIT:
             return plain
-        compiled = Kernel(plain, {}, {"nopython": True, **options})
+        compiled = Kernel(plain, {}, {"nopython": True, **options}, apart)
         with suppress(RuntimeError):  # Numba found no writable cache folder.
             compiled._cache = _OptionalCache(plain)  # As cache=True does with its own class.
         return compiled
@@ -58,8 +75,19 @@ def kernel(
     return compile_lazily if function is None else compile_lazily(function)
 
 
+def is_uncached(compiled: Any) -> bool:
+    """Whether a kernel would have to be compiled, and could then be cached."""
+    return isinstance(cache := getattr(compiled, "_cache", None), _OptionalCache) and cache.is_empty()
+
+
 class _OptionalCache(FunctionCache):
     """A cache only saves time, so one that is damaged, or cannot be written, is a reason to compile and no more."""
+
+    def is_empty(self) -> bool:
+        try:
+            return not self._cache_file._load_index()
+        except Exception:
+            return True
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:

@@ -1,5 +1,6 @@
 """Progress of long runs. Searches announce stages; nothing is drawn outside `show_progress`."""
 
+import logging
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -24,6 +25,14 @@ def stage(description: str, total: float | None = None) -> Iterator[Callable[...
         yield lambda amount=1: bars.advance(task, amount)
     finally:
         bars.remove_task(task)
+
+
+def say(message: str) -> None:
+    """On standard error: above the bars if there are any, and otherwise through the logger "bicpick"."""
+    if (bars := _bars) is None:
+        logging.getLogger("bicpick").warning(message)
+    else:
+        bars.console.print(message, markup=False, highlight=False)
 
 
 def compiling(change: int) -> None:

@@ -140,8 +140,8 @@ class Gaussian(Component):
         return maximise(np.array(statistics), parameters, self.constraints, self.inner_steps)
 
     def is_degenerate(self, parameters: Floats, n_obs: int) -> bool:
-        frame, _, least_rows, floor, _ = self.constraints
-        return has_collapsed(parameters, n_obs, least_rows, floor, frame == m_step.OWN_AXES)
+        frame, shared, least_rows, floor, _ = self.constraints
+        return has_collapsed(parameters, n_obs, least_rows, floor, frame, shared, np.full(len(parameters), np.nan))
 
     def sample(self, parameters: Floats, labels: Labels, random: np.random.Generator) -> Floats:
         _, means, covariances = unpacked(with_layout(parameters, True))

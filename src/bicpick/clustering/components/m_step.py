@@ -47,7 +47,7 @@ LEAST_DF, MOST_DF = 1.0, 200.0
 _SETTLED = 1e-6  # The relative change at which an inner iteration ends.
 
 
-@kernel
+@kernel(borrows=True)
 def t_constant(df: float, d: int) -> float:
     """The log-density of a standard Student t at its centre."""
     return math.lgamma((df + d) / 2) - math.lgamma(df / 2) - d / 2 * math.log(df * math.pi)
@@ -64,7 +64,7 @@ def _next_df(df: float, d: int, mean_log: float, mean_weight: float, mean_square
     return min(max(df * math.exp(step), LEAST_DF), MOST_DF)
 
 
-@kernel
+@kernel(apart=True)
 def moments(sums: Floats, previous: Floats, rounding: Floats, shares_volume: bool) -> Floats:
     """The sizes, means and unconstrained covariances that the `sums` of a pass imply (see `Gaussian.statistics`).
 
@@ -93,14 +93,14 @@ def moments(sums: Floats, previous: Floats, rounding: Floats, shares_volume: boo
     return found
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def _set_covariance(gaussians: Floats, c: int, matrix: Floats, factor: float) -> None:
     for i in range(gaussians.shape[1] - 1):
         for j in range(gaussians.shape[2] - 1):
             gaussians[c, i, j] = factor * matrix[i, j]
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def _trace(gaussians: Floats, c: int) -> float:
     total = 0.0
     for i in range(gaussians.shape[2] - 1):
@@ -180,7 +180,7 @@ def _share(shared: int, gaussians: Floats, previous: Floats, most_steps: int | N
             _share_volume(gaussians)
 
 
-@kernel(calls=(matrices,))
+@kernel(calls=(matrices,), borrows=True)
 def _turn_shared_axes(scatter: Floats, variances: Floats, axes: Floats) -> float:
     """Turn each pair of axes to the angle that is best for these `variances`. Returns the largest sine."""
     d, largest = len(axes), 0.0
@@ -231,7 +231,7 @@ def _share_in_axes(frame: int, shared: int, fitted: Floats, previous: Floats, mo
         out_of_axes(fitted[c], axes[c if frame == OWN_AXES else 0], d)
 
 
-@kernel(calls=(matrices,))
+@kernel(apart=True, calls=(matrices,))
 def constrained(frame: int, shared: int, moments: Floats, previous: Floats, most_steps: int | None) -> Floats:
     """The family's best Gaussians for these `moments`, which are in its layout, in at most `most_steps` inner steps.
 

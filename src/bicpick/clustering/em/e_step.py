@@ -26,7 +26,7 @@ _NEGLIGIBLE = -40.0
 _BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _exp(x: float) -> float:
     """e^x for x <= 0, to 1e-13, in plain arithmetic: the library's `exp` does not vectorise."""
     y = (x if x > _NEGLIGIBLE else _NEGLIGIBLE) / 256
@@ -36,7 +36,7 @@ def _exp(x: float) -> float:
     return y if x > _NEGLIGIBLE else 0.0
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _log(x: float) -> float:
     """ln x for x >= 1, to 1e-15, likewise: the exponent's bits, and a series for the rest."""
     bits = np.float64(x).view(np.int64)
@@ -56,7 +56,7 @@ def aligned(n_rows: int) -> Floats:
     return room[8 - skip : 8 - skip + n_rows * TILE].reshape((n_rows, TILE))
 
 
-@kernel(calls=_CALLEES)
+@kernel(calls=_CALLEES, borrows=True)
 def _whiten(mixture: Floats, rounding: Floats, whiteners: Floats, peaks: Floats, extras: Floats) -> bool:
     """Per component: its whitener, ln(weight x density at the mean), and what rounding adds to a squared distance.
 
@@ -80,7 +80,7 @@ def padded(n_rows: int) -> int:
     return (n_rows + _LANES - 1) // _LANES * _LANES
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def _load(values: Floats, first: int, tile: Floats) -> tuple[int, int]:
     """Copy the rows from `first` on into the tile. Returns their number, and that number with its padding."""
     block = values[first : first + TILE]
@@ -90,7 +90,7 @@ def _load(values: Floats, first: int, tile: Floats) -> tuple[int, int]:
     return len(block), padded(len(block))
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _centre(tile: Floats, mixture: Floats, c: int, deviations: Floats, width: int) -> None:
     for i in range(len(tile)):
         mean = mixture[c, -1, i]
@@ -98,17 +98,23 @@ def _centre(tile: Floats, mixture: Floats, c: int, deviations: Floats, width: in
             deviations[i, r] = tile[i, r] - mean
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, borrows=True)
+def add_scaled_squares(tile: Floats, mean: Floats, factors: Floats, squared: Floats, width: int) -> None:
+    """Add the squares of the deviations from `mean`, each times its column's factor."""
+    for i in range(len(tile)):
+        centre, precision = mean[i], factors[i] * factors[i]
+        for r in range(width):
+            deviation = tile[i, r] - centre
+            squared[r] += precision * deviation * deviation
+
+
+@kernel(apart=True, reorder_sums=True, borrows=True)
 def add_distances(
     tile: Floats, mixture: Floats, whiteners: Floats, c: int, deviations: Floats, squared: Floats, width: int
 ) -> None:
     """Add the squared Mahalanobis distances, four columns at a time. The last row of `deviations` stays zero."""
     if whiteners.shape[1] == 1:
-        for i in range(len(tile)):
-            mean, precision = mixture[c, 1, i], whiteners[c, 0, i] ** 2
-            for r in range(width):
-                deviation = tile[i, r] - mean
-                squared[r] += precision * deviation * deviation
+        add_scaled_squares(tile, mixture[c, 1], whiteners[c, 0], squared, width)
         return
     _centre(tile, mixture, c, deviations, width)
     partial = deviations[-1]
@@ -129,7 +135,7 @@ def add_distances(
                     partial[r] = 0.0
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _add_products(deviations: Floats, weights: Floats, c: int, sums: Floats, width: int) -> None:
     """Add to the lower triangle, in blocks of two rows by four columns. Row d of `deviations` holds ones."""
     size = sums.shape[2]
@@ -147,7 +153,7 @@ def _add_products(deviations: Floats, weights: Floats, c: int, sums: Floats, wid
                     sums[c, row, column] += block[row - i][column - j]
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _add_squares(rows: Floats, mixture: Floats, weights: Floats, c: int, sums: Floats, width: int) -> None:
     """The same for variances alone, from `rows` that are not yet centred."""
     d, total = sums.shape[2] - 1, 0.0
@@ -173,7 +179,7 @@ def add_moments(tile: Floats, mixture: Floats, c: int, weights: Floats, room: Fl
         _add_products(room, weights, c, sums, width)
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _add_statistics(
     tile: Floats, mixture: Floats, c: int, weights: Floats, squared: Floats, room: Floats, sums: Floats, width: int
 ) -> None:
@@ -191,7 +197,39 @@ def _add_statistics(
     sums[c, -1, 1] += squares
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(apart=True, reorder_sums=True, borrows=True)
+def add_linked_rows(
+    values: Floats,
+    frequencies: Floats,
+    own: Floats,
+    links: Labels,
+    head: int,
+    mixture: Floats,
+    c: int,
+    room: Floats,
+    sums: Floats,
+) -> float:
+    """Set the sums of cluster `c`, whose rows are linked from `head` on. Returns the sum of their `own` distances."""
+    d, row, total = values.shape[1], head, 0.0
+    weights, squared, tile, deviations = room[0], room[1], room[2 : d + 2], room[d + 2 :]
+    for i in range(sums.shape[1]):
+        for j in range(d + 1):
+            sums[c, i, j] = 0.0
+    while row >= 0:
+        width = 0
+        while row >= 0 and width < TILE:
+            at = np.uint32(row)
+            weights[width], squared[width], deviations[d, width] = frequencies[at], own[at], 1.0
+            for i in range(d):
+                tile[i, np.uint32(width)] = values[at, i]
+            row, width, total = links[at], width + 1, total + frequencies[at] * own[at]
+        while width % _LANES:
+            weights[width], squared[width], width = 0.0, 0.0, width + 1
+        _add_statistics(tile, mixture, c, weights, squared, deviations, sums, width)
+    return total
+
+
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _to_memberships(
     scores: Floats, noise_score: float, counts: Floats, room: Floats, width: int
 ) -> tuple[float, float]:
@@ -203,6 +241,8 @@ def _to_memberships(
         for r in range(width):
             peaks[r] = scores[c, r] if scores[c, r] > peaks[r] else peaks[r]
     for r in range(width):
+        totals[r] = 0.0
+    for r in range(width if noise_score > -math.inf else 0):
         totals[r] = _exp(noise_score - peaks[r])
     for c in range(len(scores)):
         for r in range(width):
@@ -225,7 +265,7 @@ def to_memberships(scores: Floats, frequencies: Floats) -> tuple[float, float]:
     return _to_memberships(scores, -math.inf, frequencies, np.empty((2, len(frequencies))), len(frequencies))
 
 
-@kernel(reorder_sums=True, calls=_CALLEES)
+@kernel(apart=True, reorder_sums=True, calls=_CALLEES)
 def soft_pass(
     values: Floats,
     frequencies: Floats,
@@ -274,7 +314,7 @@ def soft_pass(
     return log_likelihood, log_certainty
 
 
-@kernel(reorder_sums=True, calls=_CALLEES)
+@kernel(apart=True, reorder_sums=True, calls=_CALLEES)
 def classify(
     values: Floats, mixture: Floats, rounding: Floats, is_given: bool, labels: Labels, own: Floats, peaks: Floats
 ) -> bool:
@@ -324,26 +364,10 @@ def hard_pass(
     # Link the rows of each cluster, so that they can be gathered into tiles.
     heads, links = np.empty(n_clusters, np.int32), np.empty(n_rows, np.int32)
     heads.fill(-1)
-    total = 0.0
     for row in range(n_rows):
         links[row], heads[labels[row]] = heads[labels[row]], row
-        total -= frequencies[row] * own[row] / 2
-    room = aligned(2 * d + 7)
-    weights, squared, tile, deviations = room[0], room[1], room[2 : d + 2], room[d + 2 :]
-    for r in range(TILE):
-        deviations[d, r] = 1.0
-    log_likelihood = 0.0 if tail > 0 else total
+    room, log_likelihood = aligned(2 * d + 7), 0.0
     for c in range(n_clusters):
-        row = heads[c]
-        while row >= 0:
-            width = 0
-            while row >= 0 and width < TILE:
-                weights[width], squared[width] = frequencies[row], own[row]
-                for i in range(d):
-                    tile[i, width] = values[np.uint32(row), i]
-                row, width = links[np.uint32(row)], width + 1
-            while width % _LANES:
-                weights[width], width = 0.0, width + 1
-            _add_statistics(tile, mixture, c, weights, squared, deviations, sums, width)
-        log_likelihood += sums[c, 0, d] * peaks[c] - ((1 / tail + d) / 2 * sums[c, -1, 0] if tail > 0 else 0.0)
+        total = add_linked_rows(values, frequencies, own, links, heads[c], mixture, c, room, sums)
+        log_likelihood += sums[c, 0, d] * peaks[c] - ((1 / tail + d) * sums[c, -1, 0] if tail > 0 else total) / 2
     return log_likelihood

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 from bicpick.clustering.components import collapse, gaussian, m_step
 from bicpick.clustering.components.collapse import has_collapsed
 from bicpick.clustering.components.gaussian import FIRST_INNER_STEPS, Constraints, Gaussian, maximise
-from bicpick.clustering.components.m_step import OWN_AXES, constrained
-from bicpick.clustering.components.packing import packed, with_layout
+from bicpick.clustering.components.m_step import constrained
+from bicpick.clustering.components.packing import packed
 from bicpick.clustering.em import e_step, iteration
+from bicpick.clustering.em.classification import MOST_DISTANCES, best_partition
 from bicpick.clustering.em.e_step import classify, hard_pass, soft_pass
 from bicpick.clustering.em.iteration import CYCLES, GAIN, LOG_LIKELIHOOD, PHASE, Stopping, advance, begun, has_ended
 from bicpick.clustering.em.mixture import Mixture, Solution, Summary
@@ -66,13 +68,28 @@ class FusedMixture(Mixture):
         stop: NDArray[np.int64],
         ends: Floats | None = None,
     ) -> Solution | None:
-        part, given = self.component, self._given_labels(sample) if self.is_hard else None
-        stacked = part.in_own_layout(np.array([with_layout(start, part.is_full) for start in starts]))
-        rows = sample.values, sample.frequencies, sample.n_obs, self.log_noise_density
-        first_steps = part.inner_steps and FIRST_INNER_STEPS
-        rules, ends = (part.constraints, self._units, stopping), np.empty(len(starts)) if ends is None else ends
-        found = Solution(*_best_run(rows, rules, stacked, cutoff, stop, first_steps, part.inner_steps, given, ends))
+        if self.is_hard and (self.partition is not None or len(sample) * len(starts[0]) > MOST_DISTANCES):
+            return super().best_run(starts, sample, stopping, cutoff, stop, ends)
+        part, ends = self.component, np.empty(len(starts)) if ends is None else ends
+        alike = groupby(starts, lambda start: start.shape)
+        stacked = np.concatenate([part.in_own_layout(np.array(list(group))) for _, group in alike])
+        common = (
+            sample.values,
+            sample.frequencies,
+            sample.n_obs,
+            part.constraints,
+            stopping,
+            stacked,
+            cutoff,
+            stop,
+            ends,
+        )
+        found = Solution(*(best_partition(*common) if self.is_hard else _best_mixture(*common, *self._soft_settings)))
         return None if math.isnan(found.log_likelihood) else found.counting(ends, stopping.tolerance)
+
+    @property
+    def _soft_settings(self) -> tuple[float, Floats]:
+        return self.log_noise_density, self._units
 
     @cached_property
     def _units(self) -> Floats:
@@ -97,44 +114,36 @@ def most_probable(gaussians: Floats, values: Floats, rounding: Floats) -> tuple[
 
 
 @kernel(calls=(collapse, e_step, gaussian, iteration, m_step, matrices))
-def _best_run(
-    rows: tuple[Floats, Floats, int, float],
-    rules: tuple[Constraints, Floats, Stopping],
+def _best_mixture(
+    values: Floats,
+    frequencies: Floats,
+    n_obs: int,
+    constraints: Constraints,
+    stopping: Stopping,
     starts: Floats,
     cutoff: float,
     stop: NDArray[np.int64],
-    first_steps: int | None,
-    inner_steps: int | None,
-    given: Labels | None,
     ends: Floats,
+    log_noise: float,
+    units: Floats,
 ) -> tuple[Floats, float, float, float]:
-    """`Mixture.best_run` with `EmRun`, compiled. The log-likelihood is NaN if no run got past the cutoff.
-
-    `inner_steps` is None for hard assignments and `given` for soft ones, so each compiles only its own E-step.
-    """
-    (values, frequencies, n_obs, log_noise), (constraints, units, stopping) = rows, rules
+    """`Mixture.best_run` with `EmRun`, compiled. The log-likelihood is NaN if no run got past the cutoff."""
     shape, (frame, shared, least_rows, floor, rounding) = starts[0].shape, constraints
-    best = (starts[0], math.nan, math.nan, math.nan)
+    best, volumes = (starts[0], math.nan, math.nan, math.nan), np.empty(shape[0])
     for number in range(len(starts)):
-        first = constrained(frame, shared, starts[number], starts[number], first_steps)
+        first = constrained(frame, shared, starts[number], starts[number], FIRST_INNER_STEPS)
         run = begun(first.reshape(first.size))
         mixtures, state = run
         event = 0
         while not stop[0] and (event == 0 or (event > 0 and not has_ended(state, stopping, cutoff))):
             due, sums = mixtures[int(state[PHASE])].reshape(shape), np.zeros((shape[0], shape[1] + 1, shape[2]))
-            log_likelihood = log_certainty = 0.0
-            if given is not None:
-                log_likelihood = hard_pass(values, frequencies, due, rounding, given, sums)
-            if inner_steps is not None:
-                log_likelihood, log_certainty = soft_pass(values, frequencies, due, rounding, log_noise, sums, stop)
-            following = maximise(sums, due, constraints, inner_steps)
+            log_likelihood, log_certainty = soft_pass(values, frequencies, due, rounding, log_noise, sums, stop)
+            following = maximise(sums, due, constraints, 1)
             for c in range(len(following)):
-                following[c, -1, -1] /= n_obs
-            if given is not None and has_collapsed(following, n_obs, least_rows, floor, frame == OWN_AXES):
-                break
+                following[c, -1, -1], volumes[c] = following[c, -1, -1] / n_obs, math.nan
             event = advance(run, following.reshape(following.size), log_likelihood, log_certainty, units)
-            if inner_steps is not None and event > 0 and state[CYCLES]:
-                event = -1 if has_collapsed(due, n_obs, least_rows, floor, frame == OWN_AXES) else 1
+            if event > 0 and state[CYCLES]:
+                event = -1 if has_collapsed(due, n_obs, least_rows, floor, frame, shared, volumes) else 1
         ends[number] = state[LOG_LIKELIHOOD] if event >= 0 else math.nan
         if event >= 0 and state[LOG_LIKELIHOOD] > cutoff:
             accepted = mixtures[iteration.ACCEPTED].reshape(shape).copy()

@@ -38,7 +38,7 @@ class Iteration(NamedTuple):
     state: Floats
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def _copy(source: Floats, target: Floats) -> None:
     for i in range(len(source)):
         target[i] = source[i]
@@ -52,7 +52,7 @@ def begun(start: Floats) -> Iteration:
     return iteration
 
 
-@kernel
+@kernel(apart=True, borrows=True)
 def advance(iteration: Iteration, following: Floats, log_likelihood: float, log_certainty: float, units: Floats) -> int:
     """Take in the due mixture's likelihood and its M-step. Returns 1 at the end of a cycle, -1 on failure, else 0.
 
@@ -96,7 +96,7 @@ def _extrapolate(mixtures: Floats, units: Floats, longest: float) -> float:
     return stride
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def has_ended(state: Floats, stopping: Stopping, cutoff: float) -> bool:
     """At the end of a cycle: whether the run has converged, cannot reach `cutoff`, or has had its cycles."""
     is_behind = state[LOG_LIKELIHOOD] + stopping.patience * state[GAIN] < cutoff

@@ -34,11 +34,12 @@ def first_starts(
 
 def scattered(rows: Floats, n_centres: int, random: np.random.Generator) -> tuple[Floats, Floats]:
     """Centres, each the best of a few rows drawn by their squared distance (k-means++), and each row's nearest."""
-    chosen = [random.integers(len(rows))]
+    chosen, columns = [random.integers(len(rows))], np.ascontiguousarray(rows.T)
     labels, squared = np.zeros(len(rows)), np.square(rows - rows[chosen[0]]).sum(axis=1)
     while len(chosen) < n_centres and squared.any():
         drawn = np.searchsorted(np.cumsum(squared), random.random(3) * squared.sum()).clip(max=len(rows) - 1)
-        distances = np.square(rows - rows[drawn, None]).sum(axis=2)
+        gaps = columns - rows[drawn, :, None]
+        distances = np.einsum("ijk,ijk->ik", gaps, gaps)
         best = np.minimum(distances, squared).sum(axis=1).argmin()
         labels[distances[best] < squared], squared = len(chosen), np.minimum(distances[best], squared)
         chosen.append(drawn[best])

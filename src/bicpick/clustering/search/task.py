@@ -15,7 +15,7 @@ from bicpick.clustering.search.moves import Moves
 from bicpick.clustering.search.plan import Nesting
 from bicpick.runtime.workers import random_stream
 
-_PATIENCE = 6.0
+_PATIENCE, _HARD_PATIENCE = 6.0, 3.0  # Cycles, and the steps of classification EM, which ends sooner.
 _N_SHARING = 3  # The families that try the cuts and births of the best.
 REFIT_CYCLES = 300
 
@@ -100,9 +100,10 @@ class _Work:
             shared += for_all
         for code, parameters in task.more.items():
             n_fewer, mixture = len(parameters) - task.n_clusters, self.mixtures[code]
-            own.setdefault(code, []).extend(moves.downward(mixture, parameters, self.sample, n_fewer, task.breadth))
-        for code, starts in own.items():
-            self._try(code, (shared if code in task.searched or code in [*task.fewer][:_N_SHARING] else []) + starts)
+            own[code] = moves.downward(mixture, parameters, self.sample, n_fewer, task.breadth) + own.get(code, [])
+        for code, starts in own.items():  # The likeliest to win go first, so that the rest are dropped early.
+            others = shared if code in task.searched or code in [*task.fewer][:_N_SHARING] else []
+            self._try(code, starts + others)
 
     def exchange(self) -> None:
         """Offer each new optimum to the families next to its own, and where all are kept, the best one to all."""
@@ -147,7 +148,9 @@ class _Work:
             if task.head_starts is not None:
                 reach += max(task.head_starts[code] - task.head_starts[best], 0)
             in_reach = (task.penalties[code] - (self._score(best) if self.best else math.inf) - reach) / 2
-            stopping = Stopping(task.tolerance, _PATIENCE, task.most_cycles)
+            stopping = Stopping(
+                task.tolerance, _HARD_PATIENCE if self.mixtures[code].is_hard else _PATIENCE, task.most_cycles
+            )
             cutoff = max(held + min(task.tolerance, WORTHWHILE), in_reach)
         else:
             stopping, cutoff = Stopping(tolerance, math.inf, REFIT_CYCLES if tolerance < math.inf else 0), held

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from bicpick.clustering.em.e_step import to_memberships
 from bicpick.clustering.sample import Floats, Sample
-from bicpick.clustering.search.moves import Cuts, disjoint_pairs
+from bicpick.clustering.search.cuts import Cuts
+from bicpick.clustering.search.moves import disjoint_pairs
 from bicpick.clustering.search.rare_rows import RowTest, are_solid
 from bicpick.clustering.table.product import Product, Start
 
