@@ -18,7 +18,7 @@ class Forecast:
 
     def expect(self, seconds: float, reason: str) -> None:
         """Say that the search will take these `seconds` in all, unless over half of that has been said."""
-        if seconds >= 2 * self._announced:
-            self._announced, minutes = seconds, max(1, round((seconds - self.elapsed) / 60))
+        if seconds >= 2 * self._announced and (minutes := round((seconds - self.elapsed) / 60)) > 0:
+            self._announced = seconds
             left = "another minute" if minutes == 1 else f"{minutes} more minutes"
             progress.say(f"{reason} The search will take roughly {left}. {self.advice}")

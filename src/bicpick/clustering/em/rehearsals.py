@@ -1,6 +1,4 @@
-"""Calls on a few rows that compile the kernels of a clustering, the last that it needs first (see `compiling_ahead`)."""
-
-import math
+"""Calls on a few rows that compile the kernels of a clustering, for `compiling_ahead`."""
 
 import numpy as np
 
@@ -8,10 +6,8 @@ from bicpick.clustering.components.collapse import has_collapsed
 from bicpick.clustering.components.gaussian import Gaussian
 from bicpick.clustering.components.packing import packed
 from bicpick.clustering.em import iteration
-from bicpick.clustering.em.classification import best_partition
-from bicpick.clustering.em.e_step import to_memberships
+from bicpick.clustering.em.e_step import hard_pass, to_memberships
 from bicpick.clustering.em.fused import FusedMixture
-from bicpick.clustering.em.mixture import EmRun
 from bicpick.clustering.sample import Sample
 
 _SAMPLE = Sample(np.arange(10.0).reshape(5, 2), np.ones(5))
@@ -19,19 +15,20 @@ _START = packed(np.ones(1), np.zeros((1, 2)), np.ones((1, 1, 2)))
 
 
 def _mixture(*, is_hard: bool) -> FusedMixture:
-    return FusedMixture(component=Gaussian("VVI", np.zeros(2), np.zeros(2), is_hard), is_hard=is_hard, scales=np.ones(2))
+    return FusedMixture(
+        component=Gaussian("VVI", np.zeros(2), np.zeros(2), is_hard), is_hard=is_hard, scales=np.ones(2)
+    )
 
 
 def kmeans() -> None:
-    stopping = iteration.Stopping(0.0, 0.0, 0)
-    _mixture(is_hard=True).best_run([_START], _SAMPLE, stopping, -math.inf, np.zeros(1, np.int64))
+    _mixture(is_hard=True).moments(_START, _SAMPLE)
 
 
 def mixture() -> None:
     soft = _mixture(is_hard=False)
-    summary = soft.summarise(_START, _SAMPLE)
+    soft.moments(_START, _SAMPLE)
+    iteration.advance(iteration.begun(_START.ravel()), _START.ravel(), 0.0, 0.0, np.ones(1))
     soft.component.is_degenerate(_START, 5)
-    EmRun(soft, _START, 5).advance(summary)
     soft.classify(_START, _SAMPLE.values)
 
 
@@ -44,7 +41,7 @@ def clusters() -> None:
 
 # By command: the rehearsal, and a kernel that is cached once the command has run.
 REHEARSALS = {
-    "kmeans": (kmeans, best_partition),
+    "kmeans": (kmeans, hard_pass),
     "mixture": (mixture, iteration.advance),
     "clusters": (clusters, has_collapsed),
 }

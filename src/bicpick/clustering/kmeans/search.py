@@ -27,10 +27,12 @@ from bicpick.clustering.search.rare_rows import far_from, rare_rows
 from bicpick.core.comparison import DECISIVE
 from bicpick.core.criteria import Criterion
 from bicpick.core.errors import BicpickError
+from bicpick.runtime.forecast import Forecast
 from bicpick.runtime.workers import Workers
 
 CHANCE_CUT = "excluded: it wins narrowly, by a cut with no clear gap"
 DEFAULT_MOST_CLUSTERS = 300
+_ADVICE = "To shorten it, name fewer counts (--clusters 1-20, or n_clusters) or columns, or use --no-refine."
 _UNLIKE_SPREADS = 2.0  # The ratio of standard deviations from which the standardised data are clustered too.
 
 
@@ -141,6 +143,7 @@ class KMeansSearch:
         starts = partial(refinement.starts_from, self.rules, table.columns.rounding)
         mixtures, moves = with_helpers(codes, table.mixtures), MomentMoves(table.columns.scales)
         plan = Plan(mixtures, codes, set(counts), walk, starts, moves, size, [table.criterion], self.seed)
+        plan = replace(plan, forecast=Forecast(_ADVICE))
         return replace(plan, fits_every_cell=len(codes) <= 2, first_codes=[leader.code] if leader else [])
 
     def _is_k_means_enough(self, leader: Candidate | None, plan: Plan, workers: Workers) -> bool:

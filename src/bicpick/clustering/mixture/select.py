@@ -26,6 +26,7 @@ from bicpick.core.checks import whole_number
 from bicpick.core.criteria import BIC, criterion_named
 from bicpick.core.errors import BicpickError
 from bicpick.data.rows import map_on_cluster
+from bicpick.runtime.forecast import Forecast
 from bicpick.runtime.workers import Workers
 
 MOST_CLUSTERS = 200
@@ -34,6 +35,10 @@ _MOST_ENTRIES = 2e8  # Covariance entries over the whole grid: 1.6 GB.
 _FIRST_TOP, _LAST_TOP = 9, 100
 _SAMPLE_ROWS = 1_000
 _MOST_CONVERGED_ROWS = 5_000  # Spare components converge slowly: on more rows, that would take longer than the search.
+_ADVICE = (
+    "To shorten it, name fewer counts (--clusters 1-9, or n_clusters), families (--families EEE,VVV) or columns. "
+    "`bicpick clusters` needs fewer components for skewed data."
+)
 
 
 def select_mixture(
@@ -113,7 +118,8 @@ def select_mixture(
         plan = Plan(
             with_helpers(codes, mixtures), codes, allowed, walk, starts, MomentMoves(scales), size, criteria, seed
         )
-        plan = replace(plan, converges_each_count=not prepared.is_sampled and len(sample) <= _MOST_CONVERGED_ROWS)
+        is_small = not prepared.is_sampled and len(sample) <= _MOST_CONVERGED_ROWS
+        plan = replace(plan, converges_each_count=is_small, forecast=Forecast(_ADVICE))
         outcome = search(prepared, plan, workers, None if scheduler is None else partial(map_on_cluster, scheduler))
         notes = list(diagnostics(prepared, plan, outcome, covariance))
 

@@ -26,7 +26,7 @@ class Contenders:
     @classmethod
     def of(cls, plan: Plan, solutions: Solutions, n_obs: int) -> "Contenders":
         walk = partial(_beside_leader, plan.counts)
-        plan = replace(plan, first_starts=_no_starts, next_counts=walk, fits_every_cell=False)
+        plan = replace(plan, first_starts=_no_starts, next_counts=walk, fits_every_cell=False, forecast=None)
         kept = {
             count: {code: held[code] for code in plan.contenders(count, held, n_obs)}
             for count, held in solutions.items()

@@ -14,7 +14,7 @@ from bicpick.clustering.search.grid import KEYS, Effort, Grid, Spread
 from bicpick.clustering.search.plan import LARGEST_SAMPLE, Cell, Plan, Solutions, fine_tolerance, rough_tolerance
 from bicpick.clustering.search.rare_rows import rare_rows
 from bicpick.core.comparison import DECISIVE, NEAR_TIE
-from bicpick.runtime.workers import Workers, random_stream
+from bicpick.runtime.workers import BLOCK_ROWS, Workers, random_stream
 
 _GROWTH, _RARE_CELLS = 8, 4
 _CHEAP_WORK, _DEAR_FIRST_WORK, _DEAR_LAST_WORK = 4e3, 4e4, 1e5  # Rows x columns.
@@ -74,8 +74,11 @@ def finished(grid: Grid, data: ClusterData, shortfall: float = 0) -> Outcome:
 
 def converged(mixture: Mixture, parameters: Floats, data: ClusterData, workers: Workers) -> Solution | None:
     """EM run on from `parameters` to its end, on all the rows. None if it collapses."""
+    stopping = Stopping(fine_tolerance(mixture, data.n_obs), math.inf, _MOST_CYCLES)
+    if mixture.is_hard and not data.is_sampled and len(data.sample) <= BLOCK_ROWS:
+        return mixture.best_run([parameters], data.sample, stopping, -math.inf, workers.stop)
     run = EmRun(mixture, parameters, data.n_obs)
-    while not run.is_done(Stopping(fine_tolerance(mixture, data.n_obs), math.inf, _MOST_CYCLES)):
+    while not run.is_done(stopping):
         advance_together([run], data, workers)
     return run.solution
 

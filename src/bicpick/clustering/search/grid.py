@@ -16,6 +16,7 @@ from bicpick.clustering.sample import Sample
 from bicpick.clustering.search.plan import Cell, Plan, Solutions, near, rough_tolerance
 from bicpick.clustering.search.task import REFIT_CYCLES, WORTHWHILE, Task, Worker
 from bicpick.runtime import progress
+from bicpick.runtime.forecast import Forecast
 from bicpick.runtime.workers import Workers
 
 Spread = Callable[[Worker, Iterable[Task]], Iterable[Any]]
@@ -24,6 +25,7 @@ Spread = Callable[[Worker, Iterable[Task]], Iterable[Any]]
 KEYS = SimpleNamespace(
     first=0, twin=1, rare_rows=3, trial=4, lone_count=5, repeats=6, scouting=9, larger=10, resamples=100
 )
+_ROUNDS_PER_COUNT = 4  # With the visits that follow, a new count takes about this many times its first.
 _CHEAP_COUNTS = 10  # Fewer clusters take less time, so they get more visits in proportion.
 
 
@@ -62,6 +64,8 @@ class Grid:
         while True:
             leader, before = next(iter(self.scores().items()), (None, math.inf))
             tasks = self._first_tasks(self.plan.next_counts(self.solutions, leader and leader[0]), effort)
+            if tasks and leader and self.plan.forecast and leader[0] == max(self.solutions):
+                self._foresee_growth(self.plan.forecast, leader[0])
             due = {count for cell in news for count in self._beside(cell[0])}
             due = {count for count in due if visits[count] < effort.visits * max(1, _CHEAP_COUNTS // count)}
             due |= {count for cell in news for count in self._beside(cell[0]) if self._is_outdone(count, cell)}
@@ -148,6 +152,11 @@ class Grid:
     def contenders(self, count: int) -> list[str]:
         return self.plan.contenders(count, self.solutions[count], self.sample.n_obs)
 
+    def _foresee_growth(self, forecast: Forecast, top: int) -> None:
+        """The time grows as the square of the range, which grows by a half or so whenever the best is its largest."""
+        further = next(count for count in range(top + top // 2, top - 1, -1) if count in self.plan.counts)
+        forecast.expect(forecast.elapsed * (further / top) ** 2, f"BIC is still falling at {top} clusters.")
+
     def _fall(self) -> float:
         """From the worst count's best score to the leader's, where only each count's best is reported; otherwise 0."""
         scores = replace(self.plan, counts=self.solutions).scores(self.solutions, self.sample.n_obs)
@@ -217,6 +226,8 @@ class Grid:
         plan, news = self.plan, set()
         ordered = sorted(tasks, key=lambda task: -task.n_clusters)  # The costliest first, so the workers end together.
         worker = Worker(self.sample, plan.mixtures, plan.nesting, plan.moves, self.workers.stop)
+        began, done = plan.forecast.elapsed if plan.forecast else 0.0, 0
+        work = sum(task.n_clusters * (1 if task.solutions else _ROUNDS_PER_COUNT) for task in ordered)
         with progress.stage(description, len(ordered)) as advance:
             for task, found in zip(ordered, (self.spread or self.workers.map)(worker, ordered), strict=True):
                 self.solutions[task.n_clusters] = found
@@ -225,4 +236,12 @@ class Grid:
                     if solution.log_likelihood > held + max(WORTHWHILE, 5 * task.tolerance):
                         news.add((task.n_clusters, code))
                 advance()
+                # The first tasks end together, on as many threads.
+                done += task.n_clusters
+                if plan.forecast:
+                    under_way = max(done, sum(each.n_clusters for each in ordered[: self.workers.n_threads]))
+                    seconds = began + (plan.forecast.elapsed - began) * work / under_way
+                    plan.forecast.expect(
+                        seconds, f"Fitting up to {max(self.solutions)} clusters to this table is slow."
+                    )
         return news

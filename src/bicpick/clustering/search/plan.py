@@ -13,6 +13,7 @@ from bicpick.clustering.search.moves import Moves
 from bicpick.core.comparison import DECISIVE
 from bicpick.core.criteria import BIC, Criterion
 from bicpick.core.fit import Fit
+from bicpick.runtime.forecast import Forecast
 
 Cell = tuple[int, str]  # A count and a family.
 Solutions = dict[int, dict[str, Solution]]
@@ -46,6 +47,7 @@ class Plan:
     `fits_every_cell`, only the families that contend for a count are fitted there, from `first_codes` if none do.
     Families exchange their fits with their `relatives`, by default those next to them in the order of nesting.
     With `converges_each_count`, the best family of every count is converged, however far behind it is.
+    A `forecast` is told how long the search is likely to take.
     """
 
     mixtures: Mapping[str, Mixture]
@@ -61,6 +63,7 @@ class Plan:
     first_codes: Sequence[str] = ()
     relatives: dict[str, list[str]] | None = None
     converges_each_count: bool = False
+    forecast: Forecast | None = None
     _n_params: dict[Cell, int] = field(default_factory=dict)
 
     @property
