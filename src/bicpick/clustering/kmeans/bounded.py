@@ -39,7 +39,7 @@ class BoundedLloyd:
         _settle(*arguments)
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def _measure(
     offsets: Singles,
     norms: Singles,
@@ -105,7 +105,7 @@ def _measure(
         slack[tile, near[place]] = farther if 0 < farther < np.inf else 0.0
 
 
-@kernel(calls=(cells, lloyd))
+@kernel(calls=(cells, lloyd), borrows=True)
 def _settle(
     values: Floats,
     frequencies: Floats,

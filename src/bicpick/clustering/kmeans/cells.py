@@ -42,7 +42,7 @@ def cells_of(sample: Sample, metric: Floats, order: NDArray[np.int64]) -> Cells:
     return Cells(values, frequencies, order, metric, origins, offsets, norms)
 
 
-@kernel
+@kernel(borrows=True)
 def _fill(
     values: Floats, order: NDArray[np.int64], metric: Floats, origins: Floats, offsets: Singles, norms: Singles
 ) -> None:

@@ -32,7 +32,7 @@ class DirectLloyd:
         _settle(*arguments)
 
 
-@kernel(calls=[lloyd])
+@kernel(calls=[lloyd], borrows=True)
 def _settle(
     columns: Floats,
     frequencies: Floats,

@@ -96,7 +96,7 @@ def follow_means(
     return any_moved
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def cheapest_merge(means: Floats, sizes: Floats) -> tuple[int, int]:
     """The two clusters, lower number first, whose union adds least to the inertia."""
     least, first, second = np.inf, 0, 1

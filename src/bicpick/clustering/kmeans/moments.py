@@ -129,7 +129,7 @@ class RunningMoments:
         self.labels[np.flatnonzero(self.labels == cluster)] = empty
 
 
-@kernel
+@kernel(borrows=True)
 def _list_moves(labels: Labels, known: Labels, sizes: Floats, heads: Places, links: Places) -> None:
     """For each cluster, linked lists, ended by -1, of the places of the rows that enter it and of those that leave."""
     for place in range(len(labels)):
@@ -140,7 +140,7 @@ def _list_moves(labels: Labels, known: Labels, sizes: Floats, heads: Places, lin
                 links[1, place], heads[1, old] = heads[1, old], place
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def _apply_moves(
     values: Floats,
     frequencies: Floats,

@@ -42,7 +42,7 @@ def _groups(values: Floats, metric: Floats) -> Labels:
     return nearest_labels(values, metric, sites[chain])
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def _sort_spatially(
     values: Floats,
     weights: Floats,
