@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bicpick.clustering.kmeans import cells, lloyd
-from bicpick.clustering.kmeans.cells import TILE, Cells, Singles
+from bicpick.clustering.kmeans.cells import TILE, TiledRows, Singles
 from bicpick.clustering.kmeans.lloyd import follow_means
 from bicpick.clustering.kmeans.moments import Places, aligned
 from bicpick.clustering.sample import Floats, Labels
@@ -26,7 +26,7 @@ _VOTE = 2**15  # More than any site's number.
 
 
 class BoundedLloyd:
-    def __init__(self, rows: Cells, capacity: int) -> None:
+    def __init__(self, rows: TiledRows, capacity: int) -> None:
         self.order, self._cells = rows.order, rows._replace(offsets=rows.offsets.ravel())
         self.state = lloyd.state_for(len(rows.order), len(rows.offsets), capacity, len(rows.metric))
         # Sites are scored in pairs, so an odd one has a spare line beside it.

@@ -14,7 +14,7 @@ Singles = NDArray[np.float32]
 TILE = 128
 
 
-class Cells(NamedTuple):
+class TiledRows(NamedTuple):
     """The row at place p, which is lane p % TILE of tile p // TILE, is the point `values[order[p]] * metric`.
 
     `offsets[tile, :, lane]` is that point less the tile's `origins`, in single precision, and `norms` is its squared
@@ -30,7 +30,7 @@ class Cells(NamedTuple):
     norms: Singles
 
 
-def cells_of(sample: Sample, metric: Floats, order: NDArray[np.int64]) -> Cells:
+def cells_of(sample: Sample, metric: Floats, order: NDArray[np.int64]) -> TiledRows:
     values, frequencies, metric = (
         np.require(each, np.float64, ["C", "W"]) for each in (sample.values, sample.frequencies, metric)
     )
@@ -39,7 +39,7 @@ def cells_of(sample: Sample, metric: Floats, order: NDArray[np.int64]) -> Cells:
     offsets = aligned((n_tiles, n_columns + -n_columns % 4, TILE), np.float32)
     offsets[:, n_columns:], norms = 0, np.empty((n_tiles, TILE), dtype=np.float32)
     _fill(values, order, metric, origins, offsets, norms)
-    return Cells(values, frequencies, order, metric, origins, offsets, norms)
+    return TiledRows(values, frequencies, order, metric, origins, offsets, norms)
 
 
 @kernel(borrows=True)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bicpick.clustering.kmeans.cells import Cells, cells_of
+from bicpick.clustering.kmeans.cells import TiledRows, cells_of
 from bicpick.clustering.kmeans.direct import is_small
 from bicpick.clustering.kmeans.moments import Moments, moments_of
 from bicpick.clustering.kmeans.ordering import spatial_order
@@ -21,7 +21,7 @@ class Tiles:
     is_ordered: bool = False
 
     @cached_property
-    def cells(self) -> Cells:
+    def cells(self) -> TiledRows:
         values, metric = np.require(self.sample.values, np.float64, ["C", "W"]), self.metric
         return cells_of(
             self.sample, metric, np.arange(len(values)) if self.is_ordered else spatial_order(values, metric)
