@@ -35,6 +35,7 @@ _CAVEATS = {
     "continuum": "The clusters are slices of a continuum",
     "falling": "The score is still falling at the end of the range",
     "local_optima": "Repeats of the search disagree",
+    "out_of_passes": "Other counts were still gaining at the last pass over the rows",
     "chance_cut": "A cut with no clear gap scores a little better",
 }
 # What the code of a note shows the table to have, for which `select_clusters` has a model.

@@ -43,6 +43,12 @@ def diagnostics(search: KMeansSearch) -> Iterator[Note]:
         )
         yield Note("chance_cut", message, doubt=True)
     yield from unsettled_notes(search.shortfall)
+    if search.is_undecided:
+        message = (
+            "A table on Dask gets few passes, and after the last another number of clusters could still have won. "
+            "That is usual where the rows form a continuum. Use at() to run chosen counts on to their end."
+        )
+        yield Note("out_of_passes", message, doubt=True)
     if len(leaders) < 2:
         return
     winner, count = leaders[0][1], leaders[0][1].n_clusters

@@ -97,7 +97,7 @@ class KMeansPath:
     def run_on(self, data: ClusterData, also: Mapping[Cell, NearestCentre], converge: bool) -> dict[Cell, LloydRun]:
         """Passes for the most promising partitions and `also` these, or for all if the rows are in memory.
 
-        No count wins unless those beside it were scored too. With `converge`, the leaders run on.
+        With `converge`, the leaders run on, and none wins unless the counts beside it were scored too.
         """
         like, rules, order = self.candidates, self.rules, self.most_promising(data.n_obs)
         table, runs = Candidates(like.codes, like.columns, data.n_obs, like.criterion), dict[Cell, LloydRun]()
@@ -118,7 +118,8 @@ class KMeansPath:
                     table.add(found)
             keys = [(each.n_clusters, each.source) for each in _close_leaders(table)]
             due = [(key, runs[key]) for key in keys if converge and not runs[key].is_done]
-            due += [(key, LloydRun(rules[key])) for top in keys[:1] for key in neighbours(*top) if key not in chosen]
+            unscored = [key for top in keys[:1] if converge for key in neighbours(*top) if key not in chosen]
+            due += [(key, LloydRun(rules[key])) for key in unscored]
             chosen.update(key for key, _ in due)
         return runs
 

@@ -79,6 +79,9 @@ class KMeansComparison(ClusterComparison):
 
     def _ranking_notes(self) -> Iterator[Note]:
         yield from super()._ranking_notes()
+        if not self.best.details["converged"] and self.data.is_sampled:
+            message = "A few rows were still changing cluster at the last pass. at() runs the winner on to its end."
+            yield Note("not_converged", message)
         sizes = self.best.model.sizes
         if len(sizes) > 1 and (tiny := np.flatnonzero(sizes < min(LEAST_TAILED_SIZE, sizes.max()))).size:
             yield Note(

@@ -33,6 +33,7 @@ from bicpick.runtime.workers import Workers
 CHANCE_CUT = "excluded: it wins narrowly, by a cut with no clear gap"
 DEFAULT_MOST_CLUSTERS = 300
 _ADVICE = "To shorten it, name fewer counts (--clusters 1-20, or n_clusters) or columns, or use --no-refine."
+_DASK_PASSES = 7  # Of classification EM. Separate groups need fewer, and on a continuum it creeps on for dozens.
 _UNLIKE_SPREADS = 2.0  # The ratio of standard deviations from which the standardised data are clustered too.
 
 
@@ -57,6 +58,7 @@ class KMeansSearch:
         self.counts, self.rules, self.solutions = list[int](), dict[Cell, NearestCentre](), Solutions()
         self.shortfall, self.chance_cuts = 0.0, list[tuple[float, Candidate]]()
         self._contenders: Contenders | None = None
+        self.is_undecided = False
 
     def run(self, asked: list[int] | None, refine: bool, workers: Workers) -> None:
         data, path = self.data, plain.KMeansPath(self.table, self.data.sample, self.metrics, workers)
@@ -72,7 +74,7 @@ class KMeansSearch:
         if plan is not None and plan.codes and not self._is_k_means_enough(leader, plan, workers):
             outcome = driver.search(self.data, plan, workers)
             self.data, self.shortfall = replace(data, rare=outcome.rare), outcome.shortfall
-            self._contenders = outcome.contenders
+            self._contenders, self.is_undecided = outcome.contenders, outcome.is_undecided
             for count, held in outcome.solutions.items():
                 codes = [code for code in plan.contenders(count, held, data.n_obs) if code in plan.codes]
                 self.solutions |= {count: {code: held[code] for code in codes}} if codes and count in allowed else {}
@@ -143,7 +145,7 @@ class KMeansSearch:
         starts = partial(refinement.starts_from, self.rules, table.columns.rounding)
         mixtures, moves = with_helpers(codes, table.mixtures), MomentMoves(table.columns.scales)
         plan = Plan(mixtures, codes, set(counts), walk, starts, moves, size, [table.criterion], self.seed)
-        plan = replace(plan, forecast=Forecast(_ADVICE))
+        plan = replace(plan, most_passes=_DASK_PASSES if self.data.is_sampled else None, forecast=Forecast(_ADVICE))
         return replace(plan, fits_every_cell=len(codes) <= 2, first_codes=[leader.code] if leader else [])
 
     def _is_k_means_enough(self, leader: Candidate | None, plan: Plan, workers: Workers) -> bool:
@@ -181,7 +183,7 @@ class KMeansSearch:
         Two Gaussians fit an even stretch of rows exactly as well as one does, so a narrow win needs a gap to show.
         """
         ((score, leader), *rivals), sample = self.table.leaders(), self.data.sample
-        if not leader.is_converged:
+        if not (leader.is_converged or self.data.is_sampled):
             self.table.add([replace(leader, is_converged=True), self.finished(leader, workers)])
             return True
         cutoff = min([score, *(earlier for earlier, _ in self.chance_cuts)]) + DECISIVE

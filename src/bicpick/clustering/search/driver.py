@@ -28,6 +28,7 @@ class Outcome:
 
     `shortfall` is 0 if the best fit was found twice; otherwise how much worse the closest repeat of the search scored.
     `rare` are the rows that the fit to the sample could not explain. `contenders` can repeat the search on other rows.
+    It `is_undecided` if the passes over all rows ran out while another count could still win.
     """
 
     solutions: Solutions
@@ -35,6 +36,7 @@ class Outcome:
     shortfall: float
     rare: Sample
     contenders: Contenders
+    is_undecided: bool = False
 
 
 def search(data: ClusterData, plan: Plan, workers: Workers, spread: Spread | None = None) -> Outcome:
@@ -69,7 +71,8 @@ def finished(grid: Grid, data: ClusterData, shortfall: float = 0) -> Outcome:
     finishing = Finishing(grid, data)
     finishing.enter(enriched, rare_cells)
     solutions = finishing.solutions()
-    return Outcome(solutions, finishing.screened(), shortfall, rare, Contenders.of(plan, solutions, data.n_obs))
+    contenders = Contenders.of(plan, solutions, data.n_obs)
+    return Outcome(solutions, finishing.screened(), shortfall, rare, contenders, finishing.is_undecided())
 
 
 def converged(mixture: Mixture, parameters: Floats, data: ClusterData, workers: Workers) -> Solution | None:

@@ -111,11 +111,18 @@ class Finishing:
         grid, plan, data = self._grid, self._plan, self._data
         leaders = [next(iter(plan.scores(grid.solutions, grid.sample.n_obs, by)), None) for by in plan.criteria]
         self.enter(grid, dict.fromkeys([*shortlist(self._order(), data), *filter(None, leaders)]))
-        for _ in range(int(min(max(_ROW_VISITS / data.n_obs, _LEAST_PASSES), _MOST_PASSES))):
+        most = plan.most_passes or int(min(max(_ROW_VISITS / data.n_obs, _LEAST_PASSES), _MOST_PASSES))
+        n_passes = 0
+        while n_passes + len(self._scouted) < most:
             self._widen()
-            if not (due := self._due()) and not self._enter_families():
+            # Other families must come in while there are passes left for them.
+            is_late = n_passes >= most // 2 and not self._scouted
+            if (is_late or not self._due()) and n_passes + len(self._scouted) + 1 < most:
+                self._enter_families()
+            if not (due := self._due()):
                 break
             advance_together(due, data, grid.workers)
+            n_passes += 1
         best = self._best()
         for (count, code), run in self._runs:
             if run.solution and run.solution is best[count][code]:
@@ -123,6 +130,16 @@ class Finishing:
                 origin = self._origins.get(run) or replace(run.solution, n_starts=1, n_reached=1)
                 best[count][code] = run.solution.continuing(origin)
         return best
+
+    def is_undecided(self) -> bool:
+        """After `solutions`: whether the passes ran out while another count could still win."""
+        if (leader := self._leader()) is None:
+            return False
+        fitted, due = {count for count, held in self._best().items() if held}, self._due()
+        waiting = {count for count, _ in self.screened()} - {cell[0] for cell, _ in self._runs}
+        is_at_end = bool(self._plan.next_counts(self._grid.solutions, leader[0]))
+        is_at_end |= not waiting.isdisjoint(beside(leader[0], fitted | waiting))
+        return is_at_end or any(run in due for (count, _), run in self._runs if count != leader[0])
 
     def screened(self) -> set[Cell]:
         """The cells that were fitted to the sample alone."""
@@ -172,16 +189,16 @@ class Finishing:
         wanted += [(count, leader[1]) for count in near if count > leader[0]] if self._data.is_sampled else order
         self.enter(grid, [cell for cell in dict.fromkeys(wanted) if cell in waiting])
 
-    def _enter_families(self) -> bool:
+    def _enter_families(self) -> None:
         """The leader's moments give each family of its count a step on all rows, which shows what a sample cannot."""
         if (leader := self._leader()) is None or leader in self._scouted:
-            return False
+            return
         self._scouted.add(leader)
         plan, data, (count, code), entered = self._plan, self._data, leader, {cell for cell, _ in self._runs}
         own, solution = plan.mixtures[code], self._best()[count][code]
         rivals = [plan.mixtures[other].component for other in plan.codes if (count, other) not in entered]
         if not rivals or not isinstance(own, FusedMixture):
-            return False
+            return
         request = partial(own.summarise, solution.parameters, in_full=True)
         (summary,) = summarise_together([request], data, self._grid.workers)
         moments = own.moments_from(summary, solution.parameters, data.n_obs)
@@ -193,4 +210,3 @@ class Finishing:
             cost = plan.penalty((count, rival.code), data.n_obs) - plan.penalty(leader, data.n_obs)
             if 2 * max(change * _BENEFIT_OF_DOUBT, change / _BENEFIT_OF_DOUBT) > cost - DECISIVE:
                 self._enter((count, rival.code), rival.start(moments))
-        return bool(self._due())

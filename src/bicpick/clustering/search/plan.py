@@ -47,7 +47,7 @@ class Plan:
     `fits_every_cell`, only the families that contend for a count are fitted there, from `first_codes` if none do.
     Families exchange their fits with their `relatives`, by default those next to them in the order of nesting.
     With `converges_each_count`, the best family of every count is converged, however far behind it is.
-    A `forecast` is told how long the search is likely to take.
+    `most_passes` limits the passes that finish the fits on all rows. A `forecast` is told how long the search is likely to take.
     """
 
     mixtures: Mapping[str, Mixture]
@@ -63,6 +63,7 @@ class Plan:
     first_codes: Sequence[str] = ()
     relatives: dict[str, list[str]] | None = None
     converges_each_count: bool = False
+    most_passes: int | None = None
     forecast: Forecast | None = None
     _n_params: dict[Cell, int] = field(default_factory=dict)
 
