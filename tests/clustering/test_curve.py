@@ -199,9 +199,7 @@ def test_a_losing_partition_is_taken_at_a_fixed_point_of_its_rule(searched, coun
         following = joint_densities(rows, np.bincount(labels), means, naive.covariances(rows, labels, code)).argmax(1)
     else:
         following = naive.nearest(rows, means)
-    # Classification EM ends on the last sound partition if its next step would empty a cluster.
-    would_collapse = model.assigned_by == "refined" and len(set(following)) < count
-    assert would_collapse or following.tolist() == labels.tolist()
+    assert following.tolist() == labels.tolist()
     assert fit.log_likelihood == pytest.approx(naive.classification_log_likelihood(rows, labels, code))
     assert pickle.loads(pickle.dumps(fit)).model.labels.tolist() == labels.tolist()
 
