@@ -91,6 +91,7 @@ def best_partition(
                 is_kept = _has_same_covariance(following[c], due[c])
                 volumes[c] = facts[slots[c], _VOLUME] if is_kept else math.nan
             if math.isnan(log_likelihood) or has_collapsed(following, n_obs, least_rows, floor, frame, shared, volumes):
+                reached = reached if cutoff == -math.inf else -math.inf  # The last sound partition is a last resort.
                 break
             for c in range(k):
                 if _has_same_covariance(following[c], due[c]):
@@ -99,7 +100,7 @@ def best_partition(
             accepted, due, reached = due, following, log_likelihood
             if gain < stopping.tolerance or reached + stopping.patience * gain < cutoff:
                 break
-        ends[number] = reached
+        ends[number] = reached if reached > -math.inf else math.nan
         if reached > cutoff:
             best, cutoff = (accepted, reached, 0.0, gain), reached + stopping.tolerance
     return best
@@ -279,7 +280,10 @@ def _summarise(
     room: Floats,
     step: int,
 ) -> float:
-    """Write the `sums` of every cluster, from its slot if that was summed over the same rows. Returns the likelihood."""
+    """Write the `sums` of every cluster, or take them from its slot if its rows are the same.
+
+    Returns the log-likelihood.
+    """
     k, d, tail, total = len(due), values.shape[1], due[0, 0, -1], 0.0
     slots, heads, n_members, n_summed = places[0], places[1], places[2], places[3]
     labels, earlier, own, summed_at = links[0], links[1], by_row[0], by_row[1]

@@ -137,16 +137,18 @@ class Mixture:
     ) -> Solution | None:
         """The best solution above `cutoff` that EM reaches from any of these Gaussian moments.
 
-        `ends` is filled with the log-likelihood at which each run was left, or NaN if it collapsed.
+        `ends` is filled with the log-likelihood at which each run was left, or NaN if it collapsed. The
+        partition just before a collapse counts only where there is no cutoff, and so no other fit.
         """
         best, ends = None, np.empty(len(starts)) if ends is None else ends
         for number, start in enumerate(starts):
             run = EmRun(self, self.component.start(start, sample), sample.n_obs)
             while not (run.is_done(stopping, cutoff) or stop[0]):
                 run.advance(run.request()(sample))
-            ends[number] = math.nan if run.solution is None else run.solution.log_likelihood
-            if run.solution is not None and run.solution.log_likelihood > cutoff:
-                best, cutoff = run.solution, run.solution.log_likelihood + stopping.tolerance
+            found = None if run.has_collapsed and cutoff > -math.inf else run.solution
+            ends[number] = math.nan if found is None else found.log_likelihood
+            if found is not None and found.log_likelihood > cutoff:
+                best, cutoff = found, found.log_likelihood + stopping.tolerance
         return best and best.counting(ends, stopping.tolerance)
 
     def _memberships(self, parameters: Floats, values: Floats) -> tuple[Floats, Floats]:
@@ -169,7 +171,7 @@ class EmRun:
         self.mixture, self._shape, self._n_obs = mixture, start.shape, n_obs
         self._iteration, self._units = iteration.begun(start.ravel()), mixture.units(start)
         self.solution: Solution | None = None
-        self._has_stopped = False
+        self.has_collapsed = False
 
     def request(self) -> Callable[[Sample], Summary]:
         return partial(self.mixture.summarise, self._due)
@@ -180,7 +182,7 @@ class EmRun:
             following = mixture.component.maximise(summary.statistics, due)
         proportions(following)[:] /= self._n_obs
         if mixture.is_hard and mixture.component.is_degenerate(following, self._n_obs):
-            self._has_stopped = True
+            self.has_collapsed = True
             return
         if state[iteration.PHASE] == iteration.SECOND and self.solution is not None:
             # Passes over many rows are dear, and one step already bounds what the whole cycle can gain.
@@ -189,14 +191,14 @@ class EmRun:
         event = iteration.advance(self._iteration, following.ravel(), *summary[1:], self._units)
         is_due_a_check = event and state[iteration.CYCLES] and not mixture.is_hard
         if event < 0 or (is_due_a_check and mixture.component.is_degenerate(due, self._n_obs)):
-            self.solution, self._has_stopped = None, True
+            self.solution, self.has_collapsed = None, True
         elif event:
             accepted = mixtures[iteration.ACCEPTED].reshape(self._shape).copy()
             self.solution = Solution(accepted, *state[iteration.LOG_LIKELIHOOD :].tolist())
 
     def is_done(self, stopping: Stopping, cutoff: float = -math.inf) -> bool:
-        if self._has_stopped or self.solution is None:
-            return self._has_stopped
+        if self.has_collapsed or self.solution is None:
+            return self.has_collapsed
         state = self._iteration.state.copy()
         state[iteration.GAIN] = self.solution.gain
         return iteration.has_ended(state, stopping, cutoff)
