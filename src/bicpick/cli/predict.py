@@ -114,7 +114,7 @@ def _new_columns(model: Any, frame: "pd.DataFrame", average: bool, probabilities
 def _class_columns(classes: tuple[Any, ...], chances: Any) -> dict[str, Any]:
     import numpy as np
 
-    from bicpick.regression.design.encoding import level_label
+    from bicpick.regression.design.evaluation import level_label
 
     labels = np.array(list(map(level_label, classes)), dtype=object)
     likeliest = np.where(np.isnan(chances[:, 0]), np.array(None), labels[chances.argmax(axis=1)])

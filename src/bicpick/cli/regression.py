@@ -17,6 +17,7 @@ _REFERENCE_HELP = "The level that a factor's others are compared with. May be re
 
 def regression(
     run: DaskRun,
+    context: typer.Context,
     formula: Annotated[str, typer.Argument(metavar="FORMULA", help='For example "y ~ ." or "y ~ a * b + log(c)".')],
     family: Annotated[str, typer.Option(help=_FAMILY_HELP)] = "gaussian",
     criterion: Annotated[str, typer.Option(help="bic, ebic (for many predictors), aic, aicc or hqic.")] = "bic",
@@ -45,6 +46,11 @@ def regression(
     """
     from bicpick.regression.select import select_regression
 
+    if "keep" in (context.params["missing"] or ()):
+        raise BicpickError(
+            "--missing names a spelling of a gap in the file, such as -999. To keep the rows that lack predictors, "
+            "write --keep-missing instead of --missing keep."
+        )
     if save is not None:
         from bicpick.output.saved.regression import require_savable
 

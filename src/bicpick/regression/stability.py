@@ -22,6 +22,7 @@ from bicpick.regression.design.data import RegressionData
 from bicpick.regression.fitters.glm_passes import QuadraticFitter
 from bicpick.regression.fitters.halves import halves_of
 from bicpick.regression.model_space import Floats, Masks, Space, pack
+from bicpick.regression.results.changes import as_changes, changes, with_room_for_models
 from bicpick.regression.results.model import model_name
 from bicpick.regression.search.local import descend_from
 from bicpick.regression.search.problem import Problem, ScoreCache
@@ -52,12 +53,8 @@ class RegressionStability(Stability):
     chance_of_newcomer: float
     _naming = "Best is the best model on all the rows; the others add (+) or drop (-) terms."
 
-    def _changes(self, name: str) -> dict[str, str]:
-        terms, best = self.terms[name], self.terms[str(self.answer)]
-        return {t: "+" for t in terms if t not in best} | {t: "-" for t in best if t not in terms}
-
     def _name(self, answer: str) -> str:
-        return " ".join(["best", *(f"{sign} {term}" for term, sign in self._changes(answer).items())])
+        return as_changes(self.terms[answer], self.terms[str(self.answer)])
 
     def _subject(self) -> str:
         terms = self.terms[str(self.answer)]
@@ -68,7 +65,7 @@ class RegressionStability(Stability):
 
     def _unsettled(self) -> str:
         best = self.terms[str(self.answer)]
-        changed = {term for name in self.plausible() for term in self._changes(name)}
+        changed = {term for name in self.plausible() for term in changes(self.terms[name], best)}
         doubts = {term: abs(share - (term in best)) for term, share in self.inclusion.items() if term in changed}
         doubted = sorted(doubts, key=lambda term: -doubts[term])
         maybe, kept = listed(doubted, most=_MOST_NAMED), [term for term in best if term not in changed]
@@ -97,7 +94,7 @@ class RegressionStability(Stability):
         n_hidden = len(self.inclusion) - len(shown)
         how_often = "never" if len(shown) == len(terms) else "less often"
         footer = f"... and {counted(n_hidden, 'term')} {how_often} chosen." if n_hidden else ""
-        return [*tables, Table("How often the resamples chose each term", columns, footer)]
+        return [*map(with_room_for_models, tables), Table("How often the resamples chose each term", columns, footer)]
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"inclusion": dict(self.inclusion), "chance_of_newcomer": self.chance_of_newcomer}

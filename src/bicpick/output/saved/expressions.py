@@ -17,7 +17,7 @@ from bicpick.data.categories import GAP, UNSEEN, level_places
 from bicpick.data.frames import is_number_column
 from bicpick.output.saved.bases import BASES
 from bicpick.output.saved.document import Entry
-from bicpick.regression.design.encoding import SUMMAND, syntax_tree
+from bicpick.regression.design.evaluation import SUMMAND, syntax_tree
 from bicpick.regression.design.formula import Expression
 from bicpick.regression.model_space import Floats
 

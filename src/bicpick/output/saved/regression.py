@@ -21,12 +21,13 @@ from bicpick.output.saved.expressions import Replay, numbers, read_expression, t
 from bicpick.output.saved.model import SavedModel, require_inputs
 from bicpick.regression import links
 from bicpick.regression.coefficients import CoefficientShape
-from bicpick.regression.design.encoding import MOST_LEVELS, Variable, crossed
+from bicpick.regression.design.encoding import crossed
 from bicpick.regression.design.formula import parse
 from bicpick.regression.design.gaps import has_gap, spread, with_gap_level
 from bicpick.regression.design.grouping import Grouping
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.design.reader import MOST_COLUMNS
+from bicpick.regression.design.variable import MOST_LEVELS, Variable
 from bicpick.regression.model_space import Floats
 from bicpick.regression.results.comparison import RegressionComparison
 from bicpick.regression.results.model import prediction_blocks, require_offset

@@ -19,12 +19,13 @@ from bicpick.core.observations import Observations
 from bicpick.data.frames import rows_named
 from bicpick.data.rows import MemoryRows, Rows
 from bicpick.data.sampling import draw, stacked
-from bicpick.regression.design import encoding as encode
 from bicpick.regression.design.codes import ColumnEnds
-from bicpick.regression.design.encoding import MOST_LEVELS, Encoding
+from bicpick.regression.design.encoding import Encoding
+from bicpick.regression.design.evaluation import as_numbers, evaluate, level_codes, unfit_contents
 from bicpick.regression.design.gaps import has_gap
 from bicpick.regression.design.matrix import Design, DesignSpec, QrFactor, factor_of, origin_of, triangular
 from bicpick.regression.design.reader import DesignReader, RowCounts
+from bicpick.regression.design.variable import MOST_LEVELS
 from bicpick.regression.model_space import Floats, Integers
 from bicpick.runtime.workers import Workers, block_slices
 
@@ -238,7 +239,7 @@ def _unusable_throughout(reader: DesignReader, head: pd.DataFrame) -> dict[str, 
     """The columns behind `.` that the first rows already rule out, with the reasons."""
     reasons = {}
     for name, why in reader.unusable_columns(head).items():
-        if head[name].count() and encode.unfit_contents(head[name]):
+        if head[name].count() and unfit_contents(head[name]):
             reasons[name] = why
         elif head[name].nunique() > MOST_LEVELS:
             reasons[name] = f"text with over {MOST_LEVELS:,} levels, like an identifier"
@@ -271,8 +272,8 @@ def _levels_and_extremes(reader: DesignReader, rows: pd.DataFrame) -> NDArray[np
         # What cannot be worked out is refused later, when the pilot or the partition is encoded.
         with suppress(BicpickError):
             are_classes = has_classes and part in reader.formula.response
-            if (codes := encode.level_codes(part, own, are_classes=are_classes)) is None:
-                numbers = encode.as_numbers(encode.evaluate(part, own, {}), part.label, own.index)
+            if (codes := level_codes(part, own, are_classes=are_classes)) is None:
+                numbers = as_numbers(evaluate(part, own, {}), part.label, own.index)
                 places += [present[numbers.argmin(axis=1)], present[numbers.argmax(axis=1)]]
             else:
                 turns = pd.Series(codes).groupby(codes).cumcount().to_numpy()

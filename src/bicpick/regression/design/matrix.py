@@ -12,8 +12,10 @@ from scipy.linalg.lapack import dgeqrf
 from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
 from bicpick.regression.coefficients import CoefficientShape
-from bicpick.regression.design.encoding import Encoding, Values, Variable, level_label
+from bicpick.regression.design.encoding import Encoding, Values
+from bicpick.regression.design.evaluation import level_label
 from bicpick.regression.design.grouping import Grouping
+from bicpick.regression.design.variable import Variable
 from bicpick.regression.model_space import Floats, Integers, Masks
 from bicpick.runtime.workers import BLOCK_ROWS, block_slices
 

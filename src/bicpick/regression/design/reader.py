@@ -15,14 +15,15 @@ from bicpick.data.frames import dropped_rows_note, float_values, is_number_colum
 from bicpick.data.frequencies import given_per_row
 from bicpick.data.identifiers import is_identifier
 from bicpick.data.rows import Rows
-from bicpick.regression.design import encoding as encode
 from bicpick.regression.design import survey
-from bicpick.regression.design.encoding import Encoding, Variable, as_numbers, evaluate
+from bicpick.regression.design.encoding import Encoding
+from bicpick.regression.design.evaluation import as_numbers, evaluate, level_label, unfit_contents
 from bicpick.regression.design.formula import Expression, Formula, column, parse, with_margins
 from bicpick.regression.design.gaps import PredictorGaps
 from bicpick.regression.design.grouping import split_events
 from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, check_side
 from bicpick.regression.design.references import reference_first, with_references
+from bicpick.regression.design.variable import MOST_LEVELS, Variable, learn, learn_with_gaps
 from bicpick.regression.model_space import Floats, Masks
 
 if TYPE_CHECKING:
@@ -209,11 +210,11 @@ class DesignReader:
         if self.family.is_degenerate(rows):
             raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")
         is_grouped = any(cases is not None and np.median(cases) > 1 for cases in (rows.trials, rows.frequencies))
-        learn = partial(encode.learn_with_gaps, frequencies=rows.frequencies) if self.keeps_gaps else encode.learn
+        learn_part = partial(learn_with_gaps, frequencies=rows.frequencies) if self.keeps_gaps else learn
         variables, values = {}, {}
         for part in dict.fromkeys(part for term in terms for part in term):
             every_level = part.is_outer or not formula.intercept
-            variables[part], values[part] = learn(part, frame, every_level=every_level, is_grouped=is_grouped)
+            variables[part], values[part] = learn_part(part, frame, every_level=every_level, is_grouped=is_grouped)
         encoding = Encoding(tuple(terms), with_references(variables, self.references, label), formula.intercept)
         _check_size(int(encoding.starts[-1]), len(frame))
 
@@ -237,7 +238,7 @@ class DesignReader:
     def require_row_wise_response(self, frame: pd.DataFrame) -> None:
         for part in self.formula.response:
             if part.code is not None and len(frame) > 1:
-                encode.learn(part, frame, is_grouped=True)[0].require_row_wise(may_learn=False)
+                learn(part, frame, is_grouped=True)[0].require_row_wise(may_learn=False)
 
     def _response(self, usable: UsableRows, classes: tuple[Any, ...]) -> tuple[ResponseColumns, tuple[Any, ...]]:
         """Known `classes` are kept, because a partition may lack some."""
@@ -281,7 +282,7 @@ class DesignReader:
     def response_notes(self, classes: tuple[Any, ...]) -> list[Note]:
         label = self.formula.response_label
         if self.family.takes_trials and classes not in ((), (0, 1)):
-            failure, success = map(encode.level_label, classes)
+            failure, success = map(level_label, classes)
             message = f"Modelling the probability that '{label}' is '{success}', not '{failure}'."
             return [Note("response_coded", message)]
         if self.formula.response[0].code is not None and self.family.measure == "density":
@@ -311,10 +312,10 @@ def _unusable(values: pd.Series) -> str | None:
         return "empty"
     if is_number_column(values):
         return None
-    if contents := encode.unfit_contents(values):
+    if contents := unfit_contents(values):
         return f"{contents}, which need converting to plain numbers or text"
     n_levels = values.nunique()
-    if n_levels > min(max(n_present / 2, 2), encode.MOST_LEVELS):
+    if n_levels > min(max(n_present / 2, 2), MOST_LEVELS):
         return f"text with {counted(n_levels, 'level')} in {counted(n_present, 'row')}, like an identifier"
     return None
 
@@ -329,7 +330,7 @@ def _check_size(n_columns: int, n_rows: int) -> None:
 
 
 def _offset_variable(expression: Expression, frame: pd.DataFrame) -> Variable:
-    variable, _ = encode.learn(expression, frame)
+    variable, _ = learn(expression, frame)
     if variable.suffixes != ("",):
         raise BicpickError(f"The offset '{expression.label}' must be one column of numbers.")
     return variable

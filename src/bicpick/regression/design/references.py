@@ -10,8 +10,10 @@ import pandas as pd
 from bicpick.core.checks import unknown
 from bicpick.core.errors import BicpickError
 from bicpick.data.categories import level_places
-from bicpick.regression.design.encoding import Encoding, Variable, level_label
+from bicpick.regression.design.encoding import Encoding
+from bicpick.regression.design.evaluation import level_label
 from bicpick.regression.design.formula import Expression
+from bicpick.regression.design.variable import Variable
 
 
 def reference_of(variable: Variable) -> int | None:

@@ -21,7 +21,7 @@ from bicpick.data.frames import is_number_column
 from bicpick.regression.coefficients import ONE_PER_COLUMN, CoefficientShape
 from bicpick.regression.design.aliasing import TermLayout
 from bicpick.regression.design.data import RegressionData
-from bicpick.regression.design.encoding import as_numbers
+from bicpick.regression.design.evaluation import as_numbers
 from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, is_count
 from bicpick.regression.fitters import likelihood
 from bicpick.regression.fitters.base import Fitter

@@ -9,7 +9,7 @@ from scipy.special import betainc, expit, gammaln, xlog1py, xlogy
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import quoted
-from bicpick.regression.design.encoding import as_numbers, level_label, levels_of
+from bicpick.regression.design.evaluation import as_numbers, level_label, levels_of
 from bicpick.regression.design.matrix import ResponseColumns, check_side, is_count
 from bicpick.regression.families.base import NewtonFamily
 from bicpick.regression.fitters.likelihood import ResponseBlock, RowDerivatives

@@ -14,7 +14,7 @@ from bicpick.data.categories import level_places
 from bicpick.regression.coefficients import CoefficientShape
 from bicpick.regression.design.aliasing import TermLayout
 from bicpick.regression.design.data import RegressionData
-from bicpick.regression.design.encoding import level_label, levels_of, unfit_contents
+from bicpick.regression.design.evaluation import level_label, levels_of, unfit_contents
 from bicpick.regression.design.matrix import DesignSpec, ResponseColumns
 from bicpick.regression.families.base import GlmFamily
 from bicpick.regression.fitters.base import Fitter

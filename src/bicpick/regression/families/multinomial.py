@@ -7,7 +7,7 @@ from bicpick.core.notes import Note
 from bicpick.regression.coefficients import CoefficientShape
 from bicpick.regression.design.aliasing import TermLayout
 from bicpick.regression.design.data import RegressionData
-from bicpick.regression.design.encoding import level_label
+from bicpick.regression.design.evaluation import level_label
 from bicpick.regression.design.matrix import DesignSpec, ResponseColumns
 from bicpick.regression.families.classes import ClassFamily
 from bicpick.regression.fitters.base import Fitter

@@ -16,7 +16,7 @@ from bicpick.core.notes import Note, quoted
 from bicpick.data.frames import is_number_column
 from bicpick.regression.coefficients import CoefficientShape
 from bicpick.regression.design.data import RegressionData
-from bicpick.regression.design.encoding import level_label, levels_of
+from bicpick.regression.design.evaluation import level_label, levels_of
 from bicpick.regression.design.matrix import DesignSpec, ResponseColumns
 from bicpick.regression.families.classes import ClassFamily
 from bicpick.regression.fitters.maximise import Derivatives

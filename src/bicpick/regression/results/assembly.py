@@ -24,9 +24,10 @@ from bicpick.regression.fitters.glm_passes import QuadraticFitter
 from bicpick.regression.fitters.likelihood import EXACT, FAILED, SEPARATED
 from bicpick.regression.fitters.linear import LinearFitter
 from bicpick.regression.model_space import Floats, Masks, Space
-from bicpick.regression.results.comparison import AveragedResult, RegressionComparison, SearchRecord
+from bicpick.regression.results.comparison import RegressionComparison
 from bicpick.regression.results.fit_measures import fit_measures
 from bicpick.regression.results.model import RegressionModel, model_name
+from bicpick.regression.results.record import AveragedResult, SearchRecord
 from bicpick.regression.results.sandwich import overstatement_notes, variance_ratios, with_sandwich
 from bicpick.regression.search.averages import Ensemble, Posterior
 from bicpick.regression.search.enumeration import N_LISTED

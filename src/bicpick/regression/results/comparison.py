@@ -1,7 +1,7 @@
 """The answer to "which predictors?"."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -15,62 +15,27 @@ from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted, listed, quoted, warn_of_doubts
 from bicpick.core.writing import FilePath
 from bicpick.regression.design import survey
-from bicpick.regression.design.encoding import level_label
+from bicpick.regression.design.evaluation import level_label
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.design.references import references_of
 from bicpick.regression.model_space import Floats
 from bicpick.regression.results import inference
-from bicpick.regression.results.fit_measures import measures_in_words
+from bicpick.regression.results.changes import as_changes, changes_in_words, with_room_for_models
 from bicpick.regression.results.intervals import averaged_intervals, wald_intervals
+from bicpick.regression.results.methods import method_in_words
 from bicpick.regression.results.model import predict
 from bicpick.regression.results.prediction_intervals import prediction_intervals
-from bicpick.regression.results.terms_table import LEVEL, average_columns, winner_columns
+from bicpick.regression.results.record import AveragedResult, SearchRecord
+from bicpick.regression.results.terms_table import LEVEL, averages_table, winner_table
 from bicpick.regression.results.wording import (
-    AVERAGES_MEANING,
-    conventions,
-    estimates_meaning,
     finding_in_words,
-    reference_levels,
 )
 from bicpick.regression.search.averages import Ensemble, Sampling
-from bicpick.regression.search.strategy import BRANCH_AND_BOUND, ENUMERATION, SCREENING
+from bicpick.regression.search.strategy import ENUMERATION
 from bicpick.regression.stability import RegressionResampler, RepeatableSearch
 
 _MOST_SHOWN = 30
-_KEPT_GAPS = (
-    "Rows with missing predictors were kept: a gap was a level of its own in a factor, and had an indicator in a "
-    "number. That can bias the coefficients."
-)
 _NARROWING = ("overdispersion", "separation", "exact_fit", "frequencies_like_weights")  # They spoil an interval.
-
-
-@dataclass(frozen=True, eq=False)
-class AveragedResult:
-    """What averaging adds. `ensemble` has coefficients for the intercept and `terms`."""
-
-    inclusion: dict[str, float]
-    prior_inclusion: dict[str, float]
-    coefficients: pd.DataFrame
-    median_model: Fit
-    terms: tuple[int, ...]
-    ensemble: Ensemble
-    sampling: Sampling | None
-
-
-@dataclass(frozen=True, eq=False)
-class SearchRecord:
-    """How the search went. `limit` and `prior` are in words, and `fit_measures` are the winner's."""
-
-    spec: DesignSpec
-    method: str
-    proven_best: bool
-    n_models: int
-    n_terms: int
-    forced: list[str]
-    limit: str | None
-    prior: str
-    best_by_size: dict[int, float]
-    fit_measures: dict[str, float]
 
 
 class RegressionComparison(Comparison):
@@ -357,18 +322,12 @@ class RegressionComparison(Comparison):
             return f"That model has the lowest {label} of {counted(self.n_models, 'model')}, all weighed."
         return f"That model has the lowest {label} of all models, by branch and bound."
 
-    def _changes(self, fit: Fit) -> tuple[list[str], list[str]]:
-        terms, best = fit.details["terms"], self.best.details["terms"]
-        return [term for term in terms if term not in best], [term for term in best if term not in terms]
-
     def _in_words(self, fit: Fit) -> str:
-        changes = zip(("adds", "drops"), self._changes(fit), strict=True)
-        subject = "which " if self._grades_evidence else "the model that "
-        return subject + " and ".join(f"{verb} {listed(terms)}" for verb, terms in changes if terms)
+        subject = "which" if self._grades_evidence else "the model that"
+        return f"{subject} {changes_in_words(fit.details['terms'], self.best.details['terms'])}"
 
     def _as_changes(self, fit: Fit) -> str:
-        changes = [f"{sign} {term}" for sign, terms in zip("+-", self._changes(fit), strict=True) for term in terms]
-        return " ".join(["best", *changes])
+        return as_changes(fit.details["terms"], self.best.details["terms"])
 
     def _sample_size(self) -> str:
         return counted(self.n_obs, "effective " * self.spec.is_survey + self.spec.family.unit)
@@ -383,44 +342,7 @@ class RegressionComparison(Comparison):
         )
 
     def method(self) -> str:
-        record, label, spec = self._record, self.ranked_by.label, self._record.spec
-        extra = f", the {spec.family.dispersion} included" if spec.family.dispersion else ""
-        sentences = [
-            f"Subsets of {counted(record.n_terms, 'term')} were compared as predictors of {spec.response} in a "
-            f"{spec.family.title}, fitted by maximum {'partial ' * spec.family.is_survival}likelihood to "
-            f"the same {self._sample_size()} "
-            f"and ranked by {label}, counting every estimated parameter{extra}.",
-            conventions(self._given_notes),
-            survey.METHOD * spec.is_survey,
-            _KEPT_GAPS * any(note.code == "gaps_kept" for note in self._given_notes),
-            f"EBIC is the extended BIC of Chen and Chen (2008), with gamma = {self.ranked_by.score.gamma:g}."  # type: ignore[attr-defined]
-            if self.criterion == "ebic"
-            else "",
-            "Factors entered whole, and interactions only with their main effects."
-            if spec.encoding.starts[-1] > len(spec.encoding.terms) + 1 or any(spec.encoding.margins)
-            else "",
-            f"Every model had {spec.grouping.label}." if spec.grouping.columns else "",
-            reference_levels(spec, spec.encoding.labels),
-            f"Every model included {listed(record.forced, most=_MOST_SHOWN)}." if record.forced else "",
-            f"Models were limited to {record.limit}." if record.limit else "",
-            {
-                ENUMERATION: f"All {counted(self.n_models, 'model')} were evaluated.",
-                BRANCH_AND_BOUND: "The best model was proven by branch and bound on the likelihood.",
-                SCREENING: "Models were screened by a quadratic approximation to the likelihood of all rows, and the "
-                "leading ones were then fitted exactly; the others enter any averages by that approximation.",
-            }.get(self.search, "The best model was sought by local search, and is not proven to be the best of all."),
-        ]
-        if self._averaged is not None:
-            sentences.append(
-                f"Models were averaged with weights proportional to exp(-{label}/2), under {record.prior}."
-            )
-        if (chains := self.sampling) is not None:
-            sentences.append(
-                f"The averages came from {chains.n_draws:,} draws of {chains.n_chains} Markov chains (largest "
-                f"split R-hat {chains.r_hat:.3f}, largest standard error of an inclusion probability "
-                f"{chains.standard_error:.3f}){'' if chains.converged else ', which did not converge'}."
-            )
-        return " ".join(filter(None, sentences))
+        return method_in_words(self._record, self._averaged, self.ranked_by, self._sample_size(), self._given_notes)
 
     def tables(self, most: int = 10) -> list[Table]:
         return self._tables(most, is_brief=True)
@@ -439,34 +361,12 @@ class RegressionComparison(Comparison):
         sizes = Column("terms", [str(row.fit.details["n_terms"]) for row in shown])
         n_hidden = 0 if self._averaged is None else self.n_models - len(shown)
         footer = f"... and {counted(n_hidden, 'more model')}." if n_hidden > 0 else ""
-        ranking = self._ranking([names, sizes, *self._score_columns(shown)], footer)
-        averages = [self._averages_table(self._averaged, max(most, _MOST_SHOWN), is_brief)] if self._averaged else []
-        return [ranking, *self._excluded_tables(), self._winner_table(is_brief), *averages]
-
-    def _averages_table(self, averaged: AveragedResult, most: int, is_brief: bool) -> Table:
-        table, intervals = averaged.coefficients, self.intervals(average=True)
-        priors = {term: averaged.prior_inclusion.get(term) for term in averaged.inclusion.keys() - self._record.forced}
-        columns, terms = average_columns(table, intervals, priors, AVERAGES_MEANING, most, is_brief=is_brief)
-        n_hidden = table["term"].nunique() - len(terms)
-        median = "the best" if averaged.median_model.name == self.best.name else self._as_changes(averaged.median_model)
-        footer = f"... and {counted(n_hidden, 'less probable term')}. " if n_hidden > 0 else ""
-        footer += f"Median-probability model: {median}."
-        footer = f"{footer} {reference_levels(self.spec, set(terms) - set(self.best.model.terms))}".strip()
-        return Table(
-            "Averages over all models (absent counts as 0), and over those with the term", columns, footer, leads=True
-        )
-
-    def _winner_table(self, is_brief: bool) -> Table:
-        table, model, family = self.coefficients, self.best.model, self._record.spec.family
-        meaning = f"{estimates_meaning(self.spec, model.terms)} {conventions(self._given_notes)}".strip()
-        columns = winner_columns(self.spec, table, self.intervals(), meaning, is_brief=is_brief)
-        footer = "" if model.dispersion is None else f"Maximum-likelihood {family.dispersion}: {model.dispersion:.4g}."
-        if model.group_variance is not None:
-            footer = f"{footer} Variance between groups: {model.group_variance:.4g}.".strip()
-        footer = f"{footer} {reference_levels(self.spec, model.terms)}".strip()
-        folded = "The report and the exports list every coefficient." * (len(columns[0].cells) < len(table))
-        footer = " ".join(filter(None, [measures_in_words(self.fit_measures), footer, folded]))
-        return Table("The best model (standard errors ignore the selection)", columns, footer, leads=True)
+        ranking = with_room_for_models(self._ranking([names, sizes, *self._score_columns(shown)], footer))
+        tables = [winner_table(self._record, self.best, self._given_notes, is_brief=is_brief)]
+        if self._averaged is not None:
+            n_shown = max(most, _MOST_SHOWN)
+            tables.append(averages_table(self._record, self._averaged, self.best, n_shown, is_brief=is_brief))
+        return [ranking, *self._excluded_tables(), *tables]
 
     # Exports
 

@@ -17,7 +17,7 @@ from bicpick.data.categories import Unscored
 from bicpick.data.frequencies import given_per_row
 from bicpick.data.rows import Rows, rows_of
 from bicpick.regression.coefficients import CoefficientShape
-from bicpick.regression.design.encoding import as_numbers
+from bicpick.regression.design.evaluation import as_numbers
 from bicpick.regression.design.gaps import has_gap
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.families.base import RandomIntercept

@@ -14,7 +14,7 @@ from bicpick.core.errors import BicpickError
 from bicpick.data.categories import Unscored
 from bicpick.data.frequencies import given_per_row
 from bicpick.data.rows import MemoryRows, rows_of
-from bicpick.regression.design.encoding import as_numbers
+from bicpick.regression.design.evaluation import as_numbers
 from bicpick.regression.design.matrix import check_side
 from bicpick.regression.families.base import GlmFamily
 from bicpick.regression.families.grouped import GroupedFamily

@@ -1,14 +1,20 @@
-"""The cells of the tables of coefficients. The terminal gives a term one line where its levels would crowd it."""
+"""The tables of coefficients. The terminal gives a term one line where its levels would crowd it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from bicpick.core.display import Column, fixed, probability, significant
-from bicpick.core.notes import counted
+from bicpick.core.display import Column, Table, fixed, probability, significant
+from bicpick.core.fit import Fit
+from bicpick.core.notes import Note, counted
 from bicpick.regression.design.matrix import DesignSpec
+from bicpick.regression.results.changes import as_changes
+from bicpick.regression.results.fit_measures import measures_in_words
+from bicpick.regression.results.intervals import averaged_intervals, wald_intervals
+from bicpick.regression.results.record import AveragedResult, SearchRecord
+from bicpick.regression.results.wording import AVERAGES_MEANING, conventions, estimates_meaning, reference_levels
 
 LEVEL = 0.95
 MOST_LINES = 30
@@ -21,7 +27,43 @@ _AVERAGES = {
 _AVERAGED_INTERVAL = "Interval: over all models, so that an end can be exactly 0."
 
 
-def winner_columns(
+def averages_table(record: SearchRecord, averaged: AveragedResult, best: Fit, most: int, *, is_brief: bool) -> Table:
+    table, intervals = (
+        averaged.coefficients,
+        averaged_intervals(record.spec, averaged.coefficients, best.model.residual_df, LEVEL),
+    )
+    priors = {term: averaged.prior_inclusion.get(term) for term in averaged.inclusion.keys() - record.forced}
+    columns, terms = _average_columns(table, intervals, priors, AVERAGES_MEANING, most, is_brief=is_brief)
+    n_hidden = table["term"].nunique() - len(terms)
+    median = (
+        "the best"
+        if averaged.median_model.name == best.name
+        else as_changes(averaged.median_model.details["terms"], best.details["terms"])
+    )
+    footer = f"... and {counted(n_hidden, 'less probable term')}. " if n_hidden > 0 else ""
+    footer += f"Median-probability model: {median}."
+    footer = f"{footer} {reference_levels(record.spec, set(terms) - set(best.model.terms))}".strip()
+    return Table(
+        "Averages over all models (absent counts as 0), and over those with the term", columns, footer, leads=True
+    )
+
+
+def winner_table(record: SearchRecord, best: Fit, notes: Sequence[Note], *, is_brief: bool) -> Table:
+    table, model, family = best.model.coefficients, best.model, record.spec.family
+    meaning = f"{estimates_meaning(record.spec, model.terms)} {conventions(notes)}".strip()
+    columns = _winner_columns(
+        record.spec, table, wald_intervals(record.spec, table, model.residual_df, LEVEL), meaning, is_brief=is_brief
+    )
+    footer = "" if model.dispersion is None else f"Maximum-likelihood {family.dispersion}: {model.dispersion:.4g}."
+    if model.group_variance is not None:
+        footer = f"{footer} Variance between groups: {model.group_variance:.4g}.".strip()
+    footer = f"{footer} {reference_levels(record.spec, model.terms)}".strip()
+    folded = "The report and the exports list every coefficient." * (len(columns[0].cells) < len(table))
+    footer = " ".join(filter(None, [measures_in_words(record.fit_measures), footer, folded]))
+    return Table("The best model (standard errors ignore the selection)", columns, footer, leads=True)
+
+
+def _winner_columns(
     spec: DesignSpec, coefficients: pd.DataFrame, intervals: pd.DataFrame, meaning: str, *, is_brief: bool
 ) -> list[Column]:
     ratio = spec.family.ratio
@@ -40,7 +82,7 @@ def winner_columns(
     return _folded(columns, coefficients["term"], sizes.index[(n_lines > MOST_LINES) & is_brief], n_kept=1)
 
 
-def average_columns(
+def _average_columns(
     averages: pd.DataFrame,
     intervals: pd.DataFrame,
     priors: Mapping[str, float | None],

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 import pandas as pd
 
 from bicpick.core.notes import Note, listed
-from bicpick.regression.design.encoding import level_label
+from bicpick.regression.design.evaluation import level_label
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.design.references import references_of
 
