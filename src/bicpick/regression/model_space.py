@@ -70,7 +70,10 @@ def unpack(keys: list[bytes], n_terms: int) -> Masks:
 
 @dataclass(frozen=True, eq=False)
 class Space:
+    """With aliased terms, neighbouring models can differ in several, as total and a + b do. `exchanges` has those sets."""
+
     rules: SpaceRules
+    exchanges: Masks | None = None
 
     @property
     def n_terms(self) -> int:
@@ -94,17 +97,35 @@ class Space:
         """The models, less the terms that lack something they need."""
         return masks & (~masks @ self.needs.T == 0) if self.rules.needs.size else masks
 
+    def needed_by(self, mask: Masks) -> Masks:
+        needed = np.zeros(self.n_terms, dtype=bool)
+        if self.rules.needs.size:
+            needed[self.rules.needs[np.repeat(mask, np.diff(self.rules.need_starts))]] = True
+        return needed
+
+    @cached_property
+    def wide_terms(self) -> Integers:
+        return np.flatnonzero(self.widths > 1)
+
+    @cached_property
+    def _aliased_terms(self) -> Integers:
+        return np.flatnonzero(self.rules.bits)
+
     def within_size(self, masks: Masks) -> Masks:
-        return (masks.sum(axis=-1) <= self.rules.most_terms) & (masks @ self.widths <= self.rules.most_columns)
+        sizes, wide = masks.sum(axis=-1, dtype=np.int32), self.wide_terms
+        widths = sizes + masks[..., wide] @ (self.widths[wide] - 1) if wide.size else sizes
+        return (sizes <= self.rules.most_terms) & (widths <= self.rules.most_columns)
 
     def allows(self, masks: Masks) -> Masks:
-        is_whole = (self.with_needs(masks) == masks).all(axis=-1)
-        return is_whole & self.within_size(masks) & self.rules.distinct[masks @ self.rules.bits]
+        is_allowed, aliased = self.within_size(masks), self._aliased_terms
+        if self.rules.needs.size:
+            is_allowed = is_allowed & (self.with_needs(masks) == masks).all(axis=-1)
+        return is_allowed & self.rules.distinct[masks[..., aliased] @ self.rules.bits[aliased] if aliased.size else 0]
 
     def columns(self, masks: Masks) -> Masks:
         """The models as rows of booleans over the columns."""
         base = np.ones((*masks.shape[:-1], self.rules.starts[0]), dtype=bool)
-        return np.concatenate([base, np.repeat(masks, self.widths, axis=-1)], axis=-1)
+        return np.concatenate([base, np.repeat(masks, self.widths, axis=-1) if self.wide_terms.size else masks], axis=-1)
 
     def by_term(self, values: Floats, axis: int = -1) -> Floats:
         """Sums over each term's columns."""
@@ -120,6 +141,8 @@ class Space:
         """`start` with up to `n_added` random terms, and what they need, as far as the size limit allows."""
         mask = start
         for term in random.permutation(self.n_terms)[:n_added]:
+            if np.count_nonzero(mask) >= self.most_size:
+                break
             larger = mask.copy()
             larger[term] = True
             larger = self.with_needs(larger)

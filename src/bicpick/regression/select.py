@@ -257,7 +257,7 @@ def _space_at(
 ) -> Space:
     """The models that `n_obs` observations allow, with their penalties."""
     most_terms, most_columns = _size_limits(layout, n_obs, may_saturate, max_terms)
-    limited = Space(rules._replace(most_terms=most_terms, most_columns=most_columns))
+    limited = Space(rules._replace(most_terms=most_terms, most_columns=most_columns), layout.space.exchanges)
     return _with_penalties(limited, criterion, n_obs, spec)
 
 
@@ -291,12 +291,16 @@ def _with_penalties(space: Space, criterion: Criterion, n_obs: int, spec: Design
         size_penalty, criterion = criterion.score.penalty(np.arange(space.n_terms + 1)), criterion_named("bic")
     else:
         size_penalty = np.zeros(space.n_terms + 1)
-    ranks = (max(rank, int(spec.encoding.intercept)) for rank in range(space.rules.starts[-1] + 2))
+    n_ranks = int(space.rules.starts[-1]) + 2
+    n_reached = min(n_ranks, 2 * n_obs + 2)  # Larger models are far outside the space.
+    ranks = (max(rank, int(spec.encoding.intercept)) for rank in range(n_reached))
     counts = (spec.family.parameter_counts(spec, rank) for rank in ranks)
     rank_penalty = np.array([criterion.score(Fit(0.0, sum(kinds.values()), n_obs)) for kinds in counts])
+    rank_penalty = np.pad(rank_penalty, (0, n_ranks - n_reached), mode="edge")
     # Models for which the criterion is undefined are not in the space.
     n_defined = int(np.isfinite(rank_penalty).sum()) - int(space.rules.starts[0])
     if n_defined < 1:
         raise BicpickError(f"No model can be ranked: {criterion.undefined}. Use another criterion or more rows.")
     most_columns = min(space.rules.most_columns, n_defined - 1)
-    return Space(space.rules._replace(rank_penalty=rank_penalty, size_penalty=size_penalty, most_columns=most_columns))
+    rules = space.rules._replace(rank_penalty=rank_penalty, size_penalty=size_penalty, most_columns=most_columns)
+    return replace(space, rules=rules)

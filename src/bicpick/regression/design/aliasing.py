@@ -1,8 +1,8 @@
 """Columns and terms that add nothing, and subsets that are one model under several names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -37,16 +37,25 @@ def column_scales(spreads: Floats, lengths: Floats) -> Floats:
     return np.where(scales > 0, scales, 1.0)
 
 
+def _lengths(factor: Floats) -> Floats:
+    """Of the columns, even where their squares are past the range of a float."""
+    peaks = np.maximum(np.abs(factor).max(axis=0, initial=0.0), np.finfo(float).tiny)
+    with np.errstate(invalid="ignore", over="ignore"):
+        shrunk = factor / peaks
+        return peaks * np.sqrt(np.einsum("ij,ij->j", shrunk, shrunk))
+
+
 def scaled_columns(factor: Floats, intercept: bool) -> tuple[Floats, Floats]:
     """The columns of a triangular factor as scaled rows, and the scales."""
-    scales = column_scales(np.hypot.reduce(factor[int(intercept) :]), np.hypot.reduce(factor))
+    spreads = _lengths(factor[int(intercept) :])
+    scales = column_scales(spreads, np.hypot(spreads, factor[0]) if intercept else spreads)
     scales[: int(intercept)] = abs(factor[0, 0])
     return np.ascontiguousarray((factor / scales).T), scales
 
 
 def check_units(factor: Floats, labels: Sequence[str]) -> None:
     """Past these sizes the variance of a coefficient can leave the range of a float."""
-    for label, length in zip(labels, np.hypot.reduce(factor), strict=True):
+    for label, length in zip(labels, _lengths(factor).tolist(), strict=True):
         if not (length == 0 or 1e-70 < abs(length) < 1e70):
             raise BicpickError(f"The values of '{label}' are too large or too small to work with; change their units.")
 
@@ -58,16 +67,22 @@ def term_layout(encoding: Encoding, factor: Floats, forced: Sequence[int]) -> Te
     rest = vectors - (vectors @ basis.T) @ basis
     kept: dict[int, list[int]] = {}
     spans: dict[int, Floats] = {}
+    lengths, starts = np.sqrt(np.einsum("ij,ij->i", rest, rest)), encoding.starts.tolist()
+    directions = rest / np.maximum(lengths, ALIASED)[:, None]
     for term in sorted(set(range(len(encoding.terms))) - set(forced)):
         margins = [column for margin in encoding.margins[term] for column in kept.get(margin, [])]
-        known = independent(rest, margins, rest[:0])[1]
-        if (found := independent(rest, encoding.columns_of([term]), known))[0]:
+        own = range(starts[term], starts[term + 1])
+        if len(own) == 1 and not margins:
+            found = [own.start] if lengths[own.start] > ALIASED else [], directions[own.start : own.stop]
+        else:
+            found = independent(rest, own, independent(rest, margins, rest[:0])[1])
+        if found[0]:
             kept[term], spans[term] = found
     usable = {*kept_base, *(column for columns in kept.values() for column in columns)}
     idle = [label for column, label in enumerate(encoding.column_labels) if column not in usable]
     needed = {margin for term in kept for margin in encoding.margins[term]}
-    main_effects = {term: (rest[kept[term]], spans[term]) for term in kept if len(encoding.terms[term]) == 1}
-    duplicates = _duplicates(main_effects, needed)
+    main_effects = {term: spans[term] for term in kept if len(encoding.terms[term]) == 1}
+    duplicates = _duplicates(main_effects, lambda term: rest[kept[term]], needed)
 
     # Wide terms go first, where enumeration meets them least often.
     free = sorted(kept.keys() - duplicates.keys(), key=lambda term: (len(encoding.terms[term]), -len(kept[term]), term))
@@ -93,17 +108,19 @@ def independent(vectors: Floats, columns: Sequence[int], known: Floats) -> tuple
     return kept, basis[:rank]
 
 
-def _duplicates(spans: dict[int, tuple[Floats, Floats]], needed: set[int]) -> dict[int, int]:
-    """Terms with the same span as another that stays, each with that other. A span is columns and their basis."""
-    if not spans:
+def _duplicates(bases: dict[int, Floats], columns_of: Callable[[int], Floats], needed: set[int]) -> dict[int, int]:
+    """Terms with the same span as another that stays, each with that other."""
+    if not bases:
         return {}
-    probe = random_stream(0).normal(size=next(iter(spans.values()))[1].shape[1])
-    marks = {term: float(np.linalg.norm(basis @ probe)) for term, (_, basis) in spans.items()}
-    order = sorted(marks, key=marks.__getitem__)
+    stacked, firsts = np.concatenate(list(bases.values())), np.cumsum([0, *map(len, bases.values())])[:-1]
+    marks = np.sqrt(np.add.reduceat((stacked @ random_stream(0).normal(size=stacked.shape[1])) ** 2, firsts))
+    order = np.argsort(marks, kind="stable")
+    terms, ends = np.array(list(bases))[order].tolist(), np.flatnonzero(np.diff(marks[order]) > 1e-5) + 1
     duplicates = {}
-    for alike in np.split(order, np.flatnonzero(np.diff([marks[term] for term in order]) > 1e-5) + 1):
+    for alike in (terms[first:end] for first, end in pairwise([0, *ends.tolist(), len(terms)]) if end > first + 1):
+        spans = {term: (columns_of(term), bases[term]) for term in alike}
         staying: list[int] = []
-        for term in sorted(alike.tolist(), key=lambda term: (term not in needed, term)):
+        for term in sorted(alike, key=lambda term: (term not in needed, term)):
             original = next((other for other in staying if _same_span(spans[term], spans[other])), None)
             if original is None or term in needed:
                 staying.append(term)
@@ -113,7 +130,7 @@ def _duplicates(spans: dict[int, tuple[Floats, Floats]], needed: set[int]) -> di
 
 
 def _same_span(one: tuple[Floats, Floats], other: tuple[Floats, Floats]) -> bool:
-    """Either way round will do, because one of the two may have lost digits to a large offset."""
+    """Each is columns and their basis. Either way round will do, since one may have lost digits to a large offset."""
     pairs = ((one[0], other[1]), (other[0], one[1]))
     return len(one[0]) == len(other[0]) and any(
         np.linalg.norm(columns - (columns @ basis.T) @ basis) < ALIASED for columns, basis in pairs
@@ -159,14 +176,25 @@ def _without_repeats(space: Space, vectors: Floats, labels: list[str]) -> tuple[
     places = masks @ bits[terms]
     preferred = np.lexsort((places, masks @ part.widths, masks.sum(axis=1)))
     spans = _span_numbers(vectors[space.columns(involved)], part.columns(masks[preferred]))
-    distinct[places[preferred[np.unique(spans, return_index=True)[1]]]] = True
+    names_of_spans = places[preferred[np.unique(spans, return_index=True)[1]]]
+    distinct[names_of_spans] = True
+    exchanges = (_exchanges(places[preferred], names_of_spans[spans], bits[terms])[:, None] & bits) > 0
     message = (
         f"The terms {names} are linearly dependent (aliased). Parameters are counted by rank, and subsets that are "
         "the same model count once, under the fewest and earliest terms. Their inclusion depends on that choice; "
         "remove the redundant ones."
     )
     notes = [] if is_wide else [Note("aliased", message, doubt=True) if names else overlap]
-    return Space(space.rules._replace(bits=bits, distinct=distinct)), notes
+    return Space(space.rules._replace(bits=bits, distinct=distinct), exchanges), notes
+
+
+def _exchanges(places: Integers, shortest: Integers, bits: Integers) -> Integers:
+    """The bits in which the `shortest` names of two subsets differ, where the subsets differ in one and they in more."""
+    names = np.full(2 * bits[-1], -1)
+    names[places] = shortest
+    by_bit = (np.unique((shortest ^ names[places | bit])[names[places | bit] >= 0]) for bit in bits)
+    differences = np.unique(np.concatenate(list(by_bit)))
+    return differences[differences & (differences - 1) > 0]
 
 
 def _dependent_terms(space: Space, vectors: Floats) -> Masks:

@@ -1,6 +1,8 @@
 """Numbers such as 99 and -999 that stand for a missing value. They are told by their digits and their distance."""
 
+import math
 import re
+from itertools import chain
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from bicpick.regression.design.blocks import number_blocks, plain_and_others
 from bicpick.core.notes import Note, counted, listed
 from bicpick.data.frames import float_values, is_number_column
 
@@ -23,17 +26,17 @@ class ColumnEnds:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, names: Iterable[str]) -> "ColumnEnds":
-        counts = {}
-        for name in names if len(frame) else ():
-            if not is_number_column(column := frame[name]):
-                continue
-            values = column.to_numpy() if column.dtype in (np.float64, np.int64) else float_values(column)
-            ends = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-            if any(map(_is_code, ends)):
-                counts[name] = _outermost(pd.Series(values).value_counts(sort=False))
-            elif np.isfinite(ends).all():
-                counts[name] = Counter(ends)
-        return cls(counts)
+        names, counts = list(names) if len(frame) else [], {}
+        plain, others = plain_and_others(frame, names)
+        rest = (([name], float_values(frame[name])[None]) for name in others if is_number_column(frame[name]))
+        for own, block in chain(number_blocks(frame, plain), rest):
+            lows, highs = np.fmin.reduce(block, axis=1).tolist(), np.fmax.reduce(block, axis=1).tolist()
+            for name, values, low, high in zip(own, block, lows, highs, strict=True):
+                if _is_code(low) or _is_code(high):
+                    counts[name] = _outermost(pd.Series(values).value_counts(sort=False))
+                elif math.isfinite(low) and math.isfinite(high):
+                    counts[name] = Counter((low, high))
+        return cls({name: counts[name] for name in names if name in counts})
 
     def merge(self, other: "ColumnEnds") -> "ColumnEnds":
         counts = dict(self.counts)
@@ -45,6 +48,8 @@ class ColumnEnds:
     def notes(self) -> list[Note]:
         found = []
         for name, counts in self.counts.items():
+            if len(counts) <= 2:  # A code needs a range to stand apart from.
+                continue
             mirrored = Counter({-value: count for value, count in counts.items()})
             if codes := [*(-code for code in _far_codes(mirrored, -1)), *_far_codes(counts, 1)]:
                 rest, n_rows = counts.keys() - set(codes), sum(counts[code] for code in codes)

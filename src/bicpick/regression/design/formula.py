@@ -35,6 +35,7 @@ _PIECE = re.compile(
 _NUMBER = re.compile(r"\.|(\d+\.?\d*|\.\d+)([eE]\d*)?")
 _DOT = re.compile(r"(?<![\w.)])\.(?![\w.])")
 _PLACEHOLDER = re.compile(r"_column\d+_")
+_DECLARED = re.compile(r"C\(_column\d+_[,)]")
 _FUNCTION_ADVICE = "Use I, C, log, sqrt, scale, poly, bs or NumPy's np.name, or work the column out beforehand."
 _TICKS = "Put a name with spaces or signs in backticks: `price ($)`."
 
@@ -82,18 +83,18 @@ class Formula:
     def response_label(self) -> str:
         return " + ".join(part.label for part in self.response)
 
-    @property
+    @cached_property
     def parts(self) -> list[Expression]:
         return [*self.response, *self.offsets, *(part for term in self.terms for part in term)]
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*(name for part in self.parts for name in part.names), *self.grouping.columns]))
 
     @cached_property
     def factors(self) -> set[str]:
         """The columns that `C(...)` declares to be factors, whatever they hold."""
-        return {name for part in self.parts if re.match(r"C\(_column\d+_[,)]", part.code or "") for name in part.names}
+        return {name for part in self.parts if part.code and _DECLARED.match(part.code) for name in part.names}
 
 
 def column(name: str) -> Expression:

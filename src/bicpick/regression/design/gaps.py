@@ -55,7 +55,8 @@ class PredictorGaps:
     @classmethod
     def of(cls, gaps: Mapping[str, Masks], rows: Masks) -> "PredictorGaps":
         """`gaps` is by predictor, and only `rows` are counted."""
-        if not (gaps := {name: own for name, is_gap in gaps.items() if is_gap.any() and (own := is_gap & rows).any()}):
+        lacking = (name for name, is_gap in gaps.items() if np.count_nonzero(is_gap))
+        if not (gaps := {name: own for name in lacking if (own := gaps[name] & rows).any()}):
             return cls()
         names, matrix = np.array(list(gaps), dtype=object), np.array(list(gaps.values()))
         matrix = matrix[:, matrix.any(axis=0)]

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bicpick.regression.design.blocks import finite_columns, number_blocks, plain_and_others
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, counted, listed, quoted
 from bicpick.data.frames import dropped_rows_note, float_values, is_number_column, refuse_stray_words, rows_named
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 20_000
 MOST_FACTOR_CELLS = 30_000_000
 _MOST_NAMED = 5
+_FIRST_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -113,12 +116,13 @@ class DesignReader:
         sides = {role: given for role, given in extras.items() if given is not None}
         _check_roles(family, sides, rows)
         named = [given for given in sides.values() if isinstance(given, str)]
-        rows.require_columns(named)
+        if named:
+            rows.require_columns(named)
         formula = parse(text, rows.columns, named)
         survey.require_supported(family, sides, has_groups=formula.grouping.is_random, is_in_memory=rows.is_in_memory)
         return cls(formula, family, sides)
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         named = (given for given in self.sides.values() if isinstance(given, str))
         return list(dict.fromkeys([*self.formula.columns, *named]))
@@ -138,7 +142,8 @@ class DesignReader:
 
     @property
     def measured_columns(self) -> list[str]:
-        return [name for name in self.columns if name not in self.formula.factors.union(self.formula.grouping.columns)]
+        labels = self.formula.factors.union(self.formula.grouping.columns)
+        return [name for name in self.columns if name not in labels]
 
     def refuse_oversize(self, frame: pd.DataFrame) -> None:
         """At a glance, before any column is read: each term of numbers takes a column at least."""
@@ -152,20 +157,28 @@ class DesignReader:
         _check_size(len(terms) + self.formula.intercept, max(int((~is_gap[list(needed)].any(axis=1)).sum()), 1))
 
     def refuse_stray_words(self, frame: pd.DataFrame) -> None:
-        for name in self.measured_columns:
+        for name in plain_and_others(frame, self.measured_columns)[1]:
             refuse_stray_words(frame[name])
 
     def unusable_columns(self, frame: pd.DataFrame) -> dict[str, str]:
-        return {name: why for name in self.optional_columns if (why := _unusable(frame[name]))}
+        names = self.optional_columns
+        finite = finite_columns(frame.iloc[:1], names) if len(frame) else {}
+        return {name: why for name in names if name not in finite and (why := _unusable(frame[name]))}
 
     def without(self, reasons: dict[str, str]) -> "DesignReader":
+        if not reasons:
+            return self
         terms = tuple(term for term in self.formula.terms if not any(part.names[0] in reasons for part in term))
         return replace(self, formula=replace(self.formula, terms=terms), excluded=self.excluded | reasons)
 
     def usable(self, frame: pd.DataFrame) -> UsableRows:
         sides = {role: given_per_row(role, given, frame) for role, given in self.sides.items()}
         frame = frame.drop(columns=frame.columns.difference(self.columns)).reset_index(drop=True)
-        gaps = {name: frame[name].isna().to_numpy() for name in self.columns}
+        plain, others = plain_and_others(frame, self.columns)
+        found = {name: frame[name].isna().to_numpy() for name in others}
+        for names, block in number_blocks(frame, plain):
+            found.update(zip(names, np.isnan(block), strict=True))
+        gaps = {name: found[name] for name in self.columns}
         optional = {name: is_gap for name, is_gap in gaps.items() if name in self.predictors}
         required = {name: is_gap for name, is_gap in gaps.items() if name not in optional}
         for side in sides.values():
@@ -211,10 +224,14 @@ class DesignReader:
             raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")
         is_grouped = any(cases is not None and np.median(cases) > 1 for cases in (rows.trials, rows.frequencies))
         learn_part = partial(learn_with_gaps, frequencies=rows.frequencies) if self.keeps_gaps else learn
-        variables, values = {}, {}
-        for part in dict.fromkeys(part for term in terms for part in term):
-            every_level = part.is_outer or not formula.intercept
-            variables[part], values[part] = learn_part(part, frame, every_level=every_level, is_grouped=is_grouped)
+        variables, values, parts = {}, {}, dict.fromkeys(part for term in terms for part in term)
+        finite = finite_columns(frame, dict.fromkeys(part.label for part in parts if part.code is None))
+        for part in parts:
+            if part.code is None and part.label in finite:  # There is nothing to learn.
+                variables[part], values[part] = Variable(part, ("",), keeps_gaps=self.keeps_gaps), finite[part.label]
+            else:
+                every_level = part.is_outer or not formula.intercept
+                variables[part], values[part] = learn_part(part, frame, every_level=every_level, is_grouped=is_grouped)
         encoding = Encoding(tuple(terms), with_references(variables, self.references, label), formula.intercept)
         _check_size(int(encoding.starts[-1]), len(frame))
 
@@ -269,8 +286,11 @@ class DesignReader:
         if self.excluded:
             reasons = listed(f"{name!r} ({why})" for name, why in self.excluded.items())
             notes.append(Note("columns_dropped", f"Left out {reasons}."))
-        numeric = [name for name in self.optional_columns if is_number_column(head[name])]
-        first = {name: float_values(head[name].head(1_000)) for name in numeric}
+        names, fractional = self.optional_columns, set[str]()
+        for own, block in number_blocks(head.iloc[:_FIRST_ROWS], plain_and_others(head, names)[0]):
+            fractional.update(compress(own, np.isfinite(block).all(axis=1) & (block != np.rint(block)).any(axis=1)))
+        numeric = [name for name in names if name not in fractional and is_number_column(head[name])]
+        first = {name: float_values(head[name].head(_FIRST_ROWS)) for name in numeric}
         if suspects := [name for name, values in first.items() if is_identifier(name, values, only_obvious=True)]:
             message = (
                 f"Took the values of {quoted(suspects)} as measurements, but they may be row numbers or identifiers. "

@@ -27,7 +27,7 @@ from bicpick.regression.design.evaluation import (
 )
 from bicpick.regression.design.formula import Expression
 from bicpick.regression.design.gaps import has_gap, spread, with_gap_level
-from bicpick.regression.model_space import Floats
+from bicpick.regression.model_space import Floats, Masks
 
 MOST_LEVELS = 2_000
 _RESCALING = re.compile(r"(center|scale|standardize|poly)\(")
@@ -140,6 +140,10 @@ class Variable:
                 f"{quoted(map(level_label, self.levels))}. Remove or recode those rows."
             )
         return np.array([places[level] for level in found], dtype=np.int32)[codes]
+
+    def gaps(self, values: NDArray[Any]) -> Masks:
+        """The rows that had no value, for a variable with a `fill`."""
+        return values[-1] > 0 if self.coding is None else values == self.coding.shape[1] - 1
 
     def columns(self, values: NDArray[Any], rows: slice) -> Floats:
         return values[:, rows] if self.coding is None else self.coding[:, values[rows]]

@@ -121,8 +121,9 @@ class ScoreCache:
         order = np.argsort(scores, kind="stable")
         ties = tie_groups(scores[order])
         n_kept = int(np.searchsorted(ties, ties[:count].max(initial=0), side="right"))
-        masks = unpack([keys[place] for place in order[:n_kept]], self.problem.space.n_terms)
-        return masks[np.lexsort((*~masks.T[::-1], masks.sum(axis=1), ties[:n_kept]))[:count]]
+        leaders = [(tie, int.from_bytes(keys[place])) for tie, place in zip(ties[:n_kept].tolist(), order, strict=False)]
+        ranked = sorted(range(n_kept), key=lambda i: (leaders[i][0], leaders[i][1].bit_count(), -leaders[i][1]))
+        return unpack([keys[order[i]] for i in ranked[:count]], self.problem.space.n_terms)
 
 
 def tie_groups(scores: Floats) -> Integers:
