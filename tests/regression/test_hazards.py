@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 
 import bicpick
 from bicpick import BicpickError, select_regression
-from bicpick.regression.design import encoding
+from bicpick.regression.design.reader import DesignReader
 from bicpick.regression.design.codes import ColumnEnds
 from bicpick.regression.fitters.glm import GlmFitter
 from bicpick.regression.search import anchored, branch_and_bound, strategy
@@ -98,7 +98,7 @@ def test_arithmetic_that_would_be_ignored_is_refused(table, terms, said):
     ],
 )
 def test_too_large_is_refused_before_any_column_is_encoded(formula, shape, monkeypatch):
-    monkeypatch.setattr(encoding, "learn", None)
+    monkeypatch.setattr(DesignReader, "learn", None)
     monkeypatch.setattr("bicpick.regression.design.reader.MOST_FACTOR_CELLS", 70_000)
     with pytest.raises(BicpickError, match="past the limit"):
         select_regression(formula, np.ones(shape))

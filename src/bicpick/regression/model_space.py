@@ -70,7 +70,7 @@ def unpack(keys: list[bytes], n_terms: int) -> Masks:
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """With aliased terms, neighbouring models can differ in several, as total and a + b do. `exchanges` has those sets."""
+    """Among aliased terms, neighbours can differ in several, as total and a + b do. `exchanges` has those sets."""
 
     rules: SpaceRules
     exchanges: Masks | None = None
@@ -108,6 +108,12 @@ class Space:
         return np.flatnonzero(self.widths > 1)
 
     @cached_property
+    def term_penalties(self) -> Floats:
+        """Roughly what each term adds to a score."""
+        first, second = self.rules.rank_penalty[self.rules.starts[0] :][:2]
+        return self.widths * min(second - first, 1e3)
+
+    @cached_property
     def _aliased_terms(self) -> Integers:
         return np.flatnonzero(self.rules.bits)
 
@@ -125,11 +131,14 @@ class Space:
     def columns(self, masks: Masks) -> Masks:
         """The models as rows of booleans over the columns."""
         base = np.ones((*masks.shape[:-1], self.rules.starts[0]), dtype=bool)
-        return np.concatenate([base, np.repeat(masks, self.widths, axis=-1) if self.wide_terms.size else masks], axis=-1)
+        return np.concatenate(
+            [base, np.repeat(masks, self.widths, axis=-1) if self.wide_terms.size else masks], axis=-1
+        )
 
-    def by_term(self, values: Floats, axis: int = -1) -> Floats:
-        """Sums over each term's columns."""
-        return np.add.reduceat(values, self.rules.starts[:-1], axis=axis)
+    def by_term(self, values: Floats) -> Floats:
+        """Sums over each term's columns, along the last axis. It may be a view of the values."""
+        starts = self.rules.starts
+        return np.add.reduceat(values, starts[:-1], axis=-1) if self.wide_terms.size else values[..., starts[0] :]
 
     def penalty(self, masks: Masks, ranks: Integers) -> Floats:
         return self.rules.rank_penalty[ranks] + self.rules.size_penalty[masks.sum(axis=-1)]

@@ -7,17 +7,18 @@ from functools import reduce
 
 import numpy as np
 
-from bicpick.regression.design.blocks import column_blocks
 from bicpick.core.comparison import NEAR_TIE
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, listed, quoted
 from bicpick.data.frames import rows_named
 from bicpick.regression.design.aliasing import TermLayout
+from bicpick.regression.design.blocks import column_blocks
 from bicpick.regression.design.data import RegressionData
 from bicpick.regression.design.encoding import crossed
 from bicpick.regression.model_space import Floats, Integers, Masks, Space
 from bicpick.regression.search.deadline import until
-from bicpick.regression.search.local import descend_from, move_gains
+from bicpick.regression.search.gains import move_gains
+from bicpick.regression.search.local import descend_from
 from bicpick.regression.search.problem import Problem, ScoreCache
 from bicpick.runtime.jit import now
 

@@ -39,10 +39,11 @@ def column_scales(spreads: Floats, lengths: Floats) -> Floats:
 
 def _lengths(factor: Floats) -> Floats:
     """Of the columns, even where their squares are past the range of a float."""
-    peaks = np.maximum(np.abs(factor).max(axis=0, initial=0.0), np.finfo(float).tiny)
-    with np.errstate(invalid="ignore", over="ignore"):
-        shrunk = factor / peaks
-        return peaks * np.sqrt(np.einsum("ij,ij->j", shrunk, shrunk))
+    with np.errstate(over="ignore"):
+        lengths = np.sqrt(np.einsum("ij,ij->j", factor, factor))
+    is_extreme = ~((lengths > 1e-100) & (lengths < 1e100))
+    lengths[is_extreme] = np.hypot.reduce(factor[:, is_extreme], initial=0.0)
+    return lengths
 
 
 def scaled_columns(factor: Floats, intercept: bool) -> tuple[Floats, Floats]:
@@ -50,7 +51,7 @@ def scaled_columns(factor: Floats, intercept: bool) -> tuple[Floats, Floats]:
     spreads = _lengths(factor[int(intercept) :])
     scales = column_scales(spreads, np.hypot(spreads, factor[0]) if intercept else spreads)
     scales[: int(intercept)] = abs(factor[0, 0])
-    return np.ascontiguousarray((factor / scales).T), scales
+    return np.divide(factor.T, scales[:, None], order="C"), scales
 
 
 def check_units(factor: Floats, labels: Sequence[str]) -> None:
@@ -64,7 +65,7 @@ def term_layout(encoding: Encoding, factor: Floats, forced: Sequence[int]) -> Te
     """Leave out the columns that add nothing to any model, and mark the models that repeat others."""
     vectors = scaled_columns(factor, encoding.intercept)[0][:-1]
     kept_base, basis = independent(vectors, encoding.columns_with_intercept(forced), vectors[:0])
-    rest = vectors - (vectors @ basis.T) @ basis
+    rest = vectors - np.dot(vectors @ basis.T, basis)
     kept: dict[int, list[int]] = {}
     spans: dict[int, Floats] = {}
     lengths, starts = np.sqrt(np.einsum("ij,ij->i", rest, rest)), encoding.starts.tolist()
@@ -189,7 +190,7 @@ def _without_repeats(space: Space, vectors: Floats, labels: list[str]) -> tuple[
 
 
 def _exchanges(places: Integers, shortest: Integers, bits: Integers) -> Integers:
-    """The bits in which the `shortest` names of two subsets differ, where the subsets differ in one and they in more."""
+    """Where two subsets differ in one bit and their `shortest` names in several, those several."""
     names = np.full(2 * bits[-1], -1)
     names[places] = shortest
     by_bit = (np.unique((shortest ^ names[places | bit])[names[places | bit] >= 0]) for bit in bits)
@@ -226,7 +227,7 @@ def _span_numbers(vectors: Floats, chosen: Masks) -> Integers:
     for probe in random_stream(0).normal(size=(2, small.shape[1])):
         columns = np.ascontiguousarray(np.vstack([small, probe]))
         batches = np.array_split(chosen, len(chosen) // 1024 + 1)
-        residuals = np.concatenate([least_squares(columns, np.ascontiguousarray(batch))[0] for batch in batches])
+        residuals = np.concatenate([least_squares(columns, batch)[0] for batch in batches])
         order = np.lexsort((residuals, numbers))
         is_new = (np.diff(numbers[order]) != 0) | (np.diff(residuals[order]) > 10 * ALIASED)
         numbers[order] = np.concatenate([[0], np.cumsum(is_new)])

@@ -2,17 +2,17 @@
 
 import math
 import re
-from itertools import chain
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from bicpick.regression.design.blocks import number_blocks, plain_and_others
 from bicpick.core.notes import Note, counted, listed
 from bicpick.data.frames import float_values, is_number_column
+from bicpick.regression.design.blocks import number_blocks, plain_and_others
 
 _CODE = re.compile(r"-?(9*[789]|9{2,}\.9+|9{2,}[0-6]|7{2,}|8{2,}|3276[78]|65535|214748364[78])|-[1-6]")
 _N_KEPT, _MOST_CODES = 10, 3
@@ -22,11 +22,11 @@ _N_KEPT, _MOST_CODES = 10, 3
 class ColumnEnds:
     """Each numeric column's outermost values, counted. Where neither end looks like a code, the two ends suffice."""
 
-    counts: Mapping[str, Counter[float]] = field(default_factory=dict)
+    counts: Mapping[str, Mapping[float, int]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frame: pd.DataFrame, names: Iterable[str]) -> "ColumnEnds":
-        names, counts = list(names) if len(frame) else [], {}
+        names, counts = list(names) if len(frame) else [], dict[str, Mapping[float, int]]()
         plain, others = plain_and_others(frame, names)
         rest = (([name], float_values(frame[name])[None]) for name in others if is_number_column(frame[name]))
         for own, block in chain(number_blocks(frame, plain), rest):
@@ -35,13 +35,13 @@ class ColumnEnds:
                 if _is_code(low) or _is_code(high):
                     counts[name] = _outermost(pd.Series(values).value_counts(sort=False))
                 elif math.isfinite(low) and math.isfinite(high):
-                    counts[name] = Counter((low, high))
+                    counts[name] = {low: 1, high: 1}
         return cls({name: counts[name] for name in names if name in counts})
 
     def merge(self, other: "ColumnEnds") -> "ColumnEnds":
         counts = dict(self.counts)
         for name, own in other.counts.items():
-            both = counts.get(name, Counter()) + own
+            both = Counter(counts.get(name, {})) + Counter(own)
             counts[name] = _outermost(pd.Series(both)) if len(both) > 8 * _N_KEPT else both
         return ColumnEnds(counts)
 
@@ -71,6 +71,8 @@ def _written(value: float) -> str:
 
 
 def _is_code(value: float) -> bool:
+    if abs(value) < 99 and 1e-4 < value % 1 < 1 - 1e-4:
+        return False
     return bool(_CODE.fullmatch(_written(value))) or 1e20 <= abs(value) < np.inf
 
 
@@ -80,7 +82,7 @@ def _outermost(counts: pd.Series) -> Counter[float]:
     return Counter(dict(zip(map(float, kept.index), kept.tolist(), strict=True)))
 
 
-def _far_codes(counts: Counter[float], sign: int) -> list[float]:
+def _far_codes(counts: Mapping[float, int], sign: int) -> list[float]:
     """The codes at the top of values that were multiplied by `sign`."""
     values = sorted(counts)
     for n_codes in range(min(_MOST_CODES, len(values) - 2), 0, -1):

@@ -51,14 +51,18 @@ class Encoding:
     def column_labels(self) -> list[str]:
         labels = [INTERCEPT] * self.intercept
         for label, term in zip(self.labels, self.terms, strict=True):
-            names = [label] if len(term) == 1 else [part.label for part in term]
-            suffixes = product(*(self.variables[part].suffixes for part in term))
-            labels += [":".join(map(str.__add__, names, chosen)) for chosen in suffixes]
+            if len(term) == 1:
+                labels += [label + suffix for suffix in self.variables[term[0]].suffixes]
+            else:
+                by_part = ([part.label + suffix for suffix in self.variables[part].suffixes] for part in term)
+                labels += map(":".join, product(*by_part))
         return labels
 
     @cached_property
     def margins(self) -> list[list[int]]:
         """For each term, all the terms that it needs."""
+        if all(len(term) == 1 for term in self.terms):
+            return [[] for _ in self.terms]
         terms = [[part.plain for part in term] for term in self.terms]
         places = {frozenset(term): place for place, term in enumerate(terms)}
         needs: list[list[int]] = []
@@ -94,7 +98,7 @@ class Encoding:
         n_rows = rows.stop - rows.start
         blocks = [np.ones((int(self.intercept), n_rows))]
         for term in terms:
-            parts = (self.variables[part].columns(values[part], rows) for part in self.terms[term])
+            parts = [self.variables[part].columns(values[part], rows) for part in self.terms[term]]
             blocks.append(reduce(crossed, parts))
         return np.concatenate(blocks, out=out)
 

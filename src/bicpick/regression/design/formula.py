@@ -8,9 +8,10 @@ import builtins
 import keyword
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import combinations
+from itertools import combinations, groupby
+from typing import NamedTuple
 
 import formulaic
 import numpy as np
@@ -40,8 +41,7 @@ _FUNCTION_ADVICE = "Use I, C, log, sqrt, scale, poly, bs or NumPy's np.name, or 
 _TICKS = "Put a name with spaces or signs in backticks: `price ($)`."
 
 
-@dataclass(frozen=True)
-class Expression:
+class Expression(NamedTuple):
     """A column, or Python `code` in which each placeholder of `columns` stands for a column.
 
     In `site/plot`, the `site` of the term site:plot `is_outer`: each of its levels gets columns.
@@ -58,7 +58,7 @@ class Expression:
 
     @property
     def plain(self) -> "Expression":
-        return replace(self, is_outer=False) if self.is_outer else self
+        return self._replace(is_outer=False) if self.is_outer else self
 
 
 Term = tuple[Expression, ...]
@@ -124,7 +124,7 @@ def parse(text: str, columns: Sequence[str], reserved: Collection[str] = ()) -> 
     others = [key for key, name in names.items() if key not in aside and name not in reserved]
     terms, offsets, intercept = [], [], False
     operators = TermOperators()
-    for codes in _terms(right, others, text, operators):
+    for codes in _terms_with_dot(right, others, text, operators):
         if codes == ["1"]:
             intercept = True
         elif len(codes) == 1 and codes[0].startswith("offset("):
@@ -156,6 +156,8 @@ def with_margins(formula: Formula) -> tuple[list[Term], list[Note]]:
     for term in formula.terms:
         if len(term) > MOST_ORDER or len(known) > MOST_TERMS:
             raise too_many_terms()
+        if len(term) == 1:
+            continue
         nests = [(part, outer) for part in term for outer in outers.get(part, ()) if outer.issubset(term)]
         for margin in (margin for order in range(1, len(term)) for margin in combinations(term, order)):
             if all(inner not in margin or outer.issubset(margin) for inner, outer in nests):
@@ -173,7 +175,7 @@ def with_margins(formula: Formula) -> tuple[list[Term], list[Note]]:
     def coded(term: Term) -> Term:
         """As in R, a variable is contrasted only where the term without it is there to hold its first level."""
         is_outer = (len(term) > 1 and frozenset(term) - {part} not in known for part in term)
-        return tuple(replace(part, is_outer=flag) for part, flag in zip(term, is_outer, strict=True))
+        return tuple(part._replace(is_outer=flag) for part, flag in zip(term, is_outer, strict=True))
 
     terms = sorted(known.values(), key=len)
     return list(map(coded, terms)) if formula.nesting else terms, notes
@@ -209,9 +211,19 @@ def _mask(text: str, placeholders: dict[str, str]) -> str:
     return _PIECE.sub(masked, text)
 
 
-def _terms(side: str, others: list[str], text: str, operators: TermOperators | None = None) -> list[list[str]]:
+def _terms_with_dot(side: str, others: list[str], text: str, operators: TermOperators) -> list[list[str]]:
+    """Where terms are only added and subtracted, one column is parsed for each run of those that are not named."""
     if len(others) > MOST_TERMS and _DOT.search(side):
         raise too_many_terms()
+    if re.search(r"[*:/%]", side):
+        return _terms(side, others, text, operators)
+    named = set(_PLACEHOLDER.findall(side))
+    runs = {run[0]: run for run in (list(own) for _, own in groupby(others, lambda key: key in named and key))}
+    terms = _terms(side, list(runs), text, operators)
+    return [[code] for [first] in terms for code in runs.get(first, [first])]
+
+
+def _terms(side: str, others: list[str], text: str, operators: TermOperators | None = None) -> list[list[str]]:
     parser = DefaultFormulaParser(operators or TermOperators())
     try:
         parsed = formulaic.Formula(side, _parser=parser, _context={"__formulaic_variables_available__": others})

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg.lapack import dgeqrf
+from scipy.linalg.lapack import dgeqrf, dgeqrt
 
 from bicpick.core.errors import BicpickError
 from bicpick.core.observations import Observations
@@ -22,6 +22,7 @@ from bicpick.runtime.workers import BLOCK_ROWS, block_slices
 if TYPE_CHECKING:
     from bicpick.regression.families.base import GlmFamily
 
+_LEAST_BLOCKED = 100  # Rows and columns, from which the recursive factorisation is the faster.
 _MOST_KEPT_PREDICTORS = 3  # With a result, so that `compare` can tell reordered rows from other rows.
 
 
@@ -173,8 +174,13 @@ class QrFactor:
         frequencies, weights = rows.filled("frequencies"), rows.filled("weights")
         if rows.weights is not None or rows.frequencies is not None:
             block *= np.sqrt(weights * frequencies)
-        factor = np.triu(dgeqrf(block.T, 64 * len(block), overwrite_a=True)[0][: len(block)])
-        return cls(factor, origin, float(frequencies.sum()), float(frequencies @ np.log(weights)))
+        if min(block.shape) < _LEAST_BLOCKED:
+            packed = dgeqrf(block.T, 64 * len(block), overwrite_a=True)[0]
+        else:
+            packed = dgeqrt(32, block.T, overwrite_a=True)[0]
+        return cls(
+            np.triu(packed[: len(block)]), origin, float(frequencies.sum()), float(frequencies @ np.log(weights))
+        )
 
     def merge(self, other: "QrFactor") -> "QrFactor":
         factor = triangular(np.vstack([self.factor, other.factor]))

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bicpick.regression.design.blocks import finite_columns, number_blocks, plain_and_others
 from bicpick.core.errors import BicpickError
 from bicpick.core.notes import Note, counted, listed, quoted
 from bicpick.data.frames import dropped_rows_note, float_values, is_number_column, refuse_stray_words, rows_named
@@ -18,6 +17,7 @@ from bicpick.data.frequencies import given_per_row
 from bicpick.data.identifiers import is_identifier
 from bicpick.data.rows import Rows
 from bicpick.regression.design import survey
+from bicpick.regression.design.blocks import finite_columns, number_blocks, plain_and_others
 from bicpick.regression.design.encoding import Encoding
 from bicpick.regression.design.evaluation import as_numbers, evaluate, level_label, unfit_contents
 from bicpick.regression.design.formula import Expression, Formula, column, parse, with_margins
@@ -173,7 +173,7 @@ class DesignReader:
 
     def usable(self, frame: pd.DataFrame) -> UsableRows:
         sides = {role: given_per_row(role, given, frame) for role, given in self.sides.items()}
-        frame = frame.drop(columns=frame.columns.difference(self.columns)).reset_index(drop=True)
+        frame = frame.drop(columns=list(set(frame.columns.tolist()).difference(self.columns))).reset_index(drop=True)
         plain, others = plain_and_others(frame, self.columns)
         found = {name: frame[name].isna().to_numpy() for name in others}
         for names, block in number_blocks(frame, plain):

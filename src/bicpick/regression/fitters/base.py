@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bicpick.regression.coefficients import ONE_PER_COLUMN, CoefficientShape
+from bicpick.regression.fitters.cross_products import CrossProducts
 from bicpick.regression.model_space import Floats, Integers, Masks
 
 
@@ -24,7 +25,7 @@ class Fits(NamedTuple):
 
 
 class WorkingModel(NamedTuple):
-    """Columns, then a response, whose residual sum of squares gives -2 ln L as `gram_schmidt.walk` takes it."""
+    """Columns, then a response, whose residual sum of squares gives -2 ln L as `search.walk` takes it."""
 
     columns: Floats
     n_obs: float
@@ -50,6 +51,15 @@ class Fitter(ABC):
     @abstractmethod
     def seconds_per_fit(self, n_columns: float) -> float:
         """From the sizes alone, so that the choice of search is reproducible."""
+
+    def likelihoods(self, chosen: Masks) -> tuple[Floats, Integers]:
+        """ln L and the rank, for when the estimates are not wanted."""
+        return self.fit(chosen)[:2]
+
+    @property
+    def cross_products(self) -> CrossProducts | None:
+        """Of the working model's columns, if these never change and are many."""
+        return None
 
     def starting_from(self, near: Masks) -> Self:
         return self

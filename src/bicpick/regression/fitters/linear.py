@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from bicpick.regression.design.aliasing import TermLayout, scaled_columns
 from bicpick.regression.design.matrix import QrFactor, triangular
 from bicpick.regression.fitters.base import Fits, Fitter, WorkingModel, covariance_of
+from bicpick.regression.fitters.cross_products import CrossProducts
 from bicpick.regression.fitters.likelihood import CONVERGED, EXACT
-from bicpick.regression.gram_schmidt import least_squares
-from bicpick.regression.model_space import Floats, Masks
+from bicpick.regression.gram_schmidt import least_squares, residual_sums
+from bicpick.regression.model_space import Floats, Integers, Masks
 
 # The residual that is left to an exact fit, relative to the response: far above rounding, so that all
 # exact fits tie and the smallest wins, and far below any real error.
@@ -48,15 +50,26 @@ class LinearFitter(Fitter):
     def fit(self, chosen: Masks) -> Fits:
         rss, rank, coefficients, variances = least_squares(self.columns, chosen)
         variances *= (rss / np.maximum(self.n_obs - rank, 1))[:, None]
-        log_likelihood, phi = -(self.constant + self.n_obs * np.log(rss)) / 2, rss * self.scales[-1] ** 2 / self.n_obs
+        log_likelihood, phi = self._log_likelihood(rss), rss * self.scales[-1] ** 2 / self.n_obs
         status = np.where(rss < 100 * _RESIDUAL_FLOOR**2, EXACT, CONVERGED)
         return Fits(log_likelihood, rank, phi, status, coefficients * self.units, variances * self.units**2)
+
+    def likelihoods(self, chosen: Masks) -> tuple[Floats, Integers]:
+        rss, rank = residual_sums(self.columns, chosen)
+        return self._log_likelihood(rss), rank
+
+    def _log_likelihood(self, rss: Floats) -> Floats:
+        return -(self.constant + self.n_obs * np.log(rss)) / 2
 
     def covariance(self, near: Masks) -> Floats:
         return covariance_of(self.columns, self.fit(near[None]).variances[0])
 
     def working_model(self, near: Masks) -> WorkingModel:
         return WorkingModel(self.columns, float(self.n_obs))
+
+    @cached_property
+    def cross_products(self) -> CrossProducts | None:
+        return CrossProducts(self.columns) if len(self.columns) > self.columns.shape[1] else None
 
     def seconds_per_fit(self, n_columns: float) -> float:
         return 1e-6 + 3e-10 * self.columns.shape[1] * n_columns**2

@@ -8,7 +8,7 @@ from bicpick.regression.design.aliasing import independent
 from bicpick.regression.design.matrix import triangular
 from bicpick.regression.fitters.base import WorkingModel
 from bicpick.regression.model_space import Masks, Space
-from bicpick.regression.search.local import move_gains
+from bicpick.regression.search.gains import move_gains
 from bicpick.regression.search.problem import Problem
 
 _BEYOND_DOUBT = 20.0  # In -2 ln L.
@@ -32,7 +32,7 @@ class AnchoredSpace:
         anchors = best & (move_gains(problem, best)[1] < -_BEYOND_DOUBT)
         # Other terms must not be able to stand in for it, even all together.
         masks = ~np.vstack([np.zeros_like(best), np.eye(space.n_terms, dtype=bool)[anchors]])
-        likelihoods = np.concatenate([fits.log_likelihood for fits, _ in problem.fit_batches(masks)])
+        likelihoods = problem.fitter.likelihoods(space.columns(masks))[0]
         anchors[anchors] = 2 * (likelihoods[0] - likelihoods[1:]) > _BEYOND_DOUBT
         anchors = space.with_needs(anchors)
         if anchors @ space.widths < _LEAST_COLUMNS or anchors.all():
@@ -54,4 +54,9 @@ class AnchoredSpace:
             size_prior=rules.size_prior[size:],
             log_odds=rules.log_odds[others],
         )
-        return cls(anchors, Space(own), surrogate._replace(columns=np.ascontiguousarray(triangular(rest.T).T)))
+        exchanges = (
+            None if space.exchanges is None else space.exchanges[~space.exchanges[:, anchors].any(axis=1)][:, others]
+        )
+        return cls(
+            anchors, Space(own, exchanges), surrogate._replace(columns=np.ascontiguousarray(triangular(rest.T).T))
+        )

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +17,14 @@ import numpy as np
 from bicpick.regression.design.matrix import triangular
 from bicpick.regression.fitters.base import WorkingModel
 from bicpick.regression.fitters.linear import LinearFitter
-from bicpick.regression.gram_schmidt import ALIASED, walk
+from bicpick.regression.gram_schmidt import ALIASED
 from bicpick.regression.model_space import Floats, Integers, Masks, Space, pack, unpack
 from bicpick.regression.search.anchored import AnchoredSpace
 from bicpick.regression.search.averages import Posterior, Sampling
-from bicpick.regression.search.local import move_gains, widen_list
+from bicpick.regression.search.gains import move_gains
+from bicpick.regression.search.local import widen_list
 from bicpick.regression.search.problem import Problem, ScoreCache
+from bicpick.regression.search.walk import walk
 from bicpick.runtime.jit import now
 from bicpick.runtime.progress import stage
 from bicpick.runtime.workers import block_slices, random_stream
@@ -32,6 +34,7 @@ _N_BATCHES, _N_PARTNERS, _MOST_DRAWS = 4, 3, 24_000
 _DRAWS_PER_STRETCH, _MOST_STEPS = 100, 250
 _SECONDS_PER_WALK, _SECONDS_PER_CELL = 0.2, 1e-10  # Among large models a stretch is cut up, to look at the clock.
 _DRAWS_PER_FREE_DRAW = 25
+_EXCHANGE_SHARE = 0.15
 _STREAM = 1
 
 
@@ -85,7 +88,7 @@ def sample_posterior(cache: ScoreCache, n_best: int, seconds: float) -> Posterio
 def _sample_prior(problem: Problem, deadline: float) -> Floats:
     """Prior inclusion probabilities, for a space in which they have no closed form."""
     rules, n_terms = problem.space.rules, problem.space.n_terms
-    space = Space(rules._replace(rank_penalty=np.zeros_like(rules.rank_penalty)))
+    space = replace(problem.space, rules=rules._replace(rank_penalty=np.zeros_like(rules.rank_penalty)))
     no_data = WorkingModel(np.zeros((rules.starts[-1] + 1, 1)), 0.0)
     partners = random_stream(problem.seed, _STREAM).integers(n_terms, size=(n_terms, _N_PARTNERS))
     sampler = _Metropolis(replace(problem, space=space), no_data, np.ones(n_terms), partners, None)
@@ -95,9 +98,10 @@ def _sample_prior(problem: Problem, deadline: float) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class _Metropolis:
-    """A step flips a term picked by `proposal_weights`, half the time with one of its `partners`.
+    """A step flips a term picked by `proposal_weights`, half the time with one of its `partners`, or else one of the
+    space's `exchanges`.
 
-    Neither depends on where the chain is, so the walk is reversible. Most draws may come from an `inner` sampler,
+    No choice depends on where the chain is, so the walk is reversible. Most draws may come from an `inner` sampler,
     which moves a chain that has all its anchors and leaves any other where it is. That too keeps the posterior.
     """
 
@@ -177,7 +181,19 @@ class _Metropolis:
         others = self.partners[terms, random.integers(self.partners.shape[1], size=len(terms))]
         others[(others == terms) | (random.random(len(terms)) < 0.5)] = -1
         slack = random.exponential(size=(count, steps))
-        return walk(*self.surrogate, rules, mask.copy(), np.column_stack([terms, others]), slack, stop)
+        flips = np.full((len(terms), self._exchanges.shape[1]), -1)
+        flips[:, 0], flips[:, 1] = terms, others
+        if len(self._exchanges):
+            steps_taken = np.flatnonzero(random.random(len(terms)) < _EXCHANGE_SHARE)
+            flips[steps_taken] = self._exchanges[random.integers(len(self._exchanges), size=len(steps_taken))]
+        return walk(*self.surrogate, rules, mask, flips, slack, stop)
+
+    @cached_property
+    def _exchanges(self) -> Integers:
+        """As rows of flips."""
+        if (masks := self.problem.space.exchanges) is None or not len(masks):
+            return np.empty((0, 2), dtype=np.int64)
+        return np.sort(np.where(masks, np.arange(masks.shape[1]), -1))[:, -masks.sum(axis=1).max() :]
 
     def _anchored_draws(self, random: np.random.Generator, start: Masks, count: int, steps: int) -> Masks:
         assert self.inner is not None

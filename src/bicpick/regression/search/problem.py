@@ -37,6 +37,11 @@ class Problem:
         require_finished(self.workers)
         return fits, self.space.penalty(masks, fits.rank) - 2 * fits.log_likelihood
 
+    def score(self, masks: Masks) -> Floats:
+        log_likelihoods, ranks = self.fitter.likelihoods(np.ascontiguousarray(self.space.columns(masks)))
+        require_finished(self.workers)
+        return self.space.penalty(masks, ranks) - 2 * log_likelihoods
+
     def map(self, function: Callable[[T], S], items: Iterable[T]) -> list[S]:
         """On the workers. If a deadline stops them, none is still at work when this raises."""
 
@@ -52,13 +57,16 @@ class Problem:
 
     def batches(self, masks: Masks, least: int = 2) -> list[slice]:
         """Pieces of work that depend on the problem alone, never on the threads."""
-        starts = self.space.rules.starts
-        seconds = self.fitter.seconds_per_fit(starts[0] + masks.sum(axis=0) @ self.space.widths / max(len(masks), 1))
+        starts, n_columns = self.space.rules.starts, np.count_nonzero(self.space.columns(masks))
+        seconds = self.fitter.seconds_per_fit(n_columns / max(len(masks), 1))
         return block_slices(len(masks), max(least, int(min(_SECONDS_PER_BATCH / seconds, 200_000 / (starts[-1] + 1)))))
 
-    def fit_batches(self, masks: Masks) -> Iterator[tuple[Fits, Floats]]:
+    def in_batches(self, function: Callable[[Masks], S], masks: Masks) -> Iterator[S]:
         batches = [masks[batch] for batch in self.batches(masks)]
-        return map(self.fit, batches) if len(batches) < 2 else iter(self.map(self.fit, batches))
+        return map(function, batches) if len(batches) < 2 else iter(self.map(function, batches))
+
+    def fit_batches(self, masks: Masks) -> Iterator[tuple[Fits, Floats]]:
+        return self.in_batches(self.fit, masks)
 
     def average(
         self, masks: Masks, log_counts: Floats | None, advance: Callable[[int], None]
@@ -91,9 +99,10 @@ class ScoreCache:
 
     def score(self, masks: Masks) -> Floats:
         keys = pack(masks)
-        if new := list({key: place for place, key in enumerate(keys) if key not in self.scores}.values()):
+        if new := {key: place for place, key in enumerate(keys) if key not in self.scores}:
             start = now()
-            self.record(masks[new], np.concatenate([scores for _, scores in self.problem.fit_batches(masks[new])]))
+            scores = list(self.problem.in_batches(self.problem.score, masks[list(new.values())]))
+            self.scores.update(zip(new, np.concatenate(scores).tolist(), strict=True))
             self.seconds, self.n_fits = self.seconds + now() - start, self.n_fits + len(new)
         return np.array([self.scores[key] for key in keys])
 
@@ -105,10 +114,11 @@ class ScoreCache:
         return masks, self.problem.space.log_prior(masks) - scores / 2
 
     def best_by_size(self) -> dict[int, float]:
-        masks, scores = self.everything()
-        best = np.full(masks.shape[1] + 1, np.inf)
-        np.minimum.at(best, masks.sum(axis=1), scores)
-        return {size: score for size, score in enumerate(best.tolist()) if score < np.inf}
+        best: dict[int, float] = {}
+        for key, score in self.scores.items():
+            if score < best.get(size := int.from_bytes(key).bit_count(), np.inf):
+                best[size] = score
+        return dict(sorted(best.items()))
 
     def lead(self) -> float:
         """How far the best model is ahead of the next."""
@@ -117,11 +127,16 @@ class ScoreCache:
 
     def best(self, count: int) -> Masks:
         """Best first, ties to fewer terms and then to earlier ones."""
-        keys, scores = list(self.scores), np.array(list(self.scores.values()))
-        order = np.argsort(scores, kind="stable")
+        keys, scores = list(self.scores), np.fromiter(self.scores.values(), np.float64, len(self.scores))
+        # Only those close to the last of the best can be tied with it.
+        last = np.partition(scores, count - 1)[count - 1] if count < len(scores) else np.inf
+        [order] = (~(scores > last + 1.0)).nonzero()
+        order = order[np.argsort(scores[order], kind="stable")]
         ties = tie_groups(scores[order])
         n_kept = int(np.searchsorted(ties, ties[:count].max(initial=0), side="right"))
-        leaders = [(tie, int.from_bytes(keys[place])) for tie, place in zip(ties[:n_kept].tolist(), order, strict=False)]
+        leaders = [
+            (tie, int.from_bytes(keys[place])) for tie, place in zip(ties[:n_kept].tolist(), order, strict=False)
+        ]
         ranked = sorted(range(n_kept), key=lambda i: (leaders[i][0], leaders[i][1].bit_count(), -leaders[i][1]))
         return unpack([keys[order[i]] for i in ranked[:count]], self.problem.space.n_terms)
 
