@@ -29,7 +29,7 @@ class Basis(NamedTuple):
         return cls(np.empty((most + 1, len(response))), residuals, np.empty(most + 1))
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def product(first: Floats, row: int, second: Floats, other: int, length: int) -> float:
     total = 0.0
     for i in range(length):
@@ -37,7 +37,7 @@ def product(first: Floats, row: int, second: Floats, other: int, length: int) ->
     return total
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def append(columns: Floats, column: int, length: int, basis: Basis, rank: int, coordinates: Floats) -> int:
     """Add a column's first `length` entries to `rank` vectors, unless it is aliased. Returns the new rank.
 
@@ -85,7 +85,7 @@ def _fitted(columns: Floats, chosen: Masks, order: Integers, estimates: Floats) 
     return rss, ranks
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def _fit_subsets(
     columns: Floats,
     order: Integers,

@@ -22,6 +22,7 @@ Integers = NDArray[np.int64]
 Masks = NDArray[np.bool_]
 
 MOST_COUNTED = 2**25
+_MOST_UNCOMPILED = 8  # The subsets of so few terms are listed in a millisecond, which is not worth a compilation.
 _MOST_STEPS = 6 * MOST_COUNTED
 
 
@@ -231,12 +232,25 @@ def open_space(n_base: int, widths: Sequence[int], needs: Sequence[Collection[in
     return Space(rules)
 
 
-@kernel
 def _visit(rules: SpaceRules, n_terms: int, most: int, masks: Masks, inclusion: Floats) -> int:
     """Count the models depth first, up to one past `most`. Fills `inclusion`, and `masks` if it has room."""
-    mask = np.zeros(n_terms, dtype=np.bool_)
-    path = np.zeros(n_terms + 1, dtype=np.int64)
-    odds, below = np.zeros(n_terms + 1), np.zeros(n_terms + 1)
+    stack = np.zeros(n_terms, dtype=bool), np.zeros(n_terms + 1, dtype=np.int64), *np.zeros((2, n_terms + 1))
+    count = getattr(_count, "py_func", _count) if n_terms <= _MOST_UNCOMPILED else _count
+    return count(rules, n_terms, most, masks, inclusion, *stack)
+
+
+@kernel(borrows=True)
+def _count(
+    rules: SpaceRules,
+    n_terms: int,
+    most: int,
+    masks: Masks,
+    inclusion: Floats,
+    mask: Masks,
+    path: Integers,
+    odds: Floats,
+    below: Floats,
+) -> int:
     size, width, place, term, count = 0, 0, 0, 0, 1
     empty = rules.size_prior[0] - rules.size_penalty[0] / 2
     below[0] = 1.0

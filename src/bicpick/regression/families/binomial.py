@@ -69,7 +69,7 @@ class BinomialFamily(NewtonFamily):
         return ways + xlogy(successes, means) + xlog1py(failures, -means)
 
     @staticmethod
-    @kernel(reorder_sums=True)
+    @kernel(reorder_sums=True, borrows=True)
     def row_derivatives(rows: ResponseBlock, linear: Floats, phi: float, out: RowDerivatives) -> float:
         total, product = 0.0, 1.0
         for i in range(len(linear)):

@@ -22,7 +22,7 @@ class CloglogFamily(BinomialFamily):
         return math.log(-math.log1p(-share)) - offset.mean()
 
     @staticmethod
-    @kernel
+    @kernel(borrows=True)
     def row_derivatives(rows: ResponseBlock, linear: Floats, phi: float, out: RowDerivatives) -> float:
         total = 0.0
         for i in range(len(linear)):

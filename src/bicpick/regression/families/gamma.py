@@ -38,7 +38,7 @@ class GammaFamily(NewtonFamily):
         return shapes * (np.log(shapes * ratios) - ratios) - np.log(rows.response) - gammaln(shapes)
 
     @staticmethod
-    @kernel(reorder_sums=True, calls=[likelihood, stirling])
+    @kernel(reorder_sums=True, borrows=True, calls=[likelihood, stirling])
     def row_derivatives(rows: ResponseBlock, linear: Floats, phi: float, out: RowDerivatives) -> float:
         total, shape = 0.0, 1 / phi
         for i in range(len(linear)):

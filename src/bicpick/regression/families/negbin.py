@@ -15,7 +15,7 @@ from bicpick.regression.model_space import Floats
 from bicpick.runtime.jit import kernel
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def _phi_slopes(size: float, phi: float, log: float) -> tuple[float, float]:
     """The first two derivatives of -ln(1 + size phi) / phi in phi, given that logarithm."""
     x = size * phi
@@ -47,7 +47,7 @@ class NegbinFamily(CountFamily):
         return [Note("no_overdispersion", message)] if dispersion == math.inf else []
 
     @staticmethod
-    @kernel(reorder_sums=True, calls=[likelihood, stirling])
+    @kernel(reorder_sums=True, borrows=True, calls=[likelihood, stirling])
     def row_derivatives(rows: ResponseBlock, linear: Floats, phi: float, out: RowDerivatives) -> float:
         total = rest = phi_slope = phi_second = precisions = squares = 0.0
         for i in range(len(linear)):

@@ -23,7 +23,7 @@ class PoissonFamily(CountFamily):
         return xlogy(rows.response, means) - means - gammaln(rows.response + 1)
 
     @staticmethod
-    @kernel(reorder_sums=True)
+    @kernel(reorder_sums=True, borrows=True)
     def row_derivatives(rows: ResponseBlock, linear: Floats, phi: float, out: RowDerivatives) -> float:
         total = 0.0
         for i in range(len(linear)):

@@ -17,7 +17,7 @@ class ProbitFamily(BinomialFamily):
     seconds_per_row = 200e-9
 
     @staticmethod
-    @kernel
+    @kernel(borrows=True)
     def row_derivatives(rows: ResponseBlock, linear: Floats, phi: float, out: RowDerivatives) -> float:
         total = 0.0
         for i in range(len(linear)):

@@ -5,7 +5,7 @@ import math
 from bicpick.runtime.jit import kernel
 
 
-@kernel
+@kernel(borrows=True)
 def remainder(inverse: float) -> tuple[float, float, float]:
     """ln gamma(x) less Stirling's formula, as a function of 1 / x, with its first two derivatives in that."""
     x = shifted = 1 / inverse

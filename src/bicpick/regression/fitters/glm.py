@@ -73,7 +73,9 @@ class GlmFitter(Fitter):
 
         def run(chosen: Masks) -> Floats:
             work = Workspace.empty(self.glm.traits, most, self.columns.shape[1])
-            return _fit_subsets(self.columns, self.glm, chosen, work, starts, estimates, stop)
+            results = np.zeros((4, len(chosen)))
+            _fit_subsets(self.columns, self.glm, chosen, work, starts, results, estimates, stop)
+            return results
 
         # A long fit goes to a worker, so that this thread can still hear Ctrl-C.
         is_long = len(chosen) * self.seconds_per_fit(most) > 0.05
@@ -132,7 +134,7 @@ class Workspace(NamedTuple):
         return cls(*arrays, new_scratch(size), *solving)
 
 
-@kernel(reorder_sums=True, calls=[glm_sums])
+@kernel(reorder_sums=True, borrows=True, calls=[glm_sums])
 def _append(column: Floats, basis: Floats, transform: Floats, rank: int) -> bool:
     """Orthonormalise a column into `basis[rank]`; `transform[:, rank]` is that vector in terms of the columns."""
     vector, n_rows = basis[rank], len(column)
@@ -191,16 +193,22 @@ def _fit(
     return value, phi, status
 
 
-@kernel(reorder_sums=True, calls=[glm_sums, likelihood, newton])
+@kernel(reorder_sums=True, borrows=True, calls=[glm_sums, likelihood, newton])
 def _fit_subsets(
-    columns: Floats, glm: GlmLikelihood, chosen: Masks, work: Workspace, starts: Floats, out: Floats, stop: Integers
-) -> Floats:
-    """For each row of `chosen`: ln L, rank, phi and status.
+    columns: Floats,
+    glm: GlmLikelihood,
+    chosen: Masks,
+    work: Workspace,
+    starts: Floats,
+    results: Floats,
+    out: Floats,
+    stop: Integers,
+) -> None:
+    """Fills `results` with ln L, rank, phi and status, and `out` with the coefficients and their variances.
 
-    Fills `out` with the coefficients and their variances. A fit starts from the linear predictor `starts[0]`,
-    which then becomes its own, and falls back on `starts[1]`.
+    A fit starts from the linear predictor `starts[0]`, which then becomes its own, and falls back on `starts[1]`.
     """
-    results, phi, used = np.zeros((4, len(chosen))), 1.0, work.used
+    phi, used = 1.0, work.used
     for model in range(len(chosen)):
         rank, is_shared = int(results[1, model]), model > 0  # A literal 0 would compile the callees twice.
         for column in range(chosen.shape[1]):
@@ -215,4 +223,3 @@ def _fit_subsets(
         results[0, model], results[1, model], results[2, model], results[3, model] = value, rank, phi, status
         for i in range(rank if status != FAILED else 0):
             out[0, model, used[i]], out[1, model, used[i]] = work.estimates[0, i], work.estimates[1, i]
-    return results

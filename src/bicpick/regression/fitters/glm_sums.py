@@ -67,7 +67,7 @@ def new_scratch(size: int) -> Floats:
     return np.zeros((2, max(size, 7), _CHUNK))
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def dot(matrix: Floats, row: int, vector: Floats, length: int, first: int = 0) -> float:
     """Of the start of `vector` with a row from `first` on. Unsigned places let the loop vectorise."""
     total = 0.0
@@ -76,14 +76,14 @@ def dot(matrix: Floats, row: int, vector: Floats, length: int, first: int = 0) -
     return total
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def add(vector: Floats, length: int, scale: float, matrix: Floats, row: int, first: int = 0) -> None:
     """To the start of `vector`, a multiple of a row from `first` on."""
     for i in range(np.uint64(length)):
         vector[i] += scale * matrix[row, np.uint64(first) + i]
 
 
-@kernel(reorder_sums=True, calls=[likelihood])
+@kernel(reorder_sums=True, borrows=True, calls=[likelihood])
 def summarise(glm: GlmLikelihood, basis: Floats, trial: TrialPoint, sums: Sums, scratch: Floats) -> None:
     """Overwrite `sums` with those of the rows of `glm`, which are the columns of `basis`."""
     settings, (totals, gradients, matrices, extremes) = trial.settings[0], sums

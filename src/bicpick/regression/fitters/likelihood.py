@@ -59,7 +59,7 @@ class RowDerivatives(NamedTuple):
         return cls._make([*np.empty((4, n_rows)), np.zeros(N_TOTALS)])
 
 
-@kernel
+@kernel(borrows=True)
 def add_dispersion_terms(
     out: RowDerivatives, rest: float, slope: float, second: float, precisions: float, squared_precisions: float
 ) -> None:

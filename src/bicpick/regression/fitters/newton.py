@@ -54,7 +54,7 @@ class NewtonState(NamedTuple):
         return cls(traits, glm_sums.one_record(_STATE), *np.zeros((3, size)), *np.zeros((4, size, size)))
 
 
-@kernel
+@kernel(borrows=True)
 def begin(solver: NewtonState, trial: TrialPoint, rank: int, phi: float, is_free: bool, most_passes: int) -> None:
     """Start at `trial.point`. It counts as a step from 0, so a start that overflows is drawn back like any step."""
     state, settings = solver.state[0], trial.settings[0]
@@ -70,7 +70,7 @@ def begin(solver: NewtonState, trial: TrialPoint, rank: int, phi: float, is_free
             solver.frame[j, i] = i == j
 
 
-@kernel(reorder_sums=True, calls=[glm_sums])
+@kernel(reorder_sums=True, borrows=True, calls=[glm_sums])
 def _factorise(matrix: Floats, rank: int, ridge: float, lower: Floats) -> bool:
     """Cholesky, with a floor under the pivots. Says whether any was lost in rounding."""
     is_singular = False
@@ -84,7 +84,7 @@ def _factorise(matrix: Floats, rank: int, ridge: float, lower: Floats) -> bool:
     return is_singular
 
 
-@kernel(reorder_sums=True, calls=[glm_sums])
+@kernel(reorder_sums=True, borrows=True, calls=[glm_sums])
 def _divide(lower: Floats, rank: int, frame: Floats, quotient: Floats) -> None:
     """`lower` into `frame`. All three are triangular."""
     for j in range(rank):
@@ -95,7 +95,7 @@ def _divide(lower: Floats, rank: int, frame: Floats, quotient: Floats) -> None:
             add(row, i + 1, -lower[j, i] / lower[j, j], quotient, i)
 
 
-@kernel
+@kernel(borrows=True)
 def _phi_step(slope: float, bend: float, least: float) -> tuple[float, float]:
     """A step in t = ln(unit + change of phi), and its gain, from the first and minus the second derivative.
 
@@ -145,7 +145,7 @@ def _plan(solver: NewtonState, rank: int, sums: Sums) -> bool:
     return is_singular
 
 
-@kernel
+@kernel(borrows=True)
 def _propose(solver: NewtonState, trial: TrialPoint, share: float) -> None:
     """Put this share of the step on trial."""
     state, settings = solver.state[0], trial.settings[0]
@@ -218,7 +218,7 @@ def _conclude(solver: NewtonState, trial: TrialPoint, sums: Sums, is_converged: 
     return False
 
 
-@kernel(calls=[glm_sums, likelihood])
+@kernel(borrows=True, calls=[glm_sums, likelihood])
 def advance(solver: NewtonState, trial: TrialPoint, sums: Sums) -> bool:
     """Take in the sums of `trial` over all rows, and set up the next. Says whether the fit is over instead.
 
@@ -263,7 +263,7 @@ def advance(solver: NewtonState, trial: TrialPoint, sums: Sums) -> bool:
     return _conclude(solver, trial, sums, may_end and is_still and not is_singular, negligible)
 
 
-@kernel(reorder_sums=True, calls=[glm_sums])
+@kernel(reorder_sums=True, borrows=True, calls=[glm_sums])
 def finish(solver: NewtonState, trial: TrialPoint, transform: Floats, coefficients: Floats, variances: Floats) -> None:
     """The estimates for the model's columns. A variance is infinite where the coefficient runs away.
 

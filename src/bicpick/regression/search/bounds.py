@@ -43,13 +43,13 @@ class _Scratch(NamedTuple):
     worth: Floats
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _add_row(target: Floats, row: int, scale: float, source: Floats, other: int, first: int, last: int) -> None:
     for j in range(np.uint64(first), np.uint64(last)):
         target[row, j] += scale * source[other, j]
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _dot(matrix: Floats, row: int, other: int, first: int, last: int) -> float:
     total = 0.0
     for j in range(np.uint64(first), np.uint64(last)):
@@ -57,7 +57,7 @@ def _dot(matrix: Floats, row: int, other: int, first: int, last: int) -> float:
     return total
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def _descend(
     parent: Floats, owners: Integers, n_parent: int, state: States, factor: Floats, kept: Integers, scratch: _Scratch
 ) -> tuple[int, int]:
@@ -93,7 +93,7 @@ def _descend(
     return width, gained
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def _losses(factor: Floats, width: int, scratch: _Scratch) -> int:
     """What dropping each column costs. Returns a column that the others all but reproduce, or -1."""
     inverse = scratch.inverse
@@ -115,7 +115,7 @@ def _losses(factor: Floats, width: int, scratch: _Scratch) -> int:
     return -1
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def _cross_products(factor: Floats, width: int, scratch: _Scratch) -> None:
     gram = scratch.gram
     for i in range(width):
@@ -128,7 +128,7 @@ def _cross_products(factor: Floats, width: int, scratch: _Scratch) -> None:
             gram[i, j] = gram[j, i]
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def _find_diagonal(width: int, scratch: _Scratch) -> bool:
     """The largest multiple of 1 / inflation, roughly, that a Cholesky factorisation shows to lie below G."""
     inverse, work, inflation = scratch.inverse, scratch.work, scratch.inflation
@@ -164,7 +164,7 @@ def _find_diagonal(width: int, scratch: _Scratch) -> bool:
     return False
 
 
-@kernel(reorder_sums=True)
+@kernel(reorder_sums=True, borrows=True)
 def _relax(width: int, owners: Integers, penalty: float, rss: float, goal: float, scratch: _Scratch) -> float:
     """A lower bound on residual sum of squares + `penalty` per column, by coordinate descent on the relaxation.
 
@@ -207,7 +207,7 @@ def _relax(width: int, owners: Integers, penalty: float, rss: float, goal: float
     return bound
 
 
-@kernel
+@kernel(borrows=True)
 def _settle(rules: SpaceRules, state: States) -> bool:
     """Bring in what the terms that are in need, and put out what can no longer enter. False if that fails."""
     size, width = 0, 0
@@ -228,7 +228,7 @@ def _settle(rules: SpaceRules, state: States) -> bool:
     return size <= rules.most_terms and width <= rules.most_columns
 
 
-@kernel
+@kernel(borrows=True)
 def _offer(state: States, score: float, best: Floats, winner: Masks) -> None:
     """Ties go to fewer terms, then to earlier ones."""
     if score > best[0] + TIE:
@@ -244,7 +244,7 @@ def _offer(state: States, score: float, best: Floats, winner: Masks) -> None:
             winner[term] = state[term] == IN
 
 
-@kernel
+@kernel(borrows=True)
 def _tighten(
     factor: Floats, owners: Integers, width: int, rss: float, ceilings: Floats, state: States, scratch: _Scratch
 ) -> int:
@@ -285,19 +285,29 @@ def _tighten(
     return owners[choice] if state[owners[choice]] == OPEN else -1
 
 
-Stack = tuple[Floats, Integers, _Scratch]
+Stack = tuple[Floats, Integers, Integers, Floats, _Scratch]
 
 
 def new_stack(root: Floats, root_owners: Integers, n_levels: int) -> Stack:
-    """For each level of the tree, a factor and the terms of its columns. The `root` has every free column."""
+    """For each level of the tree, a factor and the terms of its columns, and room for `explore` to work in.
+
+    The `root` has every free column.
+    """
     size = len(root)
     factors, owners = np.empty((n_levels, size, size)), np.zeros((n_levels, size), dtype=np.int64)
     factors[0], owners[0, :-1] = root, root_owners
     work, inverse, gram = np.zeros((3, size, size))
-    return factors, owners, _Scratch(work, inverse, gram, np.zeros(size, dtype=np.int64), *np.zeros((7, size)))
+    counts = np.zeros((3, n_levels + 2), dtype=np.int64)
+    return (
+        factors,
+        owners,
+        counts,
+        np.zeros(size),
+        _Scratch(work, inverse, gram, np.zeros(size, dtype=np.int64), *np.zeros((7, size))),
+    )
 
 
-@kernel
+@kernel(borrows=True)
 def explore(
     n_obs: float, rules: SpaceRules, pending: States, best: Floats, winner: Masks, budget: float, stack: Stack
 ) -> tuple[int, int]:
@@ -305,11 +315,9 @@ def explore(
 
     Improves `best[0]` and `winner`. Counts the nodes left unexplored, at the start of `pending`, and those visited.
     """
-    factors, owners, scratch = stack
-    n_terms, n_levels = len(winner), len(factors)
-    widths, ranks = np.zeros(n_levels, dtype=np.int64), np.zeros(n_levels, dtype=np.int64)
-    parents, ceilings = np.zeros(len(pending), dtype=np.int64), np.zeros(factors.shape[1])
-    widths[0], ranks[0] = factors.shape[1] - 1, rules.starts[0]
+    factors, owners, counts, ceilings, scratch = stack
+    n_terms, n_levels, widths, ranks, parents = len(winner), len(factors), counts[0], counts[1], counts[2]
+    widths[0], ranks[0], parents[0] = factors.shape[1] - 1, rules.starts[0], 0
     n_pending, n_nodes = 1, 0
     while n_pending and budget > 0 and parents[n_pending - 1] + 1 < n_levels:
         n_pending, n_nodes = n_pending - 1, n_nodes + 1

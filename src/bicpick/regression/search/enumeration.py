@@ -6,6 +6,7 @@ so collinearity does not square the error.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -78,7 +79,8 @@ def _enumerate_linear(cache: ScoreCache, fitter: LinearFitter) -> Averages:
         sums[:, PEAK] = -np.inf
         scores = np.full(N_LISTED + space.most_size + 2, np.inf)
         masks = np.zeros((len(scores), space.n_terms), dtype=bool)
-        _weigh_all(factor, float(fitter.n_obs), rules, prefix, cutoffs, (sums, scores, masks), workers.stop)
+        stack = _DepthFirst.at_root(factor, rules, len(prefix))
+        _weigh_all(stack, float(fitter.n_obs), rules, prefix, cutoffs, (sums, scores, masks), workers.stop)
         advance()
         return sums, scores[np.isfinite(scores)], masks[np.isfinite(scores)]
 
@@ -117,7 +119,35 @@ def _prefixes(space: Space) -> Masks:
     return np.ascontiguousarray(masks[is_allowed, :length])
 
 
-@kernel(inline=True)
+class _DepthFirst(NamedTuple):
+    """Each term of the model is a level. By level: its factor, last term, rank, log prior odds and lowest cutoff.
+
+    The model's columns are `used`, at their `levels`. `solved` is as `_solve` leaves it.
+    """
+
+    factors: Floats
+    path: Integers
+    ranks: Integers
+    odds: Floats
+    lowest: Floats
+    mask: Masks
+    used: Integers
+    levels: Integers
+    solved: Floats
+
+    @classmethod
+    def at_root(cls, factor: Floats, rules: SpaceRules, n_settled: int) -> "_DepthFirst":
+        n_terms = len(rules.starts) - 1
+        n_levels = min(n_terms - n_settled, rules.most_terms, rules.most_columns) + 1
+        room = rules.starts[0] + min(rules.most_columns, len(factor) - 1) + 1
+        factors = np.empty((n_levels, *factor.shape))
+        factors[0] = factor
+        (path, ranks), (odds, lowest) = np.zeros((2, n_levels), dtype=np.int64), np.zeros((2, n_levels))
+        (used, levels), mask = np.zeros((2, room), dtype=np.int64), np.zeros(n_terms, dtype=bool)
+        return cls(factors, path, ranks, odds, lowest, mask, used, levels, np.empty((3, room, room)))
+
+
+@kernel(inline=True, borrows=True)
 def _leave_out(factors: Floats, level: int, row: int) -> None:
     end = factors.shape[2]
     for below in range(np.uint64(row + 1), np.uint64(end)):
@@ -132,7 +162,7 @@ def _leave_out(factors: Floats, level: int, row: int) -> None:
                 factors[level, row, j] = cosine * upper - sine * lower
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def _solve(factors: Floats, levels: Integers, used: Integers, new: int, solved: Floats) -> None:
     """Extend the inverse factor, the coefficients and their variances by the model's column number `new`."""
     column, last = used[new], factors.shape[2] - 1
@@ -151,7 +181,7 @@ def _solve(factors: Floats, levels: Integers, used: Integers, new: int, solved: 
         solved[2, new + 1, i] = solved[2, new, i] + solved[0, new, i] ** 2
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def _add(sums: Floats, column: int, log_weight: float, value: float, variance: float) -> None:
     """A weighted Welford update. Each column has its own scale, so that rare terms do not underflow."""
     if log_weight > sums[column, PEAK]:
@@ -167,16 +197,16 @@ def _add(sums: Floats, column: int, log_weight: float, value: float, variance: f
     sums[column, SPREAD] += weight * variance + before * share * gap * gap
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def _keep(scores: Floats, masks: Masks, slot: int, score: float, mask: Masks) -> None:
     scores[slot] = score
     for term in range(len(mask)):
         masks[slot, term] = mask[term]
 
 
-@kernel
+@kernel(borrows=True)
 def _weigh_all(
-    factor: Floats, n_obs: float, rules: SpaceRules, prefix: Masks, cutoffs: Floats, found: _Found, stop: Integers
+    stack: _DepthFirst, n_obs: float, rules: SpaceRules, prefix: Masks, cutoffs: Floats, found: _Found, stop: Integers
 ) -> None:
     """Weigh the models whose first terms are as in `prefix`, into the sums, scores and masks of `found`.
 
@@ -185,18 +215,10 @@ def _weigh_all(
     models, then the best of each size, and last the model of highest weight.
     """
     sums, scores, masks = found
-    n_terms, last, starts = masks.shape[1], len(factor) - 1, rules.starts
-    n_levels = min(n_terms - len(prefix), rules.most_terms, rules.most_columns) + 1
-    room = starts[0] + min(rules.most_columns, last) + 1
-    factors, solved = np.empty((n_levels, last + 1, last + 1)), np.empty((3, room, room))
-    used, levels = np.zeros(room, dtype=np.int64), np.zeros(room, dtype=np.int64)
-    path, ranks = np.zeros(n_levels, dtype=np.int64), np.zeros(n_levels, dtype=np.int64)
-    odds, lowest, mask = np.zeros(n_levels), np.zeros(n_levels), np.zeros(n_terms, dtype=np.bool_)
+    factors, path, ranks, odds, lowest, mask, used, levels, solved = stack
+    n_terms, last, starts = len(mask), factors.shape[1] - 1, rules.starts
     lowest[0], heaviest = cutoffs[n_terms], -np.inf
-    for i in range(last + 1):
-        for j in range(last + 1):
-            factors[0, i, j] = factor[i, j]
-    n_used, n_solved, size, place, level, worst = 0, 0, 0, 0, 0, 0
+    n_used = n_solved = size = place = level = worst = ranks[0]  # A literal 0 would compile the callees twice.
     for term in range(-1, len(prefix)):
         taken = term < 0 or prefix[term]
         if taken and term >= 0:
@@ -208,7 +230,7 @@ def _weigh_all(
             if taken and abs(factors[0, column, column]) > ALIASED:
                 ranks[0] += 1
             else:
-                _leave_out(factors, 0, column)
+                _leave_out(factors, level, column)
 
     term, is_new = len(prefix), True
     while not stop[0]:

@@ -53,7 +53,7 @@ def walk(
     return draws, log_weights
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def _is_allowed(rules: SpaceRules, mask: Masks, members: Integers, size: int) -> bool:
     width, place = 0, 0
     for member in range(size):
@@ -66,7 +66,7 @@ def _is_allowed(rules: SpaceRules, mask: Masks, members: Integers, size: int) ->
     return size <= rules.most_terms and width <= rules.most_columns and rules.distinct[place]
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrows=True)
 def _log_weight(rules: SpaceRules, n_obs: float, members: Integers, size: int, rank: int, rss: float) -> float:
     misfit = n_obs * math.log(rss) if n_obs else rss
     value = rules.size_prior[size] - (misfit + rules.rank_penalty[rank] + rules.size_penalty[size]) / 2
@@ -75,7 +75,7 @@ def _log_weight(rules: SpaceRules, n_obs: float, members: Integers, size: int, r
     return value
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _extend(columns: Floats, first: int, last: int, chain: _Chain, rank: int) -> int:
     for column in range(first, last):
         rank = append(columns, column, columns.shape[1], chain.basis, rank, chain.coordinates[column])
@@ -83,7 +83,7 @@ def _extend(columns: Floats, first: int, last: int, chain: _Chain, rank: int) ->
     return rank
 
 
-@kernel(reorder_sums=True, inline=True)
+@kernel(reorder_sums=True, inline=True, borrows=True)
 def _drop(starts: Integers, chain: _Chain, kept: int, size: int, rank: int) -> tuple[int, float]:
     """The trial model's rank, and the part of its residual sum of squares that lies within the `rank` vectors."""
     small, spare, low = chain.small, chain.spare, chain.ranks[kept]
@@ -98,7 +98,7 @@ def _drop(starts: Integers, chain: _Chain, kept: int, size: int, rank: int) -> t
     return low + gained, product(small.residuals, gained, small.residuals, gained, length)
 
 
-@kernel(reorder_sums=True, calls=[gram_schmidt])
+@kernel(reorder_sums=True, borrows=True, calls=[gram_schmidt])
 def _walk(
     columns: Floats,
     n_obs: float,
