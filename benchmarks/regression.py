@@ -1,9 +1,15 @@
 """Subset selection beside R's leaps and MuMIn, and abess."""
 
 import math
+import os
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
+from functools import partial
+from pathlib import Path
+from statistics import median
 
 import numpy as np
 import pandas as pd
@@ -45,7 +51,9 @@ _OUTCOMES = {  # The family, the formula around its terms, R's call, and how man
     "Binomial, grouped": ("binomial", "yes ~ {} + (1 | group)", "glmer({}, data, binomial)", 3),
     "Poisson, grouped": ("poisson", "count ~ {} + (1 | group)", "glmer({}, data, poisson)", 3),
 }
-_N_SEEDS = 20
+_SEEDS = (501, 502, 503)  # Not used in tuning.
+_N_SCORED = 20
+_PENGUINS = Path(__file__).parents[1] / "examples" / "penguins.csv"
 
 
 def run(options: Options) -> list[Table]:
@@ -54,29 +62,33 @@ def run(options: Options) -> list[Table]:
     for average in (True, False):  # Compile first.
         select_regression("y ~ .", workloads.linear(n_predictors=8), average=average)
     select_regression("y ~ .", workloads.logistic(200, n_predictors=3), "binomial")
-    return [_linear(options.rscript), _logistic(options.rscript), _outcomes(options.rscript), _wide(), _rows()]
+    with_r = [table(options.rscript) for table in (_linear, _logistic, _outcomes)]
+    return [*with_r, _wide(), _rows(), _first_runs()]
 
 
 def _linear(rscript: str | None) -> Table:
-    leaps = run_r(rscript, workloads.linear(n_predictors=40), _LEAPS) if rscript else None
-    rows = (
-        [["leaps, best of every size", 40, f"{leaps['seconds']:.2f}", "1", f"{leaps['bic']:.4f}", ""]] if leaps else []
-    )
+    rows, leaps_seconds = [], None
+    if rscript:
+        found = [run_r(rscript, workloads.linear(seed=seed), _LEAPS) for seed in _SEEDS]
+        leaps_seconds, bic = (median(each[key] for each in found) for key in ("seconds", "bic"))
+        rows.append(["leaps, best of every size", 40, f"{leaps_seconds:.2f}", "1", f"{bic:.4f}", ""])
     for n_predictors, average in ((40, False), (80, False), (100, False), (150, False), (25, True), (40, True)):
-        data = workloads.linear(n_predictors=n_predictors)
-        seconds, result = timed(lambda: select_regression("y ~ .", data, average=average), 2)  # noqa: B023
-        job = "proven winner" if result.proven_best else "winner, not proven"
-        if average:
-            job += f", all {result.n_models:,} models averaged" if result.exhaustive else ", MCMC averages"
-        memory = ""
-        if result.exhaustive:
+        tables = (workloads.linear(seed=seed, n_predictors=n_predictors) for seed in _SEEDS)
+        runs = [timed(partial(select_regression, "y ~ .", data, average=average), 2) for data in tables]
+        seconds, results = median(run[0] for run in runs), [run[1] for run in runs]
+        n_proven, memory = sum(result.proven_best for result in results), ""
+        job = "proven winner" if n_proven == len(results) else f"winner, proven in {n_proven} of {len(results)}"
+        if results[0].exhaustive:
+            job += f", all {results[0].n_models:,} models averaged"
             setup = "from benchmarks.workloads import linear\nfrom bicpick import select_regression"
             work = f"select_regression('y ~ .', linear(n_predictors={n_predictors}))"
             memory = f"{peak_megabytes(setup, work):.0f}"
-        share = f"{seconds / leaps['seconds']:.3f}" if leaps else "-"
-        rows.append([f"bicpick, {job}", n_predictors, f"{seconds:.2f}", share, f"{result.best.bic:.4f}", memory])
+        elif average:
+            job += ", MCMC averages"
+        share, bic = f"{seconds / leaps_seconds:.3f}" if leaps_seconds else "-", median(r.best.bic for r in results)
+        rows.append([f"bicpick, {job}", n_predictors, f"{seconds:.2f}", share, f"{bic:.4f}", memory])
     headings = ["Search", "Predictors", "Seconds", "Share of the leaps time", "Best BIC", "Peak MB above the imports"]
-    return Table("Linear models, 1,000 rows of correlated predictors", headings, rows)
+    return Table("Linear models, 1,000 rows of correlated predictors, medians of three seeds", headings, rows)
 
 
 def _logistic(rscript: str | None) -> Table:
@@ -139,6 +151,19 @@ def _extended_bic(data: pd.DataFrame, terms: list[str]) -> float:
     return misfit + (len(terms) + 2) * math.log(n_obs) + 2 * math.log(math.comb(data.shape[1] - 1, len(terms)))
 
 
+def _wide_correlated(seed: int, is_chained: bool) -> pd.DataFrame:
+    """As `workloads.wide`, but neighbours correlate at 0.9, or else all predictors share ten factors."""
+    table, random = workloads.wide(seed=seed).drop(columns="y"), np.random.default_rng([seed, 1])
+    values = table.to_numpy().copy()
+    if is_chained:
+        for place in range(1, values.shape[1]):
+            values[:, place] = 0.9 * values[:, place - 1] + math.sqrt(0.19) * values[:, place]
+    else:
+        values = values / 2 + random.normal(size=(len(values), 10)) @ random.normal(0, 0.27, (10, values.shape[1]))
+    response = values[:, :5] @ [1, -1, 1, -1, 1] + random.normal(size=len(values))
+    return pd.DataFrame(values, columns=table.columns).assign(y=response)
+
+
 def _wide() -> Table:
     from abess import LinearRegression
 
@@ -150,17 +175,21 @@ def _wide() -> Table:
     def by_bicpick(data: pd.DataFrame) -> list[str]:
         return select_regression("y ~ .", data, average=False, criterion="ebic").best.model.terms
 
-    scores, rows = {}, []
-    for name, search in (("abess", by_abess), ("bicpick", by_bicpick)):
-        tables = [workloads.wide(seed=seed) for seed in range(_N_SEEDS)]
-        seconds, models = timed(lambda: [search(data) for data in tables])  # noqa: B023
-        scores[name] = np.array([_extended_bic(data, terms) for data, terms in zip(tables, models, strict=True)])
-        gains = scores["abess"] - scores[name]
+    kinds = {
+        "Independent": workloads.wide,
+        "Neighbours correlate at 0.9": partial(_wide_correlated, is_chained=True),
+        "Ten shared factors": partial(_wide_correlated, is_chained=False),
+    }
+    rows, searches = [], (by_abess, by_bicpick)
+    for kind, make in kinds.items():
+        tables = [make(seed=_SEEDS[0] + step) for step in range(_N_SCORED)]
+        theirs, ours = (median(timed(partial(by, data), 3)[0] for data in tables[: len(_SEEDS)]) for by in searches)
+        gains = np.array([np.subtract(*(_extended_bic(data, by(data)) for by in searches)) for data in tables])
         tally = [int(np.sum(outcome)) for outcome in (gains > 1e-6, np.abs(gains) <= 1e-6, gains < -1e-6)]
-        n_true = sum(terms == ["x1", "x2", "x3", "x4", "x5"] for terms in models)
-        rows.append([name, f"{seconds / _N_SEEDS:.2f}", " / ".join(map(str, tally)), n_true])
-    headings = ["Tool", "Seconds each", "EBIC better than / equal to / worse than abess's", "Exactly the true model"]
-    return Table(f"200 rows, 2,000 predictors, 5 effects, {_N_SEEDS} seeds", headings, rows)
+        rows.append([kind, f"{theirs:.3f}", f"{ours:.3f}", f"{ours / theirs:.1f}", " / ".join(map(str, tally))])
+    headings = ["Predictors", "abess, s", "bicpick, s", "Times abess's"]
+    headings += [f"Of {_N_SCORED} seeds, EBIC better than / equal to / worse than abess's"]
+    return Table("200 rows, 2,000 predictors, 5 effects; times are medians of three seeds", headings, rows)
 
 
 def _rows() -> Table:
@@ -171,8 +200,26 @@ def _rows() -> Table:
 
     rows = []
     for n_obs in (10_000, 100_000, 1_000_000):
-        data = workloads.linear(n_obs, n_predictors=20)
-        whole, _ = timed(lambda: select_regression("y ~ .", data), 3)  # noqa: B023
-        reading, _ = timed(lambda: one_pass(data), 3)  # noqa: B023
+        tables = [workloads.linear(n_obs, seed, n_predictors=20) for seed in _SEEDS]
+        works = partial(select_regression, "y ~ ."), one_pass
+        whole, reading = (median(timed(partial(work, data), 3)[0] for data in tables) for work in works)
         rows.append([f"{n_obs:,}", f"{whole:.3f}", f"{reading:.3f}", f"{whole - reading:.3f}"])
-    return Table("All linear models of 20 predictors, by rows", ["Rows", "Seconds", "The one pass", "The rest"], rows)
+    title = "All linear models of 20 predictors, by rows, medians of three seeds"
+    return Table(title, ["Rows", "Seconds", "The one pass", "The rest"], rows)
+
+
+def _first_runs() -> Table:
+    def first_run(*arguments: object) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            command, environment = [sys.executable, *map(str, arguments)], {**os.environ, "NUMBA_CACHE_DIR": folder}
+            return timed(partial(subprocess.run, command, check=True, capture_output=True, env=environment))[0]
+
+    imports = median(first_run("-c", "import pandas, sklearn.cluster, matplotlib.pyplot") for _ in _SEEDS)
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for family, response in (("gaussian", "body_mass_g"), ("binomial", "sex"), ("multinomial", "island")):
+            command = ["-m", "bicpick", "regression", _PENGUINS, f"{response} ~ .", "--family", family]
+            seconds = median(first_run(*command, "--seed", seed, "--plot", Path(folder, "a.png")) for seed in _SEEDS)
+            rows.append([family, f"{seconds:.1f}", f"{seconds / imports:.1f}"])
+    headings = ["Family", "Seconds", "Times the import of pandas, scikit-learn and pyplot"]
+    return Table("The first run on penguins, with an empty kernel cache, medians of three seeds", headings, rows)

@@ -164,3 +164,24 @@ def test_references_are_stated_and_chosen(table):
 def test_refusals(table, formula, options, said):
     with pytest.raises(BicpickError, match=said):
         select_regression(formula, table, **options)
+
+
+@pytest.mark.parametrize(("gain", "rival"), [(8, False), (30, False), (30, True)])
+def test_a_lone_gap_that_costs_a_term_its_place_is_named(gain, rival):
+    """`x` improves -2 ln L by about `gain`, against a penalty of 5.3 for each of its parameters."""
+    x, noise, other = np.linalg.qr(np.random.default_rng(0).normal(size=(200, 3)))[0].T * 200**0.5
+    noise[6] = x[6] = 0
+    frame = pd.DataFrame({"y": np.expm1(gain / 200) ** 0.5 * x + noise, "x": x, "z": other + 3 * x * rival})
+    assert select_regression("y ~ .", frame.drop(6)).best.model.terms == ["x"]
+    frame.loc[6, "x"] = np.nan
+    result = select_regression("y ~ .", frame, missing="keep")
+    is_lost = gain < 10 or rival
+    assert ("x" not in result.best.model.terms) == ("influential_rows" in codes(result)) == is_lost
+    assert not is_lost or "'x' is missing in row 7" in message(result, "influential_rows")
+    assert "one or two gaps, as in 'x'" in message(result, "gaps_kept")
+
+
+def test_keep_is_not_taken_for_a_spelling_of_a_gap(run_cli, table, tmp_path):
+    table.to_csv(data := tmp_path / "data.csv", index=False)
+    refused = run_cli("regression", data, "y ~ .", "--missing", "keep")
+    assert refused.code != 0 and "--keep-missing" in refused.err

@@ -10,8 +10,8 @@ import statsmodels.formula.api as smf
 
 import bicpick
 from bicpick import BicpickError, select_regression
-from bicpick.regression.design.reader import DesignReader
 from bicpick.regression.design.codes import ColumnEnds
+from bicpick.regression.design.reader import DesignReader
 from bicpick.regression.fitters.glm import GlmFitter
 from bicpick.regression.search import anchored, branch_and_bound, strategy
 from tests.regression.naive import codes, message

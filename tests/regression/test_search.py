@@ -11,8 +11,13 @@ from scipy.special import betaln, softmax
 
 from benchmarks.workloads import linear, logistic, wide
 from bicpick import select_regression
+from bicpick.regression.design.formula import parse
+from bicpick.regression.fitters.linear import LinearFitter
+from bicpick.regression.model_space import open_space
 from bicpick.regression.search import mcmc, strategy
 from bicpick.regression.search.averages import MOST_PREDICTING, Ensemble
+from bicpick.regression.search.gains import move_gains
+from bicpick.regression.search.problem import Problem
 from tests.regression import naive
 from tests.regression.naive import FAMILIES, codes, select, tangled
 
@@ -217,3 +222,73 @@ def test_sampling_looks_at_the_clock_within_a_stretch(monkeypatch):
     monkeypatch.setattr(mcmc, "now", lambda: np.inf if n_steps else 0.0)
     result = select_regression("y ~ .", linear(n_predictors=30))
     assert sum(n_steps) < 1_000 and not result.sampling.converged
+
+
+@pytest.mark.parametrize(("n_parts", "family"), [(2, "gaussian"), (4, "gaussian"), (2, "binomial")])
+def test_chains_cross_between_a_sum_and_its_parts(n_parts, family, no_enumeration):
+    data = wide(300, n_predictors=6)
+    data["total"] = data.iloc[:, :n_parts].sum(axis=1)
+    data["y"] = data["total"] + 0.15 * data["x1"] + np.random.default_rng(1).normal(size=300)
+    data["y"] = data["y"] > 0 if family == "binomial" else data["y"]
+    exact = select_regression("y ~ .", data, family)
+    no_enumeration()
+    sampled = select_regression("y ~ .", data, family)
+    assert sampled.sampling.converged and sampled.inclusion == pytest.approx(exact.inclusion, abs=0.03)
+
+
+def _problem(values, widths):
+    """Least squares on an intercept and these columns, the response last, with no penalties."""
+    vectors = np.ascontiguousarray(np.vstack([np.ones(len(values)), values.T]))
+    fitter = LinearFitter(vectors, np.ones(len(vectors)), float(len(values)), 0.0)
+    return Problem(open_space(1, widths, [[]] * len(widths)), fitter, None, 0)
+
+
+def _rss(problem, mask):
+    vectors = problem.fitter.columns
+    matrix = vectors[:-1][problem.space.columns(mask)].T
+    return np.sum((vectors[-1] - matrix @ np.linalg.lstsq(matrix, vectors[-1], rcond=1e-12)[0]) ** 2)
+
+
+@pytest.mark.parametrize(("n_rows", "offset", "gap"), [(60, 0, 1), (20, 0, 1), (20, 1e4, 1), (20, 0, 1e-5)])
+def test_the_gains_of_moves_are_those_of_separate_fits(n_rows, offset, gap):
+    values = np.random.default_rng(0).normal(size=(n_rows, 31))
+    values[:, 9] = values[:, 1] + gap * values[:, 9]
+    problem, flips = _problem(values + offset, [1] * 30), np.eye(30, dtype=bool)
+    for members in ([0, 1, 5], [1, 5, 9]):
+        mask = flips[members].any(axis=0)
+        rss, (additions, removals, swaps) = _rss(problem, mask), move_gains(problem, mask)
+        expected = np.array([n_rows * (1 - _rss(problem, mask ^ flip) / rss) for flip in flips])
+        assert np.where(mask, removals, additions) == pytest.approx(expected, abs=1e-3)
+        pairs = [[mask ^ out ^ new for new in flips[~mask]] for out in flips[mask]]
+        expected = np.array([[n_rows * (1 - _rss(problem, other) / rss) for other in row] for row in pairs])
+        assert swaps[:, ~mask] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_walk_takes_the_steps_of_separate_fits():
+    random = np.random.default_rng(0)
+    values = random.normal(size=(25, 12))
+    values[:, 10], values[:, 4] = values[:, 0] - values[:, 9], values[:, 1]
+    problem = _problem(values, [1, 3, 2, 1, 2, 1, 1])
+    flips = np.where(random.random((300, 3)) < 0.6, random.random((300, 7)).argsort(axis=1)[:, :3], -1)
+    slack, mask = random.exponential(size=(300, 1)), np.arange(7) < 2
+    draws, log_weights = mcmc.walk(
+        problem.fitter.columns, 25.0, problem.space.rules, mask, flips, slack, np.zeros(1, int)
+    )
+    for terms, room, draw, log_weight in zip(flips, slack[:, 0], draws[1:], log_weights[1:], strict=True):
+        trial = mask ^ np.isin(np.arange(7), terms)
+        mask = trial if 12.5 * math.log(_rss(problem, trial) / _rss(problem, mask)) <= room else mask
+        assert (draw == mask).all() and log_weight == pytest.approx(-12.5 * math.log(_rss(problem, mask)))
+
+
+@pytest.mark.parametrize("terms", [". - x3", "x5 + . - x2 + log(x1 + 9) - 1", "offset(x4) + ."])
+def test_the_dot_expands_alike_with_and_without_interactions(terms):
+    columns = list(wide(5, n_predictors=8).columns)
+    assert parse(f"y ~ {terms}", columns).terms == parse(f"y ~ {terms} + x7:x8", columns).terms[:-1]
+
+
+def test_tables_of_many_changes_fit_the_terminal():
+    data = wide(60, n_predictors=12).rename(columns=lambda name: name.replace("x", "a_rather_long_name_"))
+    data["y"] = 0.45 * data.iloc[:, :12].sum(axis=1) + np.random.default_rng(1).normal(size=60)
+    tables = select_regression("y ~ .", data).stability(10).tables()
+    assert max(len(cell) for column in tables[0].columns for cell in column.cells) > 100
+    assert max(map(len, tables[0].to_text().splitlines())) <= 100

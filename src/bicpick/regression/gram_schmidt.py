@@ -15,7 +15,7 @@ from bicpick.runtime.jit import kernel
 ALIASED = 1e-8
 
 
-class Basis(NamedTuple):
+class GrowingBasis(NamedTuple):
     """Orthonormal `vectors`, the response's `effects` along them, and in row i the `residuals` after the first i."""
 
     vectors: Floats
@@ -23,7 +23,7 @@ class Basis(NamedTuple):
     effects: Floats
 
     @classmethod
-    def of(cls, response: Floats, most: int) -> "Basis":
+    def of(cls, response: Floats, most: int) -> "GrowingBasis":
         residuals = np.empty((most + 1, len(response)))
         residuals[0] = response
         return cls(np.empty((most + 1, len(response))), residuals, np.empty(most + 1))
@@ -38,7 +38,7 @@ def product(first: Floats, row: int, second: Floats, other: int, length: int) ->
 
 
 @kernel(reorder_sums=True, borrows=True)
-def append(columns: Floats, column: int, length: int, basis: Basis, rank: int, coordinates: Floats) -> int:
+def append(columns: Floats, column: int, length: int, basis: GrowingBasis, rank: int, coordinates: Floats) -> int:
     """Add a column's first `length` entries to `rank` vectors, unless it is aliased. Returns the new rank.
 
     Leaves the column's `coordinates` in the new basis.
@@ -79,7 +79,11 @@ def residual_sums(columns: Floats, chosen: Masks) -> tuple[Floats, Integers]:
 def _fitted(columns: Floats, chosen: Masks, order: Integers, estimates: Floats) -> tuple[Floats, Integers]:
     ordered = chosen.take(order, axis=1)
     most = int(ordered.sum(axis=1).max(initial=1))
-    basis, inverse, used = Basis.of(columns[-1], most), np.empty((most + 1, most + 1)), np.empty(most, dtype=np.int64)
+    basis, inverse, used = (
+        GrowingBasis.of(columns[-1], most),
+        np.empty((most + 1, most + 1)),
+        np.empty(most, dtype=np.int64),
+    )
     rss, ranks = np.empty(len(chosen)), np.zeros(len(chosen), dtype=np.int64)
     _fit_subsets(columns, order, ordered, basis, inverse, used, rss, ranks, estimates)
     return rss, ranks
@@ -90,7 +94,7 @@ def _fit_subsets(
     columns: Floats,
     order: Integers,
     chosen: Masks,
-    basis: Basis,
+    basis: GrowingBasis,
     inverse: Floats,
     used: Integers,
     rss: Floats,

@@ -11,6 +11,7 @@ from matplotlib.transforms import ScaledTranslation
 from bicpick.core.comparison import DECISIVE, NEAR_TIE
 from bicpick.core.display import probability
 from bicpick.output.plots.style import FAINT, INK, MAIN, MUTED, PALETTE, begin, literal
+from bicpick.regression.design.evaluation import level_label
 from bicpick.regression.results.comparison import RegressionComparison
 
 MOST_TERMS = 30
@@ -57,6 +58,13 @@ def _leading_terms(result: RegressionComparison) -> list[str]:
     return sorted(chances, key=lambda term: -round(chances[term], 9))[:MOST_TERMS]
 
 
+def _with_levels(result: RegressionComparison, terms: list[str]) -> list[str]:
+    """A term of one column is named as that column, since the sign of sex[male] says more than that of sex."""
+    encoding = result.spec.encoding
+    columns = {label: encoding.columns_of([term]) for term, label in enumerate(encoding.labels) if label in terms}
+    return [encoding.column_labels[columns[term][0]] if len(columns[term]) == 1 else term for term in terms]
+
+
 def _name_lines(axes: Axes, names: list[str]) -> None:
     axes.set_yticks(range(len(names)), [literal(name, 30) for name in names])
     axes.set_ylim(max(len(names), 1) - 0.5, -0.5)
@@ -77,7 +85,7 @@ def _inclusion(axes: Axes, result: RegressionComparison, terms: list[str]) -> No
     for place, term in enumerate(terms):
         text = "always" if prior[term] == 1 else probability(posterior[term])
         axes.text(1.25, place, text, ha="right", va="center", fontsize=9)
-    _name_lines(axes, terms)
+    _name_lines(axes, _with_levels(result, terms))
     cut = f" (top {len(terms)} of {len(posterior):,})" if len(terms) < len(posterior) else ""
     axes.set(
         xlim=(0, 1.25),
@@ -105,15 +113,27 @@ def _models(axes: Axes, result: RegressionComparison, terms: list[str]) -> None:
         gap = min(0.6, 100 * width / edges[-1])
         axes.barh([terms.index(term) for term in signs], width, 0.9, left, color=colours, edgecolor="white", lw=gap)
         used.update(signs.values())
-    _name_lines(axes, terms)
+    _name_lines(axes, _with_levels(result, terms))
     label = f"cumulative {result.ranked_by.weights} of the {len(rows)} listed" if has_shares else "rank (equal widths)"
-    axes.set(xlim=(0, edges[-1] or 1), xlabel=label, title="Models, and the sign of each effect")
+    title = f"Models, and the sign of each effect{_direction(result)}"
+    axes.set(xlim=(0, edges[-1] or 1), xlabel=label, title=title)
     _legend(axes, [Patch(color=colour, label=sign) for sign, colour in SIGNS.items() if sign in used])
+
+
+def _direction(result: RegressionComparison) -> str:
+    """What a positive coefficient raises, where that is not simply the response."""
+    spec, classes = result.spec, [literal(level_label(each), 15) for each in result.spec.classes]
+    if spec.family.is_survival:
+        return " on the hazard"
+    if spec.shape.n_equations:
+        return f" against class {classes[0]}"
+    return f" towards {classes[-1]}" if classes else ""
 
 
 def _signs(coefficients: pd.DataFrame) -> dict[str, str]:
     positive, negative, mixed = SIGNS
-    is_gap = coefficients.index.str.endswith("[missing]") & coefficients["term"].duplicated()
+    is_gap = coefficients.index.str.contains("[missing]", regex=False)
+    is_gap &= coefficients["term"].isin(coefficients["term"][~is_gap])
     coefficients = coefficients[~is_gap]  # A gap's coefficient says nothing of the slope's direction.
     return {
         str(term): positive if (values >= 0).all() else negative if (values <= 0).all() else mixed
@@ -146,7 +166,7 @@ def _statistics(axes: Axes, result: RegressionComparison) -> None:
     axes.barh(range(len(statistics)), statistics, color=colours, height=0.65)
     axes.axvline(0, color=MUTED, linewidth=0.8)
     _name_lines(axes, list(statistics.index))
-    axes.set(xlabel="estimate / standard error", title="The best model's coefficients")
+    axes.set(xlabel="estimate / standard error", title=f"The best model's effects{_direction(result)}")
 
 
 def _legend(axes: Axes, handles: list) -> None:

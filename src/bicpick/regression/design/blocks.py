@@ -40,8 +40,8 @@ def number_blocks(frame: pd.DataFrame, plain: list[str]) -> Iterator[tuple[list[
 
 def finite_columns(frame: pd.DataFrame, names: Iterable[str]) -> dict[str, Floats]:
     """Those of plain numbers with no gap or infinity, each as a matrix of one row."""
-    found = {}
+    found: dict[str, Floats] = {}
     for own, values in number_blocks(frame, plain_and_others(frame, names)[0]):
-        is_finite = np.isfinite(values).all(axis=1).tolist()
+        is_finite = np.all(np.isfinite(values), axis=1)
         found |= {name: values[place : place + 1] for place, name in enumerate(own) if is_finite[place]}
     return found

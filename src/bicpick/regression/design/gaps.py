@@ -92,4 +92,9 @@ class PredictorGaps:
             "suits prediction, and gaps that mean 'has none'. Otherwise it can bias coefficients and the choice of "
             "terms, even if the gaps are at random; for inference, use multiple imputation."
         )
+        if lone := [name for name, count in self.by_column.items() if count <= 2]:
+            message += (
+                f" With only one or two gaps, as in {quoted(lone, most=4)}, the indicator's parameter lowers the "
+                "term's probability for little gain; fill or remove such gaps."
+            )
         return [Note("gaps_kept", message)] if self.n_rows else []

@@ -9,6 +9,7 @@ import pandas as pd
 from bicpick.core.display import Column, Table, fixed, probability, significant
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted
+from bicpick.regression.design.encoding import INTERCEPT
 from bicpick.regression.design.matrix import DesignSpec
 from bicpick.regression.results.changes import as_changes
 from bicpick.regression.results.fit_measures import measures_in_words
@@ -28,10 +29,10 @@ _AVERAGED_INTERVAL = "Interval: over all models, so that an end can be exactly 0
 
 
 def averages_table(record: SearchRecord, averaged: AveragedResult, best: Fit, most: int, *, is_brief: bool) -> Table:
-    table, intervals = (
-        averaged.coefficients,
-        averaged_intervals(record.spec, averaged.coefficients, best.model.residual_df, LEVEL),
-    )
+    table = averaged.coefficients
+    intervals = averaged_intervals(record.spec, table, best.model.residual_df, LEVEL)
+    if record.spec.shape.n_thresholds:
+        table = table.assign(term=table["term"].replace(INTERCEPT, "Thresholds"))
     priors = {term: averaged.prior_inclusion.get(term) for term in averaged.inclusion.keys() - record.forced}
     columns, terms = _average_columns(table, intervals, priors, AVERAGES_MEANING, most, is_brief=is_brief)
     n_hidden = table["term"].nunique() - len(terms)

@@ -186,7 +186,13 @@ class _Metropolis:
         if len(self._exchanges):
             steps_taken = np.flatnonzero(random.random(len(terms)) < _EXCHANGE_SHARE)
             flips[steps_taken] = self._exchanges[random.integers(len(self._exchanges), size=len(steps_taken))]
-        return walk(*self.surrogate, rules, mask, flips, slack, stop)
+        return walk(self._padded, self.surrogate.n_obs, rules, mask, flips, slack, stop)
+
+    @cached_property
+    def _padded(self) -> Floats:
+        """The surrogate's columns, with zeros up to a length that leaves vectorised loops no remainder."""
+        length = self.surrogate.columns.shape[1]
+        return np.pad(self.surrogate.columns, [(0, 0), (0, -length % 16 if length > 16 else 0)])
 
     @cached_property
     def _exchanges(self) -> Integers:

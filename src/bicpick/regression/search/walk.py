@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bicpick.regression import gram_schmidt
-from bicpick.regression.gram_schmidt import Basis, append, product
+from bicpick.regression.gram_schmidt import GrowingBasis, append, product
 from bicpick.regression.model_space import Floats, Integers, Masks, SpaceRules
 from bicpick.runtime.jit import kernel
 
@@ -26,10 +26,10 @@ class _Chain(NamedTuple):
     members: Integers
     trial: Integers
     ranks: Integers
-    basis: Basis
+    basis: GrowingBasis
     coordinates: Floats
     reaches: Integers
-    small: Basis
+    small: GrowingBasis
     spare: Floats
 
 
@@ -46,8 +46,8 @@ def walk(
     members, trial, ranks = np.zeros((3, len(start) + 1), dtype=np.int64)
     members[: start.sum()] = np.flatnonzero(start)
     known = np.empty((len(columns), room + 1)), np.zeros(len(columns), dtype=np.int64)
-    scratch = Basis.of(np.zeros(room), room), np.empty((2, room + 1))
-    chain = _Chain(start.copy(), members, trial, ranks, Basis.of(columns[-1], room), *known, *scratch)
+    scratch = GrowingBasis.of(np.zeros(room), room), np.empty((2, room + 1))
+    chain = _Chain(start.copy(), members, trial, ranks, GrowingBasis.of(columns[-1], room), *known, *scratch)
     draws, log_weights = np.zeros((len(slack) + 1, len(start)), dtype=bool), np.zeros(len(slack) + 1)
     _walk(columns, n_obs, rules, chain, int(start.sum()), flips, slack, draws, log_weights, stop)
     return draws, log_weights
@@ -87,14 +87,15 @@ def _extend(columns: Floats, first: int, last: int, chain: _Chain, rank: int) ->
 def _drop(starts: Integers, chain: _Chain, kept: int, size: int, rank: int) -> tuple[int, float]:
     """The trial model's rank, and the part of its residual sum of squares that lies within the `rank` vectors."""
     small, spare, low = chain.small, chain.spare, chain.ranks[kept]
-    length, gained = rank - low, 0
+    length = rank - low
+    gained = first = low - low  # A literal 0 would compile `append` again.
     for i in range(length):
         small.residuals[0, i] = chain.basis.effects[low + i]
     for member in range(kept, size):
         for column in range(starts[chain.trial[member]], starts[chain.trial[member] + 1]):
             for i in range(length):
                 spare[0, i] = chain.coordinates[column, low + i] if low + i < chain.reaches[column] else 0.0
-            gained = append(spare, 0, length, small, gained, spare[1])
+            gained = append(spare, first, length, small, gained, spare[1])
     return low + gained, product(small.residuals, gained, small.residuals, gained, length)
 
 
