@@ -104,7 +104,7 @@ def _fit_subsets(
     """`chosen` is over the columns in `order`. Fills `rss`, `ranks` and, if it has room, `estimates`."""
     length, coordinates = columns.shape[1], inverse[-1]
     for model in range(len(chosen)):
-        rank, is_shared = ranks[model], model > 0
+        rank, is_shared = 0, model > 0
         for place in range(len(order)):
             is_shared = is_shared and chosen[model, place] == chosen[model - 1, place]
             if not chosen[model, place]:

@@ -210,7 +210,7 @@ def _fit_subsets(
     """
     phi, used = 1.0, work.used
     for model in range(len(chosen)):
-        rank, is_shared = int(results[1, model]), model > 0  # A literal 0 would compile the callees twice.
+        rank, is_shared = 0, model > 0
         for column in range(chosen.shape[1]):
             is_shared = is_shared and chosen[model, column] == chosen[model - 1, column]
             if not chosen[model, column]:

@@ -218,7 +218,7 @@ def _conclude(solver: NewtonState, trial: TrialPoint, sums: Sums, is_converged: 
     return False
 
 
-@kernel(borrows=True, calls=[glm_sums, likelihood])
+@kernel(borrows=True, apart=True, calls=[glm_sums, likelihood])
 def advance(solver: NewtonState, trial: TrialPoint, sums: Sums) -> bool:
     """Take in the sums of `trial` over all rows, and set up the next. Says whether the fit is over instead.
 

@@ -218,7 +218,7 @@ def _weigh_all(
     factors, path, ranks, odds, lowest, mask, used, levels, solved = stack
     n_terms, last, starts = len(mask), factors.shape[1] - 1, rules.starts
     lowest[0], heaviest = cutoffs[n_terms], -np.inf
-    n_used = n_solved = size = place = level = worst = ranks[0]  # A literal 0 would compile the callees twice.
+    n_used, n_solved, size, place, level, worst = 0, 0, 0, 0, 0, 0
     for term in range(-1, len(prefix)):
         taken = term < 0 or prefix[term]
         if taken and term >= 0:
@@ -230,7 +230,7 @@ def _weigh_all(
             if taken and abs(factors[0, column, column]) > ALIASED:
                 ranks[0] += 1
             else:
-                _leave_out(factors, level, column)
+                _leave_out(factors, 0, column)
 
     term, is_new = len(prefix), True
     while not stop[0]:

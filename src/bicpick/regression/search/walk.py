@@ -87,15 +87,14 @@ def _extend(columns: Floats, first: int, last: int, chain: _Chain, rank: int) ->
 def _drop(starts: Integers, chain: _Chain, kept: int, size: int, rank: int) -> tuple[int, float]:
     """The trial model's rank, and the part of its residual sum of squares that lies within the `rank` vectors."""
     small, spare, low = chain.small, chain.spare, chain.ranks[kept]
-    length = rank - low
-    gained = first = low - low  # A literal 0 would compile `append` again.
+    length, gained = rank - low, 0
     for i in range(length):
         small.residuals[0, i] = chain.basis.effects[low + i]
     for member in range(kept, size):
         for column in range(starts[chain.trial[member]], starts[chain.trial[member] + 1]):
             for i in range(length):
                 spare[0, i] = chain.coordinates[column, low + i] if low + i < chain.reaches[column] else 0.0
-            gained = append(spare, first, length, small, gained, spare[1])
+            gained = append(spare, 0, length, small, gained, spare[1])
     return low + gained, product(small.residuals, gained, small.residuals, gained, length)
 
 
@@ -114,7 +113,7 @@ def _walk(
 ) -> None:
     mask, members, trial, ranks = chain.mask, chain.members, chain.trial, chain.ranks
     starts, residuals, length, n_steps = rules.starts, chain.basis.residuals, columns.shape[1], slack.shape[1]
-    ranks[0] = _extend(columns, ranks[0], starts[0], chain, ranks[0])
+    ranks[0] = _extend(columns, 0, starts[0], chain, 0)
     n_built, log_weight = 0, -np.inf
     for step in range(len(flips) + 1):
         if n_built <= size:
