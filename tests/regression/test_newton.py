@@ -5,10 +5,12 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
+from bicpick import select_regression
 from bicpick.regression.design.matrix import ResponseColumns
 from bicpick.regression.families import family_named
 from bicpick.regression.fitters import likelihood
 from bicpick.regression.fitters.glm_sums import CHANGE, OBSERVED, Sums, TrialPoint, new_scratch, summarise
+from bicpick.regression.fitters.rehearsal import REHEARSAL
 
 DENSITIES = {
     "binomial": lambda rows, eta, phi: stats.binom.logpmf(rows.response, rows.trials, expit(eta)),
@@ -49,3 +51,10 @@ def test_merged_blocks_give_the_likelihood_and_its_derivatives(family, phi):
     assert matrices[OBSERVED] == pytest.approx(-np.tril(bends[:2, :2]), rel=1e-3)
     assert [*gradients[1], totals[likelihood.PHI_SECOND]] == pytest.approx(bends[2], rel=1e-2, abs=1e-2)
     assert extremes[CHANGE] == pytest.approx(np.abs(trial.step @ basis).max())
+
+
+def test_the_rehearsal_compiles_the_step_that_a_search_takes():
+    rehearsal, step = REHEARSAL
+    rehearsal()
+    select_regression("y ~ x", {"x": [1, 2, 3, 4, 5, 6], "y": [1, 0, 2, 5, 3, 9]}, "poisson")
+    assert len(getattr(step, "signatures", [None])) == 1
