@@ -22,6 +22,7 @@ Integers = NDArray[np.int64]
 Masks = NDArray[np.bool_]
 
 MOST_COUNTED = 2**25
+_MOST_UNCOMPILED = 8  # The subsets of so few terms are listed in a millisecond, which is not worth a compilation.
 _MOST_STEPS = 6 * MOST_COUNTED
 
 
@@ -70,7 +71,10 @@ def unpack(keys: list[bytes], n_terms: int) -> Masks:
 
 @dataclass(frozen=True, eq=False)
 class Space:
+    """Among aliased terms, neighbours can differ in several, as total and a + b do. `exchanges` has those sets."""
+
     rules: SpaceRules
+    exchanges: Masks | None = None
 
     @property
     def n_terms(self) -> int:
@@ -94,21 +98,48 @@ class Space:
         """The models, less the terms that lack something they need."""
         return masks & (~masks @ self.needs.T == 0) if self.rules.needs.size else masks
 
+    def needed_by(self, mask: Masks) -> Masks:
+        needed = np.zeros(self.n_terms, dtype=bool)
+        if self.rules.needs.size:
+            needed[self.rules.needs[np.repeat(mask, np.diff(self.rules.need_starts))]] = True
+        return needed
+
+    @cached_property
+    def wide_terms(self) -> Integers:
+        return np.flatnonzero(self.widths > 1)
+
+    @cached_property
+    def term_penalties(self) -> Floats:
+        """Roughly what each term adds to a score."""
+        first, second = self.rules.rank_penalty[self.rules.starts[0] :][:2]
+        return self.widths * min(second - first, 1e3)
+
+    @cached_property
+    def _aliased_terms(self) -> Integers:
+        return np.flatnonzero(self.rules.bits)
+
     def within_size(self, masks: Masks) -> Masks:
-        return (masks.sum(axis=-1) <= self.rules.most_terms) & (masks @ self.widths <= self.rules.most_columns)
+        sizes, wide = masks.sum(axis=-1, dtype=np.int32), self.wide_terms
+        widths = sizes + masks[..., wide] @ (self.widths[wide] - 1) if wide.size else sizes
+        return (sizes <= self.rules.most_terms) & (widths <= self.rules.most_columns)
 
     def allows(self, masks: Masks) -> Masks:
-        is_whole = (self.with_needs(masks) == masks).all(axis=-1)
-        return is_whole & self.within_size(masks) & self.rules.distinct[masks @ self.rules.bits]
+        is_allowed, aliased = self.within_size(masks), self._aliased_terms
+        if self.rules.needs.size:
+            is_allowed = is_allowed & (self.with_needs(masks) == masks).all(axis=-1)
+        return is_allowed & self.rules.distinct[masks[..., aliased] @ self.rules.bits[aliased] if aliased.size else 0]
 
     def columns(self, masks: Masks) -> Masks:
         """The models as rows of booleans over the columns."""
         base = np.ones((*masks.shape[:-1], self.rules.starts[0]), dtype=bool)
-        return np.concatenate([base, np.repeat(masks, self.widths, axis=-1)], axis=-1)
+        return np.concatenate(
+            [base, np.repeat(masks, self.widths, axis=-1) if self.wide_terms.size else masks], axis=-1
+        )
 
-    def by_term(self, values: Floats, axis: int = -1) -> Floats:
-        """Sums over each term's columns."""
-        return np.add.reduceat(values, self.rules.starts[:-1], axis=axis)
+    def by_term(self, values: Floats) -> Floats:
+        """Sums over each term's columns, along the last axis. It may be a view of the values."""
+        starts = self.rules.starts
+        return np.add.reduceat(values, starts[:-1], axis=-1) if self.wide_terms.size else values[..., starts[0] :]
 
     def penalty(self, masks: Masks, ranks: Integers) -> Floats:
         return self.rules.rank_penalty[ranks] + self.rules.size_penalty[masks.sum(axis=-1)]
@@ -120,6 +151,8 @@ class Space:
         """`start` with up to `n_added` random terms, and what they need, as far as the size limit allows."""
         mask = start
         for term in random.permutation(self.n_terms)[:n_added]:
+            if np.count_nonzero(mask) >= self.most_size:
+                break
             larger = mask.copy()
             larger[term] = True
             larger = self.with_needs(larger)
@@ -199,12 +232,25 @@ def open_space(n_base: int, widths: Sequence[int], needs: Sequence[Collection[in
     return Space(rules)
 
 
-@kernel
 def _visit(rules: SpaceRules, n_terms: int, most: int, masks: Masks, inclusion: Floats) -> int:
     """Count the models depth first, up to one past `most`. Fills `inclusion`, and `masks` if it has room."""
-    mask = np.zeros(n_terms, dtype=np.bool_)
-    path = np.zeros(n_terms + 1, dtype=np.int64)
-    odds, below = np.zeros(n_terms + 1), np.zeros(n_terms + 1)
+    stack = np.zeros(n_terms, dtype=bool), np.zeros(n_terms + 1, dtype=np.int64), *np.zeros((2, n_terms + 1))
+    count = getattr(_count, "py_func", _count) if n_terms <= _MOST_UNCOMPILED else _count
+    return count(rules, n_terms, most, masks, inclusion, *stack)
+
+
+@kernel(borrows=True)
+def _count(
+    rules: SpaceRules,
+    n_terms: int,
+    most: int,
+    masks: Masks,
+    inclusion: Floats,
+    mask: Masks,
+    path: Integers,
+    odds: Floats,
+    below: Floats,
+) -> int:
     size, width, place, term, count = 0, 0, 0, 0, 1
     empty = rules.size_prior[0] - rules.size_penalty[0] / 2
     below[0] = 1.0

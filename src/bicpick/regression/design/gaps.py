@@ -55,7 +55,8 @@ class PredictorGaps:
     @classmethod
     def of(cls, gaps: Mapping[str, Masks], rows: Masks) -> "PredictorGaps":
         """`gaps` is by predictor, and only `rows` are counted."""
-        if not (gaps := {name: own for name, is_gap in gaps.items() if is_gap.any() and (own := is_gap & rows).any()}):
+        lacking = (name for name, is_gap in gaps.items() if np.count_nonzero(is_gap))
+        if not (gaps := {name: own for name in lacking if (own := gaps[name] & rows).any()}):
             return cls()
         names, matrix = np.array(list(gaps), dtype=object), np.array(list(gaps.values()))
         matrix = matrix[:, matrix.any(axis=0)]
@@ -91,4 +92,9 @@ class PredictorGaps:
             "suits prediction, and gaps that mean 'has none'. Otherwise it can bias coefficients and the choice of "
             "terms, even if the gaps are at random; for inference, use multiple imputation."
         )
+        if lone := [name for name, count in self.by_column.items() if count <= 2]:
+            message += (
+                f" With only one or two gaps, as in {quoted(lone, most=4)}, the indicator's parameter lowers the "
+                "term's probability for little gain; fill or remove such gaps."
+            )
         return [Note("gaps_kept", message)] if self.n_rows else []

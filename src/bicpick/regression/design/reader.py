@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,14 +16,16 @@ from bicpick.data.frames import dropped_rows_note, float_values, is_number_colum
 from bicpick.data.frequencies import given_per_row
 from bicpick.data.identifiers import is_identifier
 from bicpick.data.rows import Rows
-from bicpick.regression.design import encoding as encode
 from bicpick.regression.design import survey
-from bicpick.regression.design.encoding import Encoding, Variable, as_numbers, evaluate
+from bicpick.regression.design.blocks import finite_columns, number_blocks, plain_and_others
+from bicpick.regression.design.encoding import Encoding
+from bicpick.regression.design.evaluation import as_numbers, evaluate, level_label, unfit_contents
 from bicpick.regression.design.formula import Expression, Formula, column, parse, with_margins
 from bicpick.regression.design.gaps import PredictorGaps
 from bicpick.regression.design.grouping import split_events
 from bicpick.regression.design.matrix import Design, DesignSpec, ResponseColumns, check_side
 from bicpick.regression.design.references import reference_first, with_references
+from bicpick.regression.design.variable import MOST_LEVELS, Variable, learn, learn_with_gaps
 from bicpick.regression.model_space import Floats, Masks
 
 if TYPE_CHECKING:
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 MOST_COLUMNS = 20_000
 MOST_FACTOR_CELLS = 30_000_000
 _MOST_NAMED = 5
+_FIRST_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -112,12 +116,13 @@ class DesignReader:
         sides = {role: given for role, given in extras.items() if given is not None}
         _check_roles(family, sides, rows)
         named = [given for given in sides.values() if isinstance(given, str)]
-        rows.require_columns(named)
+        if named:
+            rows.require_columns(named)
         formula = parse(text, rows.columns, named)
         survey.require_supported(family, sides, has_groups=formula.grouping.is_random, is_in_memory=rows.is_in_memory)
         return cls(formula, family, sides)
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         named = (given for given in self.sides.values() if isinstance(given, str))
         return list(dict.fromkeys([*self.formula.columns, *named]))
@@ -137,7 +142,8 @@ class DesignReader:
 
     @property
     def measured_columns(self) -> list[str]:
-        return [name for name in self.columns if name not in self.formula.factors.union(self.formula.grouping.columns)]
+        labels = self.formula.factors.union(self.formula.grouping.columns)
+        return [name for name in self.columns if name not in labels]
 
     def refuse_oversize(self, frame: pd.DataFrame) -> None:
         """At a glance, before any column is read: each term of numbers takes a column at least."""
@@ -151,20 +157,28 @@ class DesignReader:
         _check_size(len(terms) + self.formula.intercept, max(int((~is_gap[list(needed)].any(axis=1)).sum()), 1))
 
     def refuse_stray_words(self, frame: pd.DataFrame) -> None:
-        for name in self.measured_columns:
+        for name in plain_and_others(frame, self.measured_columns)[1]:
             refuse_stray_words(frame[name])
 
     def unusable_columns(self, frame: pd.DataFrame) -> dict[str, str]:
-        return {name: why for name in self.optional_columns if (why := _unusable(frame[name]))}
+        names = self.optional_columns
+        finite = finite_columns(frame.iloc[:1], names) if len(frame) else {}
+        return {name: why for name in names if name not in finite and (why := _unusable(frame[name]))}
 
     def without(self, reasons: dict[str, str]) -> "DesignReader":
+        if not reasons:
+            return self
         terms = tuple(term for term in self.formula.terms if not any(part.names[0] in reasons for part in term))
         return replace(self, formula=replace(self.formula, terms=terms), excluded=self.excluded | reasons)
 
     def usable(self, frame: pd.DataFrame) -> UsableRows:
         sides = {role: given_per_row(role, given, frame) for role, given in self.sides.items()}
-        frame = frame.drop(columns=frame.columns.difference(self.columns)).reset_index(drop=True)
-        gaps = {name: frame[name].isna().to_numpy() for name in self.columns}
+        frame = frame.drop(columns=list(set(frame.columns.tolist()).difference(self.columns))).reset_index(drop=True)
+        plain, others = plain_and_others(frame, self.columns)
+        found = {name: frame[name].isna().to_numpy() for name in others}
+        for names, block in number_blocks(frame, plain):
+            found.update(zip(names, np.isnan(block), strict=True))
+        gaps = {name: found[name] for name in self.columns}
         optional = {name: is_gap for name, is_gap in gaps.items() if name in self.predictors}
         required = {name: is_gap for name, is_gap in gaps.items() if name not in optional}
         for side in sides.values():
@@ -209,11 +223,15 @@ class DesignReader:
         if self.family.is_degenerate(rows):
             raise BicpickError(f"The response '{label}' is the same in every row used, so there is nothing to explain.")
         is_grouped = any(cases is not None and np.median(cases) > 1 for cases in (rows.trials, rows.frequencies))
-        learn = partial(encode.learn_with_gaps, frequencies=rows.frequencies) if self.keeps_gaps else encode.learn
-        variables, values = {}, {}
-        for part in dict.fromkeys(part for term in terms for part in term):
-            every_level = part.is_outer or not formula.intercept
-            variables[part], values[part] = learn(part, frame, every_level=every_level, is_grouped=is_grouped)
+        learn_part = partial(learn_with_gaps, frequencies=rows.frequencies) if self.keeps_gaps else learn
+        variables, values, parts = {}, {}, dict.fromkeys(part for term in terms for part in term)
+        finite = finite_columns(frame, dict.fromkeys(part.label for part in parts if part.code is None))
+        for part in parts:
+            if part.code is None and part.label in finite:  # There is nothing to learn.
+                variables[part], values[part] = Variable(part, ("",), keeps_gaps=self.keeps_gaps), finite[part.label]
+            else:
+                every_level = part.is_outer or not formula.intercept
+                variables[part], values[part] = learn_part(part, frame, every_level=every_level, is_grouped=is_grouped)
         encoding = Encoding(tuple(terms), with_references(variables, self.references, label), formula.intercept)
         _check_size(int(encoding.starts[-1]), len(frame))
 
@@ -237,7 +255,7 @@ class DesignReader:
     def require_row_wise_response(self, frame: pd.DataFrame) -> None:
         for part in self.formula.response:
             if part.code is not None and len(frame) > 1:
-                encode.learn(part, frame, is_grouped=True)[0].require_row_wise(may_learn=False)
+                learn(part, frame, is_grouped=True)[0].require_row_wise(may_learn=False)
 
     def _response(self, usable: UsableRows, classes: tuple[Any, ...]) -> tuple[ResponseColumns, tuple[Any, ...]]:
         """Known `classes` are kept, because a partition may lack some."""
@@ -268,8 +286,11 @@ class DesignReader:
         if self.excluded:
             reasons = listed(f"{name!r} ({why})" for name, why in self.excluded.items())
             notes.append(Note("columns_dropped", f"Left out {reasons}."))
-        numeric = [name for name in self.optional_columns if is_number_column(head[name])]
-        first = {name: float_values(head[name].head(1_000)) for name in numeric}
+        names, fractional = self.optional_columns, set[str]()
+        for own, block in number_blocks(head.iloc[:_FIRST_ROWS], plain_and_others(head, names)[0]):
+            fractional.update(compress(own, np.isfinite(block).all(axis=1) & (block != np.rint(block)).any(axis=1)))
+        numeric = [name for name in names if name not in fractional and is_number_column(head[name])]
+        first = {name: float_values(head[name].head(_FIRST_ROWS)) for name in numeric}
         if suspects := [name for name, values in first.items() if is_identifier(name, values, only_obvious=True)]:
             message = (
                 f"Took the values of {quoted(suspects)} as measurements, but they may be row numbers or identifiers. "
@@ -281,7 +302,7 @@ class DesignReader:
     def response_notes(self, classes: tuple[Any, ...]) -> list[Note]:
         label = self.formula.response_label
         if self.family.takes_trials and classes not in ((), (0, 1)):
-            failure, success = map(encode.level_label, classes)
+            failure, success = map(level_label, classes)
             message = f"Modelling the probability that '{label}' is '{success}', not '{failure}'."
             return [Note("response_coded", message)]
         if self.formula.response[0].code is not None and self.family.measure == "density":
@@ -311,10 +332,10 @@ def _unusable(values: pd.Series) -> str | None:
         return "empty"
     if is_number_column(values):
         return None
-    if contents := encode.unfit_contents(values):
+    if contents := unfit_contents(values):
         return f"{contents}, which need converting to plain numbers or text"
     n_levels = values.nunique()
-    if n_levels > min(max(n_present / 2, 2), encode.MOST_LEVELS):
+    if n_levels > min(max(n_present / 2, 2), MOST_LEVELS):
         return f"text with {counted(n_levels, 'level')} in {counted(n_present, 'row')}, like an identifier"
     return None
 
@@ -329,7 +350,7 @@ def _check_size(n_columns: int, n_rows: int) -> None:
 
 
 def _offset_variable(expression: Expression, frame: pd.DataFrame) -> Variable:
-    variable, _ = encode.learn(expression, frame)
+    variable, _ = learn(expression, frame)
     if variable.suffixes != ("",):
         raise BicpickError(f"The offset '{expression.label}' must be one column of numbers.")
     return variable
