@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bicpick.clustering.kmeans import cells, lloyd
-from bicpick.clustering.kmeans.cells import TILE, TiledRows, Singles
+from bicpick.clustering.kmeans.cells import TILE, Singles, TiledRows
 from bicpick.clustering.kmeans.lloyd import follow_means
 from bicpick.clustering.kmeans.moments import Places, aligned
 from bicpick.clustering.sample import Floats, Labels
