@@ -95,7 +95,7 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
         if not is_folder(given["file"]):
             check_outputs(paths, 0 if given["file"] == "-" else Path(given["file"]))
         whole_number(given["seed"], "--seed")
-        with _compiling(search.__name__, given["jobs"]):
+        with _compiling(search.__name__, given.get("family"), given["jobs"]):
             save = _saver(search.__name__, given["file"], **values(saving))
             opener = partial(_open_files, paths) if takes_many else open_file
             request = " ".join(value for value in values(own).values() if isinstance(value, str))
@@ -110,14 +110,21 @@ def as_command(search: Callable[..., Comparison]) -> Callable[..., None]:
     return command
 
 
-def _compiling(task: str, jobs: int | None) -> AbstractContextManager[None]:
-    """A clustering's first run shares its compiling with a second process."""
-    if task not in ("clusters", "kmeans", "mixture"):
+def _compiling(task: str, family: str | None, jobs: int | None) -> AbstractContextManager[None]:
+    """A first run with many kernels shares their compiling with a second process."""
+    if task in ("clusters", "kmeans", "mixture"):
+        from bicpick.clustering.em.rehearsals import REHEARSALS
+
+        rehearsal: tuple[Callable[[], None], Any] = REHEARSALS[task]
+    elif task == "regression" and family in ("binomial", "probit", "cloglog", "poisson", "negbin", "gamma"):
+        from bicpick.regression.fitters.rehearsal import REHEARSAL
+
+        rehearsal = REHEARSAL
+    else:
         return nullcontext()
-    from bicpick.clustering.em.rehearsals import REHEARSALS
     from bicpick.runtime.ahead import compiling_ahead
 
-    return compiling_ahead(*REHEARSALS[task], jobs)
+    return compiling_ahead(*rehearsal, jobs)
 
 
 @contextmanager

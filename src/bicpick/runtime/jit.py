@@ -65,9 +65,9 @@ def kernel(
             "forceinline": inline,
             "inline": "always" if paste else "never",
         }
-        if numba.config.DISABLE_JIT:
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             return plain
-        compiled = Kernel(plain, {}, {"nopython": True, **options}, apart)
+        compiled: Any = Kernel(plain, {}, {"nopython": True, **options}, apart)
         with suppress(RuntimeError):  # Numba found no writable cache folder.
             compiled._cache = _OptionalCache(plain)  # As cache=True does with its own class.
         return compiled

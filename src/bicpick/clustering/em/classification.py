@@ -290,10 +290,10 @@ def _summarise(
     for c in range(k):
         heads[c], n_members[c], n_summed[c] = -1, 0, 0
     for row in range(len(labels)):
-        c = np.uint32(labels[row])
-        earlier[row], heads[c] = heads[c], row
-        n_members[c] += 1
-        n_summed[c] += summed_at[row] == facts[np.uint32(slots[c]), _SUMMED_AT]
+        label = np.uint32(labels[row])
+        earlier[row], heads[label] = heads[label], row
+        n_members[label] += 1
+        n_summed[label] += summed_at[row] == facts[np.uint32(slots[label]), _SUMMED_AT]
     for c in range(k):
         slot = slots[c]
         fact = facts[slot]

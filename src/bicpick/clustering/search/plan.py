@@ -47,7 +47,7 @@ class Plan:
     `fits_every_cell`, only the families that contend for a count are fitted there, from `first_codes` if none do.
     Families exchange their fits with their `relatives`, by default those next to them in the order of nesting.
     With `converges_each_count`, the best family of every count is converged, however far behind it is.
-    `most_passes` limits the passes that finish the fits on all rows. A `forecast` is told how long the search is likely to take.
+    `most_passes` limits the passes that finish the fits on all rows. A `forecast` is told how long it will take.
     """
 
     mixtures: Mapping[str, Mixture]
