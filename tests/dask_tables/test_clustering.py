@@ -84,6 +84,23 @@ def test_screened_candidates_say_so_and_have_no_likelihood(least_shortlist, part
     assert "4 clusters" in result.to_html()
 
 
+def test_kmeans_on_skewed_rows_takes_few_passes_and_says_what_they_left_open():
+    rows, reads = pd.DataFrame(np.random.default_rng(0).lognormal(size=(24_000, 2)), columns=["a", "b"]), []
+
+    def read(number):
+        reads.append(number)
+        return rows.iloc[number * 8_000 : (number + 1) * 8_000]
+
+    result = select_kmeans(dd.from_map(read, range(3), meta=rows.iloc[:0]))
+    assert result.stability().verdict == "uncertain"
+    assert reads.count(2) <= 12
+    assert "out_of_passes" in naive.codes(result)
+    assert not result.is_settled
+    finished = result.at(result.n_clusters)
+    assert finished.details["converged"]
+    assert finished.bic <= result.best.bic
+
+
 def test_a_rare_cluster_that_the_sample_misses_is_found():
     random = np.random.default_rng(1)
     rows = np.vstack([random.normal(size=(200_000, 3)), random.normal(size=(12, 3)) + 9])

@@ -14,6 +14,7 @@ from bicpick.clustering.em.fused import FusedMixture
 from bicpick.clustering.em.iteration import Stopping
 from bicpick.clustering.em.mixture import Mixture, Summary
 from bicpick.clustering.sample import Sample
+from bicpick.clustering.search.moves import splits
 from bicpick.numerics.matrices import diagonalise
 from tests.kmeans.naive import each_once
 from tests.mixture.truth import CODES, MCLUST, assert_in_family, joint_densities, real_data
@@ -213,6 +214,21 @@ def test_the_compiled_run_equals_the_generic_one(monkeypatch, code, is_hard):
     np.testing.assert_allclose(found.parameters, expected.parameters, atol=1e-4)
     for engine in (mixture, generic(mixture)):
         assert engine.best_run(starts, sample, stopping, found.log_likelihood + 0.01, GO_ON) is None
+
+
+@pytest.mark.parametrize("code", ["EII", "EEI-t", "VVI", "VVI-t", "EEE", "EEE-t", "VVV", "VVV-t"])
+@pytest.mark.parametrize("tolerance", [1e-7, 0.3])
+def test_what_classification_em_keeps_from_other_starts_changes_nothing(code, tolerance):
+    random = np.random.default_rng(0)
+    values = random.standard_t(6, (700, 5)) @ random.normal(size=(5, 5)) + 9 * random.normal(size=(4, 5)).repeat(175, 0)
+    sample, stopping = Sample(values, random.integers(1, 4, 700) * 1.0), Stopping(tolerance, np.inf, 200)
+    mixture = fused(code, sample, is_hard=True, rounding=0.01)
+    parent = mixture.best_run([moments_of_partition(sample, np.arange(700) // 175)], sample, stopping, -np.inf, GO_ON)
+    starts, ends = splits(mixture.moments(parent.parameters, sample), mixture.scales, 1, 9, random) * 2, np.empty(14)
+    found = mixture.best_run(starts, sample, stopping, -1e9, GO_ON, ends)
+    alone = [mixture.best_run([start], sample, stopping, -1e9, GO_ON) for start in starts]
+    np.testing.assert_allclose(ends, [np.nan if each is None else each.log_likelihood for each in alone], rtol=1e-12)
+    assert found.log_likelihood == pytest.approx(generic(mixture).summarise(found.parameters, sample)[1], rel=1e-11)
 
 
 def test_both_runs_give_up_on_a_collapse():

@@ -1,4 +1,4 @@
-"""Saving and loading a model. docs/saved-models.md defines the format, and tests/saved/samples keeps it working."""
+"""Saving and loading a model. docs/methods/saved-format.md defines the format; tests/saved/samples keeps it."""
 
 import json
 from collections.abc import Callable
