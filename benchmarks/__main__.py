@@ -12,6 +12,8 @@ from bicpick import BicpickWarning
 TOPICS: list[str] = [
     "counts",
     "real",
+    "real_speed",
+    "first_run",
     "kmeans",
     "regression",
     "intervals",

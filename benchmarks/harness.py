@@ -14,6 +14,8 @@ import pandas as pd
 
 T = TypeVar("T")
 
+SEEDS = (101, 102, 103)  # Timings are medians over these, so they are not for tuning.
+
 
 @dataclass(frozen=True)
 class Options:

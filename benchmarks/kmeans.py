@@ -1,12 +1,8 @@
-"""k-means: speed and inertia beside scikit-learn and faiss, growth with the rows, and start-up."""
+"""k-means: speed and inertia beside scikit-learn and faiss, and growth with the rows."""
 
-import os
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import faiss
@@ -15,29 +11,10 @@ from sklearn.cluster import KMeans
 
 import bicpick
 from benchmarks import workloads
-from benchmarks.harness import Options, Table, peak_megabytes, timed
+from benchmarks.harness import SEEDS, Options, Table, peak_megabytes, timed
 
 MOST_CLUSTERS = {"grid": 200, "blobs": 100, "noise": 50, "embeddings": 100}
-SEEDS = (101, 102, 103)  # Not for tuning.
 PEER_COUNTS = 5  # The peers are timed at the middle of each fifth of the range.
-PENGUINS = Path(__file__).parent.parent / "examples/penguins.csv"
-
-_BY_HAND = """
-import sys
-import matplotlib.pyplot as plt, numpy as np, pandas as pd
-from sklearn.cluster import KMeans
-rows = pd.read_csv(sys.argv[1]).select_dtypes("number").dropna()
-rows = ((rows - rows.mean()) / rows.std()).to_numpy()
-n, d = rows.shape
-fits = [KMeans(count, n_init=1, random_state=0).fit(rows) for count in range(1, 20)]
-pairs = [(fit.inertia_, np.bincount(fit.labels_)) for fit in fits]
-bic = [n * d * np.log(inertia) - 2 * s @ np.log(s / n) + len(s) * (d + 1) * np.log(n) for inertia, s in pairs]
-print(pd.Series(bic, range(1, 20)))
-figure, (left, right) = plt.subplots(1, 2, figsize=(11, 5.4))
-left.plot(range(1, 20), bic)
-right.scatter(rows[:, 0], rows[:, 1], c=fits[np.argmin(bic)].labels_)
-figure.savefig(sys.argv[2], dpi=150)
-"""
 
 
 class _Run(NamedTuple):
@@ -54,7 +31,7 @@ def run(options: Options) -> Iterator[Table]:
     for name in MOST_CLUSTERS:  # Load the kernels.
         bicpick.select_kmeans(getattr(workloads, name)(6_000), range(1, 4), refine=name != "embeddings")
     bicpick.select_clusters(workloads.embeddings(3_000, n_topics=4, n_columns=200))
-    parts = {"speed": _speed, "growth": _growth, "start-up": _start_up}
+    parts = {"speed": _speed, "growth": _growth}
     return (part() for name, part in parts.items() if name in (options.parts or parts))
 
 
@@ -113,18 +90,3 @@ def _growth() -> Table:
             [f"`{name}`", f"{len(large):,}", f"{after / before:.1f}x", f"{large.size * 8 / 1e6:.0f}", f"{peak:.0f}"]
         )
     return Table("k-means on ten times the rows", ["workload", "rows", "time", "data, MB", "peak with data, MB"], rows)
-
-
-def _start_up() -> Table:
-    with tempfile.TemporaryDirectory() as folder:
-        figure = Path(folder, "figure.png")
-        launch = partial(subprocess.run, check=True, capture_output=True, env={**os.environ, "NUMBA_CACHE_DIR": folder})
-        demo = partial(launch, [sys.executable, "-m", "bicpick", "kmeans", PENGUINS, "--plot", figure])
-        first, warm = timed(demo)[0], timed(demo, repeats=5)[0]
-        by_hand = timed(partial(launch, [sys.executable, "-c", _BY_HAND, PENGUINS, figure]), repeats=5)[0]
-    headings = ["warm, s", "pandas + scikit-learn script, s", "first run, s"]
-    return Table(
-        "Start-up of the demo",
-        headings,
-        [[f"{warm:.2f}", f"{by_hand:.2f}", f"{first:.1f} ({first / warm:.1f} warm runs)"]],
-    )

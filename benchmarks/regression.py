@@ -1,14 +1,10 @@
 """Subset selection beside R's leaps and MuMIn, and abess."""
 
 import math
-import os
-import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -53,7 +49,6 @@ _OUTCOMES = {  # The family, the formula around its terms, R's call, and how man
 }
 _SEEDS = (501, 502, 503)  # Not used in tuning.
 _N_SCORED = 20
-_PENGUINS = Path(__file__).parents[1] / "examples" / "penguins.csv"
 
 
 def run(options: Options) -> list[Table]:
@@ -63,7 +58,7 @@ def run(options: Options) -> list[Table]:
         select_regression("y ~ .", workloads.linear(n_predictors=8), average=average)
     select_regression("y ~ .", workloads.logistic(200, n_predictors=3), "binomial")
     with_r = [table(options.rscript) for table in (_linear, _logistic, _outcomes)]
-    return [*with_r, _wide(), _rows(), _first_runs()]
+    return [*with_r, _wide(), _rows()]
 
 
 def _linear(rscript: str | None) -> Table:
@@ -206,20 +201,3 @@ def _rows() -> Table:
         rows.append([f"{n_obs:,}", f"{whole:.3f}", f"{reading:.3f}", f"{whole - reading:.3f}"])
     title = "All linear models of 20 predictors, by rows, medians of three seeds"
     return Table(title, ["Rows", "Seconds", "The one pass", "The rest"], rows)
-
-
-def _first_runs() -> Table:
-    def first_run(*arguments: object) -> float:
-        with tempfile.TemporaryDirectory() as folder:
-            command, environment = [sys.executable, *map(str, arguments)], {**os.environ, "NUMBA_CACHE_DIR": folder}
-            return timed(partial(subprocess.run, command, check=True, capture_output=True, env=environment))[0]
-
-    imports = median(first_run("-c", "import pandas, sklearn.cluster, matplotlib.pyplot") for _ in _SEEDS)
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        for family, response in (("gaussian", "body_mass_g"), ("binomial", "sex"), ("multinomial", "island")):
-            command = ["-m", "bicpick", "regression", _PENGUINS, f"{response} ~ .", "--family", family]
-            seconds = median(first_run(*command, "--seed", seed, "--plot", Path(folder, "a.png")) for seed in _SEEDS)
-            rows.append([family, f"{seconds:.1f}", f"{seconds / imports:.1f}"])
-    headings = ["Family", "Seconds", "Times the import of pandas, scikit-learn and pyplot"]
-    return Table("The first run on penguins, with an empty kernel cache, medians of three seeds", headings, rows)
