@@ -91,7 +91,9 @@ def best_partition(
                 is_kept = _has_same_covariance(following[c], due[c])
                 volumes[c] = facts[slots[c], _VOLUME] if is_kept else math.nan
             if math.isnan(log_likelihood) or has_collapsed(following, n_obs, least_rows, floor, frame, shared, volumes):
-                reached = reached if cutoff == -math.inf else -math.inf  # The last sound partition is a last resort.
+                if cutoff == -math.inf and reached > (-math.inf if math.isnan(best[1]) else best[1]):
+                    best = accepted, reached, 0.0, gain  # The last sound partition is a last resort.
+                reached = math.nan
                 break
             for c in range(k):
                 if _has_same_covariance(following[c], due[c]):

@@ -138,17 +138,19 @@ class Mixture:
         """The best solution above `cutoff` that EM reaches from any of these Gaussian moments.
 
         `ends` is filled with the log-likelihood at which each run was left, or NaN if it collapsed. The
-        partition just before a collapse counts only where there is no cutoff, and so no other fit.
+        partition just before a collapse counts only if there is no cutoff, and every run collapses.
         """
         best, ends = None, np.empty(len(starts)) if ends is None else ends
         for number, start in enumerate(starts):
             run = EmRun(self, self.component.start(start, sample), sample.n_obs)
             while not (run.is_done(stopping, cutoff) or stop[0]):
                 run.advance(run.request()(sample))
-            found = None if run.has_collapsed and cutoff > -math.inf else run.solution
-            ends[number] = math.nan if found is None else found.log_likelihood
-            if found is not None and found.log_likelihood > cutoff:
+            found = run.solution
+            ends[number] = math.nan if found is None or run.has_collapsed else found.log_likelihood
+            if found and ends[number] > cutoff:
                 best, cutoff = found, found.log_likelihood + stopping.tolerance
+            elif found and cutoff == -math.inf and (best is None or found.log_likelihood > best.log_likelihood):
+                best = found
         return best and best.counting(ends, stopping.tolerance)
 
     def _memberships(self, parameters: Floats, values: Floats) -> tuple[Floats, Floats]:

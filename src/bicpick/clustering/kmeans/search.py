@@ -1,6 +1,7 @@
 """The order of k-means' steps: walk the range, widen it if need be, refine, and converge what is asked for."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -109,7 +110,9 @@ class KMeansSearch:
                 grid.add([count], breadth=6)
                 for code in [code for code in grid.contenders(count) if code in plan.codes][:1]:
                     start = grid.solutions[count][code].parameters
-            if fit := driver.converged(table.mixtures[code], start, data, workers):
+            # A converged plain partition is a better answer than a refinement that stops short of a collapse.
+            cutoff = -sys.float_info.max if any(table.score(each) < math.inf for each in found) else -math.inf
+            if fit := driver.converged(table.mixtures[code], start, data, workers, cutoff):
                 refined = refinement.refined(table, {(count, code): fit}, data, workers)
                 found += [each for each in refined if each.code == code]
         score, best = first_best([(table.score(each), each) for each in found or [candidate]])

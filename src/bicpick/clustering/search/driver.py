@@ -75,15 +75,17 @@ def finished(grid: Grid, data: ClusterData, shortfall: float = 0, *, searches_on
     return Outcome(solutions, finishing.screened(), shortfall, rare, contenders, finishing.is_undecided())
 
 
-def converged(mixture: Mixture, parameters: Floats, data: ClusterData, workers: Workers) -> Solution | None:
-    """EM run on from `parameters` to its end, on all the rows. None if it collapses."""
+def converged(
+    mixture: Mixture, parameters: Floats, data: ClusterData, workers: Workers, cutoff: float = -math.inf
+) -> Solution | None:
+    """EM run on from `parameters` to its end, on all the rows. None if it collapses, as in `Mixture.best_run`."""
     stopping = Stopping(fine_tolerance(mixture, data.n_obs), math.inf, _MOST_CYCLES)
     if mixture.is_hard and not data.is_sampled and len(data.sample) <= BLOCK_ROWS:
-        return mixture.best_run([parameters], data.sample, stopping, -math.inf, workers.stop)
+        return mixture.best_run([parameters], data.sample, stopping, cutoff, workers.stop)
     run = EmRun(mixture, parameters, data.n_obs)
     while not run.is_done(stopping):
         advance_together([run], data, workers)
-    return run.solution
+    return None if run.has_collapsed and cutoff > -math.inf else run.solution
 
 
 def _first_effort(plan: Plan, sample: Sample) -> Effort:
