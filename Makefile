@@ -4,14 +4,17 @@ BIN := .venv/bin
 # Packages are installed uncompiled, which is quick only if Python may keep what it compiles on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-long lint bench
 
 demo: .venv/.base
 	$(BIN)/bicpick clusters examples/penguins.csv --plot demo.png \
 		--columns bill_length_mm,bill_depth_mm,flipper_length_mm,body_mass_g
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto -m "not long"
+
+test-long: .venv/.dev
+	$(BIN)/pytest -q -n auto -m long
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

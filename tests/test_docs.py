@@ -24,6 +24,7 @@ def verdicts(output):
 
 
 @every_page
+@pytest.mark.long
 def test_examples_run_and_reach_the_verdicts_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", TERMINAL_WIDTH)

@@ -76,6 +76,7 @@ def test_a_closed_pipe(models):
     ],
     ids=["plain", "turned into an error", "swallowed"],
 )
+@pytest.mark.long
 def test_ctrl_c_leaves_no_traceback_and_no_file(models, work):
     script = f"""
 import signal, time

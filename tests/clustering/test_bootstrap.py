@@ -133,6 +133,7 @@ def test_replicates_keep_the_step_and_have_noise():
     assert found.loc["proportion", "noise"]["lower"] < 0.1 < found.loc["proportion", "noise"]["upper"]
 
 
+@pytest.mark.long
 def test_heaps_counts_powers_and_shared_columns():
     random, is_second = np.random.default_rng(0), np.arange(240) >= 140
     table = pd.DataFrame(

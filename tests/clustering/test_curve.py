@@ -108,6 +108,7 @@ def test_a_narrow_win_with_a_gap_stands():
 
 
 @pytest.mark.parametrize("count", [3, 8])
+@pytest.mark.long
 def test_a_count_asked_for_alone_beats_neither_the_winner_nor_the_curve(credit, count):
     table, result = credit
     curve = {row.fit.details["n_clusters"]: row.score for row in result.compared()}
@@ -117,6 +118,7 @@ def test_a_count_asked_for_alone_beats_neither_the_winner_nor_the_curve(credit, 
     assert curve[count] < alone + 0.05 * gain
 
 
+@pytest.mark.long
 def test_a_cell_asked_for_alone_is_as_good_as_in_a_wider_search():
     wider = select_mixture(personality(), range(4, 8), ["EEI", "VEI", "VVI"]).at(6, "VVI")
     assert select_mixture(personality(), 6, ["VVI"]).best.bic < wider.bic + 1

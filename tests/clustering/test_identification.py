@@ -27,6 +27,7 @@ from bicpick.clustering.table.identification import is_identified
         ([2, 2, 500], 2),
     ],
 )
+@pytest.mark.long
 def test_the_most_classes_that_are_identified(n_levels, most):
     assert is_identified(n_levels, min(most, 40))
     assert not is_identified(n_levels, most + 1)
@@ -43,6 +44,7 @@ def has_full_rank(n_levels, n_classes):
     return np.linalg.matrix_rank(columns) == len(columns)
 
 
+@pytest.mark.long
 def test_every_small_model_agrees_with_the_whole_jacobian():
     for n_levels in (*combinations_with_replacement([2, 3, 5], 3), *combinations_with_replacement([2, 3], 4)):
         for n_classes in range(1, 9):

@@ -138,6 +138,7 @@ def test_a_bad_partition_is_named(table):
 
 
 @pytest.mark.parametrize("select", [select_kmeans, select_mixture])
+@pytest.mark.long
 def test_a_worker_killed_in_mid_run_changes_nothing(cluster, table, tmp_path, select):
     def die_once(frame, marker):
         import os

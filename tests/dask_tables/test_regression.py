@@ -110,6 +110,7 @@ def test_categories_that_the_table_does_not_declare_are_found():
 
 
 @pytest.mark.parametrize(("family", "fatal_read"), [("gaussian", 5), ("negbin", 11)])
+@pytest.mark.long
 def test_a_worker_killed_in_mid_run_changes_nothing(cluster, tmp_path, family, fatal_read):
     def die_once(frame, marker):
         import os

@@ -32,11 +32,13 @@ def problem():
 
 
 @estimator_checks.parametrize_with_checks(ESTIMATORS)
+@pytest.mark.long
 def test_check_estimator(estimator, check):
     check(estimator)
 
 
 @every_estimator
+@pytest.mark.long
 def test_checks_of_names_that_check_estimator_leaves_out(estimator):
     checks = ["check_dataframe_column_names_consistency"]
     if hasattr(estimator, "transform"):
@@ -48,6 +50,7 @@ def test_checks_of_names_that_check_estimator_leaves_out(estimator):
 
 
 @every_estimator
+@pytest.mark.long
 def test_cross_validation_in_processes_agrees_with_one_process(estimator, problem):
     pipeline = make_pipeline(StandardScaler(), estimator)
     serial, parallel = (cross_val_score(pipeline, *problem, cv=2, n_jobs=n, error_score="raise") for n in (1, 2))

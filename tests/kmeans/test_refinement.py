@@ -29,6 +29,7 @@ def test_a_cluster_too_rare_for_the_sample_is_found(rare_centre):
     assert sorted(select_kmeans(rows, range(1, 7)).best.model.sizes) == [15, 40_000, 40_000]
 
 
+@pytest.mark.long
 def test_a_few_rows_of_the_sample_do_not_become_a_cluster():
     random = np.random.default_rng(1)
     rows = 1.5 * random.normal(size=(20, 10))[np.sort(random.integers(20, size=200_000))]

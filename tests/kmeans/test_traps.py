@@ -140,6 +140,7 @@ def test_the_default_range_grows():
 
 @settings(max_examples=60)
 @given(st.data())
+@pytest.mark.long
 def test_any_small_table_is_answered_or_refused(data):
     cell = st.sampled_from([0, 1, 2, 2.5, -7, 1e9, 1e-9, math.nan])
     rows = data.draw(st.lists(st.tuples(*[cell] * data.draw(st.integers(1, 4))), min_size=1, max_size=30))

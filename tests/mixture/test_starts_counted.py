@@ -30,6 +30,7 @@ def test_a_run_counts_the_starts_that_end_at_its_best(mixture):
     assert (found.n_starts, found.n_reached) == (4, 2)
 
 
+@pytest.mark.long
 def test_tasks_add_up_their_starts_and_a_refit_is_none():
     worker = Worker(SAMPLE, {"V": ENGINES[0]}, Nesting({"V": []}, {"V": set()}), MomentMoves(np.ones(1)), GO_ON)
     task, counts = Task(2, {"V": 0.0}, {}, 1e-3, np.inf, (0,), searched=["V"]), []

@@ -153,6 +153,7 @@ def test_a_new_group_adds_its_variance(table):
     assert plug_in < found.upper[0] - found.prediction[0] < 1.2 * plug_in
 
 
+@pytest.mark.long
 def test_prediction_intervals_cover_after_selection():
     random, hits = np.random.default_rng(0), []
     for _ in range(40):

@@ -99,6 +99,7 @@ def test_large_proofs_match_lmsubsets(n_predictors, bic):
     assert result.proven_best and result.best.bic == pytest.approx(bic, abs=1e-4)
 
 
+@pytest.mark.long
 def test_enumeration_in_several_tasks_agrees_with_fitting_each_model():
     data, terms = tangled(0, n_numbers=15)
     result = select(data, terms, max_terms=2, prior=0.3)
@@ -138,6 +139,7 @@ def test_prior_inclusion_in_closed_form():
 @pytest.mark.parametrize(
     ("seed", "family"), [(0, "gaussian"), (4, "gaussian"), (8, "gaussian"), (3, "binomial"), (0, "gamma")]
 )
+@pytest.mark.long
 def test_mcmc_agrees_with_enumeration(seed, family, no_enumeration):
     data, terms = tangled(seed, family, n_numbers=7)
     exact = select(data, terms, family, prior="beta-binomial")

@@ -114,7 +114,8 @@ class ClusterComparison(Comparison, ABC):
         if not matching[0].ok:
             raise BicpickError(f"'{fit.name}' is excluded ({matching[0].status}); choose another.")
         if key not in self._finished:
-            fit = self._finished[key] = fit if fit is self.best else self._finish(fit, family is None)
+            is_final = fit is self.best and (fit.details["converged"] or not self.data.is_sampled)
+            fit = self._finished[key] = fit if is_final else self._finish(fit, family is None)
             remember([fit])
             warn_of_doubts(fit.notes)
         return self._finished[key]
@@ -328,9 +329,9 @@ def _unmodelled_notes(notes: Iterable[Note]) -> Iterator[Note]:
 
 def unsettled_notes(shortfall: float) -> Iterator[Note]:
     if shortfall:
-        closest = f"; the closest repeat scored {shortfall:,.0f} worse" if shortfall < np.inf else ""
+        behind = f": one scored {shortfall:,.0f} worse" if shortfall < np.inf else ""
         message = (
-            f"The search was repeated with other random moves, and did not find its best fit twice{closest}. "
+            f"The search was repeated with other random moves, and the repeats disagree{behind}. "
             "Better fits may remain, at this count or another. Run other seeds and keep the lowest score."
         )
         yield Note("local_optima", message, doubt=True)

@@ -26,7 +26,7 @@ _MOST_CYCLES = 1_000
 class Outcome:
     """`solutions` are on all rows, and `screened` cells were fitted to a sample alone.
 
-    `shortfall` is 0 if the best fit was found twice; otherwise how much worse the closest repeat of the search scored.
+    `shortfall` is 0 if repeats of the search found its best fit again, and otherwise how much worse one scored.
     `rare` are the rows that the fit to the sample could not explain. `contenders` can repeat the search on other rows.
     It `is_undecided` if the passes over all rows ran out while another count could still win.
     """
@@ -136,7 +136,8 @@ def _explored(plan: Plan, sample: Sample, workers: Workers, spread: Spread | Non
     def shortfall() -> float:
         ((count, _), best), *others = grid.scores().items()
         lead = next((score - best for cell, score in others if cell[0] != count), 2 * DECISIVE)
-        behind = [*sorted(bests), math.inf][1] - best
+        # Finding the best twice settles a clear lead. In a close race, any repeat's miss could be a rival's too.
+        behind = (math.inf if len(bests) == 1 else sorted(bests)[-1 if lead < DECISIVE else 1]) - best
         return behind if behind > max(slack, lead / 2) else 0.0
 
     pool([grid] if plan.fits_every_cell else [grid, Grid(plan, sample, KEYS.twin, workers)])
