@@ -18,7 +18,7 @@ from sklearn.utils import estimator_checks
 import bicpick
 from bicpick.estimators import ClustersBIC, KMeansBIC, MixtureBIC, SubsetClassifier, SubsetRegressor
 
-ESTIMATORS = [ClustersBIC("1-3"), KMeansBIC(), MixtureBIC(), SubsetRegressor(), SubsetClassifier()]
+ESTIMATORS = [ClustersBIC("1-3"), KMeansBIC(), MixtureBIC(), SubsetRegressor(), SubsetClassifier(max_terms=3)]
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 
 
