@@ -52,11 +52,12 @@ def best_partition(
     _to_tiles(values, tiles)
     held, held_sums = np.zeros((2 * k + 1, n_lines, d + 1)), np.zeros((2 * k, n_lines + 1, d + 1))
     facts, precisions, whiteners = np.zeros((2 * k, 8)), np.zeros((2 * k, d)), np.zeros((2, n_lines - 1, d + 3))
-    sums, by_row, by_cluster = np.zeros((k, n_lines + 1, d + 1)), np.zeros((2, n_rows)), np.zeros((4, k))
+    # Small arrays are stacked, since every further number of dimensions is compiled anew.
+    sums, by_row, by_cluster = np.zeros((k, n_lines + 1, d + 1)), np.zeros((2, n_rows)), np.zeros((2, k))
     links, places = np.zeros((2, n_rows), np.int32), np.zeros((4, k), np.int32)
     slots, peaks, volumes = places[0], by_cluster[0], by_cluster[1]
 
-    best, step = (starts[0], math.nan, 0.0, math.nan), 0
+    best, step, log_det = (starts[0], math.nan, 0.0, math.nan), 0, 0.0
     for number in range(len(starts)):
         due = accepted = constrained(frame, shared, starts[number], starts[number], None)
         reached, gain = -math.inf, math.inf
@@ -69,9 +70,9 @@ def best_partition(
                     _hold(due[c], held[slot])
                     is_known = is_pooled and _has_same_covariance(due[c], held[-1])
                     if not is_known:
-                        _hold(due[c], held[-1])
-                        by_cluster[3, 0] = whitener(due[c], whiteners[0], d)
-                    facts[slot, _LOG_DET] = by_cluster[3, 0]
+                        _hold(due[c], held[-1])  # The Gaussian that was whitened last.
+                        log_det = whitener(due[c], whiteners[0], d)
+                    facts[slot, _LOG_DET] = log_det
                     extra, own = _precisions(whiteners[0], rounding, precisions[slot]), distances[slot * n_tiles :]
                     if is_pooled:
                         _measure_whitened(tiles, standard, due[c, -1], whiteners, is_known, extra, own, n_rows)
