@@ -71,6 +71,23 @@ def test_durations_name_their_unit(read, unit, word, minute):
     assert table.frame.wait.tolist() == [minute] * 3 and table.notes[0].message.endswith(f" of {word}.")
 
 
+def waits(unit, *seconds):
+    return pd.DataFrame({"wait": pd.to_timedelta(seconds, "s").as_unit(unit)})
+
+
+def test_durations_are_numbers_in_a_file_and_in_a_folder(through_parquet):
+    np.testing.assert_array_equal(through_parquet(waits("ms", 1, 2, np.nan, 4)).wait, [1e3, 2e3, np.nan, 4e3])
+    assert through_parquet(waits("s", 1, 2, 3), text=("wait",)).wait.tolist() == ["1", "2", "3"]
+
+
+def test_a_folder_has_one_unit_for_its_durations(tmp_path):
+    table = folder(tmp_path, waits("s", 1, 2), waits("ms", 3))
+    assert table.frame.wait.compute().tolist() == [1000, 2000, 3000]
+    assert table.notes[0].message.endswith(" of milliseconds.")
+    with pytest.raises(BicpickError, match=r"has no unit in '.*1\.parquet'"):
+        folder(tmp_path, waits("s", 1, 2), pd.DataFrame({"wait": [3]}))
+
+
 def test_flags_overrule_what_parquet_declares(through_parquet):
     frame = through_parquet(DECLARED, numbers=("code",), text=("date",), missing=("NA",))
     assert (frame.code.sum(), frame.date[0], frame.region.count()) == (104, "2031-05-04", 12)

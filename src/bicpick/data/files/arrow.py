@@ -1,6 +1,6 @@
 """What a Parquet file's writer declared beyond the types of the values: categories, an index, and units of time."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -44,12 +44,19 @@ def index_notes(names: Collection[str]) -> Sequence[Note]:
     return [Note("row_labels", message)] if names else []
 
 
-def duration_notes(schema: pa.Schema) -> list[Note]:
+def duration_units(schema: pa.Schema) -> dict[str, str]:
+    return {field.name: field.type.unit for field in schema if pa.types.is_duration(field.type)}
+
+
+def finest_unit(units: Iterable[str]) -> str:
+    return max(units, key=list(_UNITS).index)
+
+
+def duration_notes(units: Mapping[str, str]) -> list[Note]:
     """Durations are stored as whole numbers, in a unit that the user never chose and may never have seen."""
     return [
-        Note("duration_unit", f"Read the durations in '{field.name}' as numbers of {_UNITS[field.type.unit]}.")
-        for field in schema
-        if pa.types.is_duration(field.type)
+        Note("duration_unit", f"Read the durations in '{name}' as numbers of {_UNITS[unit]}.")
+        for name, unit in units.items()
     ]
 
 

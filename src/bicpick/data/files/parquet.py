@@ -50,9 +50,9 @@ class ParquetSchema:
         except (*arrow.DAMAGE, ValueError) as error:
             message = f"Cannot tell which columns the file declares as categories ({error}). Name them in --text."
             return cls(names, types, notes=[Note("categories_unknown", message, doubt=True)])
-        return cls(
-            schema.names, types, is_ordered, levels, index, [*arrow.index_notes(index), *arrow.duration_notes(schema)]
-        )
+        units = {name: unit for name, unit in arrow.duration_units(schema).items() if name not in index}
+        notes = [*arrow.index_notes(index), *arrow.duration_notes(units)]
+        return cls(schema.names, types, is_ordered, levels, index, notes)
 
     def is_number(self, j: int) -> bool:
         return bool(_NUMBER.fullmatch(self.types[j]))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +41,12 @@ CELLS_PER_PART = 8_000_000  # 64 MB as numbers, of which a pass makes several co
 
 @dataclass(frozen=True)
 class ParquetPart:
+    """`units` has the unit in which each column of durations is read, which is the same for all files."""
+
     path: str
     row_groups: tuple[int, ...]
     missing: tuple[str, ...]
+    units: Mapping[str, str] = field(hash=False)
 
     @property
     def place(self) -> str:
@@ -70,6 +73,8 @@ class ParquetPart:
 
     def _values(self, table: pa.Table, name: str, kind: Kind) -> Any:
         column = table[name]
+        if pa.types.is_duration(column.type):
+            column = column.cast(pa.duration(self.units[name])).cast(pa.int64())
         if kind == WHOLE:
             return column.to_numpy()
         if kind == REAL and _is_number(column.type):
@@ -94,7 +99,7 @@ class ParquetPart:
 
 def survey_parquet(files: Sequence[str], options: ReadOptions) -> tuple[list[ParquetPart], dict[str, Kind], list[Note]]:
     """The partitions, the kind of each column, and notes. Reads only the footers and any ordered categories."""
-    parts, by_file, index = [], {}, dict[str, None]()
+    runs, by_file, units_by_file, index = [], {}, {}, dict[str, None]()
     orders: dict[str, list[list[str]]] = defaultdict(list)
     for name in files:
         path = str(Path(name).absolute())
@@ -103,13 +108,16 @@ def survey_parquet(files: Sequence[str], options: ReadOptions) -> tuple[list[Par
                 continue
             left_out = dict.fromkeys(arrow.index_columns(file.schema_arrow, options))
             by_file[name] = {column: kind for column, kind in _kinds(file, options).items() if column not in left_out}
+            units_by_file[name] = arrow.duration_units(file.schema_arrow)
             index |= left_out
             for column, is_ordered in arrow.categories(file.schema_arrow).items():
                 if is_ordered and by_file[name].get(column) == CODES:
                     orders[column].append(arrow.levels(file, column))
-            parts += [ParquetPart(path, groups, options.missing) for groups in _runs_of_row_groups(file.metadata)]
+            runs += [(path, groups) for groups in _runs_of_row_groups(file.metadata)]
     kinds: dict[str, Kind] = {**agreed_kinds(by_file)}
-    notes = list(arrow.index_notes(index))
+    units = _agreed_units(units_by_file, by_file)
+    parts = [ParquetPart(path, groups, options.missing, units) for path, groups in runs]
+    notes = [*arrow.index_notes(index), *arrow.duration_notes(units)]
     for column, own in orders.items():
         if len(own) == sum(each[column] != EMPTY for each in by_file.values()) and (levels := _agreed_order(own)):
             kinds[column] = levels
@@ -117,6 +125,20 @@ def survey_parquet(files: Sequence[str], options: ReadOptions) -> tuple[list[Par
             message = f"The files do not agree on the order of the categories in '{column}', so it has none."
             notes.append(Note("order_ignored", message, doubt=True))
     return parts, kinds, notes
+
+
+def _agreed_units(units: Mapping[str, Mapping[str, str]], kinds: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    """For each column of durations, the finest unit of any file. Both arguments are by file, and then by column."""
+    agreed = {}
+    for column in next(iter(kinds.values())):
+        if found := {file: own[column] for file, own in units.items() if column in own}:
+            if plain := [file for file, own in kinds.items() if file not in found and own[column] != EMPTY]:
+                raise BicpickError(
+                    f"Column '{column}' holds durations in '{next(iter(found))}' but has no unit in '{plain[0]}'. "
+                    "Save it in the same way in all files."
+                )
+            agreed[column] = arrow.finest_unit(found.values())
+    return agreed
 
 
 def _agreed_order(orders: Sequence[list[str]]) -> tuple[str, ...]:
@@ -142,8 +164,9 @@ def _kinds(file: pq.ParquetFile, options: ReadOptions) -> dict[str, str]:
     for name, declared in zip(schema.names, schema.types, strict=True):
         if name in options.text or (name in categories and name not in options.numbers):
             kinds[name] = CODES
-        elif _is_number(declared) or name in options.numbers:
-            is_whole = pa.types.is_integer(declared) and declared != pa.uint64() and not options.missing
+        elif _is_number(declared) or pa.types.is_duration(declared) or name in options.numbers:
+            is_integer = pa.types.is_integer(declared) or pa.types.is_duration(declared)
+            is_whole = is_integer and declared != pa.uint64() and not options.missing
             kinds[name] = WHOLE if is_whole and _has_no_gaps(file.metadata, indices[name]) else REAL
         elif pa.types.is_temporal(declared) and not options.requests(name):
             kinds[name] = DATES if pa.types.is_date(declared) or pa.types.is_timestamp(declared) else TIMES
