@@ -12,6 +12,7 @@ from scipy import stats
 
 from bicpick import BicpickError, select_regression
 from bicpick.data.halves import random_folds, random_half
+from bicpick.regression.stability import RegressionStability
 from bicpick.runtime.workers import random_stream
 from tests.regression.naive import FAMILIES, response
 
@@ -128,3 +129,18 @@ def test_the_command_and_the_report_lead_with_the_check(run_cli, tmp_path):
     assert shown.startswith("1 term (a)") and "of 7 resamples" in shown and "Conditional on the models tried" in shown
     assert run_cli(*command, "--resamples", 0, "--json").json["stability"] is None
     assert "--resamples must be" in run_cli(*command, "--resamples", -1).err
+
+
+@pytest.mark.parametrize(
+    ("tally", "opening"),
+    [
+        ({"a b": 12, "a": 12, "a b c": 2, "b": 2}, "1 term (a), with or without b;"),
+        ({"a b": 24, "a b c": 2, "a b d": 2}, "2 terms (a and b), with slight doubts about several terms;"),
+    ],
+    ids=["one wavers", "none wavers"],
+)
+def test_the_verdict_names_only_the_terms_that_waver(tally, opening):
+    terms = {name: name.split() for name in tally}
+    inclusion = {term: sum(n for name, n in tally.items() if term in name) / 28 for term in "abcd"}
+    fields = {"inclusion": inclusion, "terms": terms, "chance_of_newcomer": 0, "firm_share": 0.9}
+    assert RegressionStability(answer="a b", tally=tally, **fields).headline().startswith(opening)

@@ -5,6 +5,7 @@ gain, and calls most clear answers uncertain.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -64,11 +65,16 @@ class RegressionStability(Stability):
         return "the best model"
 
     def _unsettled(self) -> str:
-        best = self.terms[str(self.answer)]
-        changed = {term for name in self.plausible() for term in changes(self.terms[name], best)}
-        doubts = {term: abs(share - (term in best)) for term, share in self.inclusion.items() if term in changed}
-        doubted = sorted(doubts, key=lambda term: -doubts[term])
-        maybe, kept = listed(doubted, most=_MOST_NAMED), [term for term in best if term not in changed]
+        """A term wavers if the resamples that change it would alone keep the answer from being firm."""
+        best, n_answers = self.terms[str(self.answer)], self.n_resamples - self.n_failed
+        n_changes = Counter[str]()
+        for name, times in self.tally.items():
+            n_changes.update(dict.fromkeys(changes(self.terms[name], best), times))
+        doubted = [term for term in self.inclusion if (n_answers - n_changes[term]) / n_answers < self.firm_share]
+        if not doubted:
+            return f"{self._subject()}, with slight doubts about several terms"
+        doubted.sort(key=lambda term: -n_changes[term])
+        maybe, kept = listed(doubted, most=_MOST_NAMED), [term for term in best if term not in doubted]
         if not kept:
             return f"No term is sure, and {maybe} may or may not belong"
         return f"{counted(len(kept), 'term')} ({listed(kept, most=_MOST_NAMED)}), with or without {maybe}"
