@@ -8,6 +8,7 @@ import pytest
 
 from bicpick import select_distribution
 from bicpick.data.halves import random_half
+from bicpick.distributions.stability import DistributionStability
 from bicpick.runtime.workers import random_stream
 
 RANDOM = np.random.default_rng(0)
@@ -65,3 +66,21 @@ def test_a_poor_winner_and_a_lone_family_are_said():
     alone = select_distribution(LIVES, families="gamma")
     assert alone.checked().to_dict()["stability"] is None
     assert alone.stability().verdict == "uncertain"
+
+
+def test_a_family_with_an_estimated_end_wins_no_more_halves_than_new_samples():
+    random, families = np.random.default_rng(3), ["normal", "uniform"]
+    results = [select_distribution(random.normal(size=40), families=families) for _ in range(60)]
+    in_new_samples = np.mean([result.best.name == "uniform" for result in results])
+    in_halves = np.mean([result.stability(30).shares.get("uniform", 0) for result in results[:12]])
+    assert in_halves == pytest.approx(in_new_samples, abs=0.12)
+
+
+def test_the_verdict_names_near_ties_and_no_rare_family_that_is_far_behind():
+    def named(**tally):
+        deltas = {"lognormal": 0, "gumbel": 1.3, "gamma": 2.1, "pareto": 2.9, "uniform": 8.4}
+        fields = {"not_refitted": (), "fits_poorly": False, "firm_share": 0.9, "deltas": deltas}
+        return DistributionStability(answer="lognormal", tally=tally, **fields).plausible()
+
+    assert named(pareto=13, lognormal=12, uniform=5) == ["lognormal", "gumbel", "pareto"]
+    assert named(lognormal=16, uniform=14) == ["lognormal", "gumbel", "uniform"]

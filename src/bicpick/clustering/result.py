@@ -27,10 +27,9 @@ from bicpick.core.fit import OK, Fit
 from bicpick.core.notes import Note, counted, gravest_first, listed, warn_of_doubts
 from bicpick.core.origins import remember
 from bicpick.core.ranking import Row
-from bicpick.core.stability import Resampler
+from bicpick.core.stability import STRONG_LEAD, Resampler
 from bicpick.runtime.workers import Workers
 
-_STRONG_LEAD = 6.0  # Kass and Raftery's line for strong evidence.
 _CAVEATS = {
     "continuum": "The clusters are slices of a continuum",
     "falling": "The score is still falling at the end of the range",
@@ -127,7 +126,7 @@ class ClusterComparison(Comparison, ABC):
         caveat = self._caveat or "No other count was tried" * (len(self.counts) == 1)
         # Subsets have less power than all the rows, so they can agree on the smaller of two counts that are close.
         rivals = (row for row in self.rows if row.ok and row.fit.details["n_clusters"] != self.n_clusters)
-        if not caveat and any(row.delta < _STRONG_LEAD for row in rivals):
+        if not caveat and any(row.delta < STRONG_LEAD for row in rivals):
             caveat = "On all the rows, another count scores nearly as well"
         choose, labels, size = (
             partial(self._chosen_again, seed, workers),

@@ -19,6 +19,7 @@ from bicpick.core.notes import counted
 FIRM, UNCERTAIN = "firm", "uncertain"
 FEWEST_FOR_FIRM = 6
 MOST_RESAMPLES = 100_000
+STRONG_LEAD = 6.0  # Kass and Raftery's line for strong evidence.
 _ROUNDING = 1e-9
 
 Answer = int | str
