@@ -159,3 +159,11 @@ def test_ratings_compare_with_categories(frame):
     rows = pd.DataFrame({"rating": frame["rating"], "height": frame["height"]})
     fits = {kind: select_clusters(rows, 2, types={"rating": kind}).best for kind in ("ordinal", "categorical")}
     assert bicpick.compare(fits).best.name == "ordinal"
+
+
+def test_the_ranking_shows_the_runner_up_that_the_opening_names(penguins):
+    result = select_clusters(penguins, "5-6")
+    rival = next(row for row in result.rows if row.ok and row.fit.details["n_clusters"] != result.n_clusters)
+    assert all(rival is not row for row in result.best_per_count())
+    assert f"joined from {rival.fit.details['n_components']} components" in result.certainty()
+    assert f"{rival.delta:.2f}" in result.certainty() and f"{rival.delta:.2f}" in result.tables()[0].to_text()

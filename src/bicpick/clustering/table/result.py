@@ -27,6 +27,7 @@ from bicpick.core.criteria import BIC
 from bicpick.core.display import Column, Table, probability
 from bicpick.core.fit import Fit
 from bicpick.core.notes import Note, counted
+from bicpick.core.ranking import Row
 from bicpick.runtime.workers import Workers
 
 _RIVAL_SHARE = 0.01  # Of the curve's whole fall: another start, or a slightly other model, could make that up.
@@ -163,14 +164,20 @@ class ClustersComparison(BootstrapComparison):
         is_superseded = self._headline_has_range and bool(self._range_in_words) and not self._is_at_top
         return (found + self._untold_caveat() * (not is_superseded)).strip()
 
+    @property
+    def _rival(self) -> Row | None:
+        """The best fit that makes another number of clusters. It need not be the best with its components."""
+        return next((row for row in self.rows if row.ok and row.fit.details["n_clusters"] != self.n_clusters), None)
+
     def certainty(self) -> str:
-        rival = next((row for row in self.rows if row.ok and row.fit.details["n_clusters"] != self.n_clusters), None)
-        if rival is None:
+        if (rival := self._rival) is None:
             count = counted(self.n_clusters, "cluster")
             return (
                 "No other count was weighed against it." if len(self.compared()) == 1 else f"Every fit makes {count}."
             )
         count = counted(rival.fit.details["n_clusters"], *self._nouns)
+        if (n_joined := rival.fit.details["n_components"]) > rival.fit.details["n_clusters"]:
+            count += f" joined from {n_joined} components"
         if self.n_components > self.n_clusters:
             # BIC weighs densities. It has no say in where one is cut into clusters.
             how = "The joined components have no dip in the density between them. " * (self._stability is None)
@@ -200,9 +207,12 @@ class ClustersComparison(BootstrapComparison):
             yield replace(note, doubt=False) if is_moot else self._if_it_matters(note)
         yield from self._findings.notes(self.best)
         if self._range_in_words:
+            others = "Other rows may well give another count"
+            if self._headline_has_range:
+                others = "The range in the verdict comes from resampling the rows instead, so it can differ"
             message = (
-                "With a slightly stricter or looser test for a dip, or in a fit that is nearly as good, there are "
-                f"{self._range_in_words}. Other rows may well give another count; look at the figure."
+                "With a slightly stricter or looser test for a dip, or in a fit that is nearly as good, these same "
+                f"rows give {self._range_in_words}. {others}; look at the figure."
             )
             yield Note("borderline_clusters", message, doubt=True)
         if self.n_clusters == 1 < self.n_components:
@@ -233,10 +243,9 @@ class ClustersComparison(BootstrapComparison):
         )
 
     def tables(self, most: int = 10) -> list[Table]:
-        leaders, model = self.compared()[:most], self.best.model
-        counts = {
-            key: [str(row.fit.details[key]) for row in leaders] for key in ("n_components", "n_clusters", "family")
-        }
+        leaders, model, rival = self.compared()[:most], self.best.model, self._rival
+        shown = [row for row in self.rows if row is rival or any(row is leader for leader in leaders)]
+        counts = {key: [str(row.fit.details[key]) for row in shown] for key in ("n_components", "n_clusters", "family")}
         columns = [Column("classes", counts["n_components"])]
         if not self._columns.is_all_categorical:
             columns = [
@@ -244,7 +253,8 @@ class ClustersComparison(BootstrapComparison):
                 Column("clusters", counts["n_clusters"]),
                 Column("family", counts["family"], False, meaning=codes_defined(counts["family"], family_in_words)),
             ]
-        footer = f"Tried {described_counts(self.counts)}; the best model of each count is shown."
+        footer = f"Tried {described_counts(self.counts)}; the best model of each count is shown"
+        footer += ", and so is the runner-up." if len(shown) > len(leaders) else "."
         indices = indices_table(
             self._indices.loc[sorted(row.fit.details["n_components"] for row in leaders)],
             columns[0].heading,
@@ -252,7 +262,7 @@ class ClustersComparison(BootstrapComparison):
         )
         is_items = self._columns.is_all_categorical and self.n_components > 1
         return [
-            self._ranking([*columns, *self._score_columns(leaders, [None] * len(leaders))], footer),
+            self._ranking([*columns, *self._score_columns(shown, [None] * len(shown))], footer),
             *(brief_tables(self.breakdown, most) if self.n_clusters > 1 else ()),
             *(item_tables(model, 2 * most) if is_items else ()),
             treatment_table(model.treatment(), most),

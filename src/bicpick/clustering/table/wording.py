@@ -19,6 +19,10 @@ _POWERS = {
     2: "square",
 }
 _MOST_COMPONENTS = 12
+_SHARES = (
+    "A share of the population is the model's estimate. It can differ from the class's share of the rows, where "
+    "each row counts wholly for its most probable class."
+)
 _TREATMENTS = (
     "A measurement is normal or Student t within a component, after any transform that is named. A value that is "
     "apart has a probability of its own. Alike in all: the column has one distribution in all components."
@@ -64,7 +68,7 @@ def item_tables(model: ClustersModel, most_lines: int, most_components: int = _M
     for (number, values), weight in zip(shown.items(), model.component_weights, strict=False):
         columns.append(Column(str(number), [fixed(value, 3) for value in (weight, *values)]))
     whole = f"{counted(len(found), 'line')} and {counted(found.shape[1], 'class', 'classes')}"
-    footer = f"The report and the JSON have all {whole}." if shown.size < found.size else ""
+    footer = _SHARES + f" The report and the JSON have all {whole}." * (shown.size < found.size)
     return [Table("Item probabilities by class", columns, footer, leads=True)]
 
 
