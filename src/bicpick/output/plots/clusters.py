@@ -113,7 +113,9 @@ def _draw_classes(figure: FigureBase, result: ClustersComparison) -> None:
     axes.set(
         title=f"Item probabilities by class{cut}", ylabel="probability", ylim=(0, 1), xlim=(-0.5, len(shown) - 0.5)
     )
-    heading = "class (share)" + f",\nthe {shown.shape[1]} largest" * (shown.shape[1] < model.n_clusters)
+    heading = "class (estimated share\nof the population)" + f",\nthe {shown.shape[1]} largest" * (
+        shown.shape[1] < model.n_clusters
+    )
     axes.legend(title=heading, loc="upper left", bbox_to_anchor=(1, 1))
 
 

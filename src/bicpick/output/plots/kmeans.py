@@ -15,6 +15,7 @@ from bicpick.output.plots.style import FAINT, INK, MUTED, begin
 
 _NEAR_COUNTS = 4
 _RING: Any = {"marker": "o", "color": INK, "markersize": 12, "fillstyle": "none", "clip_on": False}
+_RING_ROOM = 0.1  # Below the winner, as a share of the heights drawn.
 # Fixed, and wide enough for any tick label: measuring them takes longer than a small search.
 _MARGINS = {"left": 0.095, "right": 0.985, "bottom": 0.095, "wspace": 0.22, "hspace": 0.55}
 
@@ -41,6 +42,7 @@ def _draw_curve(axes: Axes, result: KMeansComparison) -> None:
         _draw_line(axes, result, scores, color=INK, marker="o" if len(result.counts) <= 40 else "")
     axes.axvline(result.n_clusters, color=MUTED, linewidth=0.8, linestyle=":")
     axes.plot(result.n_clusters, result.rows[0].score, **_RING)
+    axes.margins(y=_RING_ROOM)
     shown = "The counts scored on all rows" if result.data.is_sampled else "Every count, in its best family"
     shown = "Refined (solid), plain k-means (dashed)" if refined else shown
     key = " (crosses: excluded for no clear gap)" if cuts else ""
@@ -84,7 +86,10 @@ def _draw_close_up(axes: Axes, result: KMeansComparison) -> None:
         labels.add(text, (place, deltas[count]), (0, 8), ha="center", size=8, c=colour, weight=weight)
     axes.set_xticks(range(len(counts)), [str(count) for count in counts])
     axes.yaxis.set_major_formatter(lambda value, _: _short(value))
-    axes.set(xlim=(-0.6, len(counts) - 0.4), ylim=(0, 4 * max(*heights, DECISIVE) ** 1.06))
+    top, scale = 4 * max(*heights, DECISIVE) ** 1.06, axes.yaxis.get_transform()
+    (bottom,) = scale.inverted().transform(-_RING_ROOM * scale.transform([top]))
+    axes.set(xlim=(-0.6, len(counts) - 0.4), ylim=(bottom, top))
+    axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick <= top])
     legends = {"probability": " (bold: probability; shaded: not ruled out)", "weight": " (bold: weight)", None: ""}
     axes.set(title=f"Close up{legends[weights]}", xlabel="number of clusters", ylabel="above the best")
 

@@ -79,6 +79,7 @@ def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison, looks: Mappi
         axes.set_xlabel("number of clusters")
     shown = "The candidates fitted to all rows" if result.data.is_sampled else "Every family and count"
     whole.set(title=f"{shown} (lower is better)", ylabel=label)
+    whole.margins(y=0.12)  # Room for the ring.
     whole.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 9))
     handles = [line for line, code in zip(handles, drawn, strict=True) if looks[code]["label"]]
     n_columns = 14 if len(handles) > len(_LEADING_LOOKS) + 1 else 2
@@ -93,7 +94,7 @@ def _draw_grid(whole: Axes, close: Axes, result: MixtureComparison, looks: Mappi
         xlim=(max(min(near) - 1, result.counts[0]) - 0.3, min(max(near) + 1, result.counts[-1]) + 0.6),
         ylim=(-0.07 * reach, reach),
     )
-    families = Labels(close)
+    families = Labels(close, close.lines)
     for row in result.best_per_count()[:6]:
         if row.delta <= reach:
             place = (row.fit.details["n_clusters"], row.delta)

@@ -1,5 +1,6 @@
 """Panels that the figures of the clusterings share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
+from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from matplotlib.text import Annotation, Text
 from matplotlib.transforms import Bbox
@@ -20,17 +22,21 @@ from bicpick.runtime.workers import random_stream
 
 MOST_POINTS = 20_000
 _MOST_NUMBERED = 20
-_STEP = 13  # Points.
+_STEP, _MARKER_RADIUS = 13, 2.5  # Points.
 _SHIFTS = sorted(product(range(-5, 6), repeat=2), key=lambda shift: (shift[0] ** 2 + shift[1] ** 2, -shift[1]))
 
 
 class Labels(Artist):
-    """Each in turn takes the nearest free place when the figure is drawn, which is when their sizes are known."""
+    """Each in turn takes the nearest free place when the figure is drawn, which is when their sizes are known.
+
+    A place is free if neither an earlier label nor any of `lines` is in it.
+    """
 
     zorder = 4
 
-    def __init__(self, axes: Axes) -> None:
+    def __init__(self, axes: Axes, lines: Iterable[Line2D] = ()) -> None:
         super().__init__()
+        self._lines = list(lines)
         self._axes, self._labels = axes, list[tuple[Annotation, tuple[float, float]]]()
         axes.add_artist(self).set_in_layout(False)
 
@@ -42,13 +48,16 @@ class Labels(Artist):
 
     def draw(self, renderer: Any) -> None:
         taken: list[Bbox] = []
+        paths = [line.get_transform().transform_path(line.get_path()) for line in self._lines]
+        clearance = renderer.points_to_pixels(_MARKER_RADIUS)
         for label, (x, y) in self._labels:
             for right, up in _SHIFTS:
                 label.xyann = x + _STEP * right, y + _STEP * up
                 label.update_positions(renderer)
                 box = Text.get_window_extent(label, renderer).padded(1)
                 is_inside = not (right or up) or all(self._axes.bbox.contains(*corner) for corner in box.corners())
-                if is_inside and not any(map(box.overlaps, taken)):
+                is_crossed = any(path.intersects_bbox(box.padded(clearance), filled=False) for path in paths)
+                if is_inside and not is_crossed and not any(map(box.overlaps, taken)):
                     break
             label.arrow_patch.set_visible(bool(right or up))  # type: ignore[union-attr]
             taken.append(box)
