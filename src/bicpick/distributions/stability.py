@@ -82,7 +82,7 @@ class DistributionResampler(Resampler):
     """`fits` are those that were ranked, best first. `work` has the seconds of each family that may be refitted."""
 
     scheme = "random halves of the observations"
-    least, most, firm_share = 30, 60, 0.9
+    least, most, firm_share = 30, 60, 0.95
     is_parallel = False  # The time goes to Python, which threads cannot share.
 
     def __init__(
