@@ -239,7 +239,7 @@ def test_both_runs_give_up_on_a_collapse():
         assert engine.best_run([start], sample, Stopping(1e-9, np.inf, 1000), -np.inf, GO_ON) is None
 
 
-@pytest.mark.parametrize(("size", "unit"), [(3, 1.0), (12, 1.0), (4, 1e9), (12, 1e9)])
+@pytest.mark.parametrize(("size", "unit"), [(3, 1.0), (5, 1.0), (12, 1.0), (40, 9e3), (4, 1e9), (12, 1e9)])
 def test_eigenvalues_keep_their_digits_in_mixed_units(size, unit):
     correlation = np.corrcoef(np.random.default_rng(size).normal(size=(size, 3 * size)))
     scales = np.geomspace(1, unit, size)
@@ -247,6 +247,27 @@ def test_eigenvalues_keep_their_digits_in_mixed_units(size, unit):
     diagonalise(matrix, axes, size)
     assert (np.diff(np.diag(matrix)) <= 0).all()
     np.testing.assert_allclose(axes.T * np.diag(matrix) @ axes / np.outer(scales, scales), correlation, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [2, 5, 9, 30])
+@pytest.mark.parametrize("kind", ["random", "diagonal", "repeated", "singular", "blocks", "huge", "tiny"])
+def test_eigenvalues_and_axes_are_those_of_lapack(size, kind):
+    root = np.random.default_rng(size).normal(size=(size, 2 * size))
+    plain, parity = root @ root.T, np.arange(size) % 2
+    given = {
+        "random": plain,
+        "diagonal": np.diag(np.diag(plain)),
+        "repeated": np.eye(size) + 1,
+        "singular": root[:, :2] @ root[:, :2].T,
+        "blocks": plain * (parity == parity[:, None]),
+        "huge": 1e200 * plain,
+        "tiny": 1e-200 * plain,
+    }[kind]
+    matrix, axes, largest = given.copy(), np.empty((size, size)), given.max()
+    diagonalise(matrix, axes, size)
+    np.testing.assert_allclose(np.diag(matrix), np.linalg.eigvalsh(given)[::-1], atol=1e-10 * largest)
+    np.testing.assert_allclose(axes @ axes.T, np.eye(size), atol=1e-12)
+    np.testing.assert_allclose(axes.T * np.diag(matrix) @ axes, given, atol=1e-6 * largest)
 
 
 def test_a_mixture_and_its_solution_can_travel_to_another_process():

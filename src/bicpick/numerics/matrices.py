@@ -15,8 +15,8 @@ Floats = NDArray[np.float64]
 
 _SINGULAR = 1e-13  # A column's variance given the earlier ones, as a share of its own, is rounding error below this.
 _MOST_SWEEPS = 40
-_LARGE = 10
-_GRADED = 1e6  # Past this ratio of variances, LAPACK would lose the digits of the small eigenvalues.
+_LARGE = 5  # From this size, reflections are quicker than Jacobi's rotations.
+_GRADED = 1e8  # Past this ratio of variances, reflections would lose the digits of the small eigenvalues.
 
 
 @kernel(apart=True, borrows=True)
@@ -68,13 +68,21 @@ def rotate_rows(matrix: Floats, size: int, i: int, j: int, cos: float, sin: floa
 
 
 @kernel(inline=True, borrows=True)
+def _turned(first: float, second: float, between: float, cos: float, sin: float) -> tuple[float, float, float]:
+    """Two variances and their covariance, after their axes have turned."""
+    return (
+        cos * cos * first + 2 * cos * sin * between + sin * sin * second,
+        sin * sin * first - 2 * cos * sin * between + cos * cos * second,
+        cos * sin * (second - first) + (cos * cos - sin * sin) * between,
+    )
+
+
+@kernel(inline=True, borrows=True)
 def rotate(matrix: Floats, size: int, i: int, j: int, cos: float, sin: float) -> None:
     """Express a symmetric matrix in axes of which `i` and `j` have turned."""
-    first, second, between = matrix[i, i], matrix[j, j], matrix[i, j]
+    first, second, between = _turned(matrix[i, i], matrix[j, j], matrix[i, j], cos, sin)
     rotate_rows(matrix, size, i, j, cos, sin)
-    matrix[i, i] = cos * cos * first + 2 * cos * sin * between + sin * sin * second
-    matrix[j, j] = sin * sin * first - 2 * cos * sin * between + cos * cos * second
-    matrix[i, j] = matrix[j, i] = cos * sin * (second - first) + (cos * cos - sin * sin) * between
+    matrix[i, i], matrix[j, j], matrix[i, j], matrix[j, i] = first, second, between, between
     for m in range(size):
         matrix[m, i], matrix[m, j] = matrix[i, m], matrix[j, m]
 
@@ -92,34 +100,81 @@ def half_angle(along: float, across: float) -> tuple[float, float]:
     return cos, tangent * cos
 
 
+@kernel(reorder_sums=True, borrows=True)
+def _tridiagonalise(matrix: Floats, axes: Floats, size: int, room: Floats) -> None:
+    """By Householder's reflections, which turn the rows of `axes` too. Only the upper band is left valid."""
+    normal, image = room[0], room[1]
+    for k in range(size - 2):
+        squares = 0.0
+        for j in range(size):
+            normal[j] = matrix[k, j] if j > k else 0.0
+            squares += normal[j] * normal[j]
+        if squares == 0:
+            continue
+        length = math.copysign(math.sqrt(squares), normal[k + 1])
+        factor, along = 1 / (squares + length * normal[k + 1]), 0.0
+        normal[k + 1], matrix[k, k + 1] = normal[k + 1] + length, -length
+        for target in (axes, matrix):
+            for j in range(size):
+                image[j] = 0.0
+            for i in range(k + 1, size):
+                _add_multiple(factor * normal[i], target[i], image, size)
+            for i in range(k + 1, size):
+                _add_multiple(-normal[i], image, target[i], size)
+        for j in range(size):
+            along += factor * image[j] * normal[j]
+        for i in range(k + 1, size):
+            _add_multiple(along * normal[i] - image[i], normal, matrix[i], size)
+
+
+@kernel(reorder_sums=True, inline=True, borrows=True)
+def _add_multiple(factor: float, source: Floats, target: Floats, size: int) -> None:
+    for j in range(size):
+        target[j] += factor * source[j]
+
+
 @kernel(paste=True)
-def _diagonalise_large(matrix: Floats, axes: Floats, size: int) -> bool:
-    """`diagonalise` by LAPACK. Returns False, having done nothing, for a matrix that does not suit it."""
-    copy, least, most = np.empty((size, size)), math.inf, 0.0
-    for i in range(size):
-        least, most = min(least, matrix[i, i]), max(most, matrix[i, i])
-        for j in range(size):
-            if not math.isfinite(matrix[i, j]):
-                return False
-            copy[i, j] = matrix[i, j]
-    if not most < _GRADED * least:
-        return False
-    values, vectors = np.linalg.eigh(copy)
-    for i in range(size):
-        for j in range(size):
-            matrix[i, j], axes[i, j] = 0.0, vectors[j, size - 1 - i]
-        matrix[i, i] = values[size - 1 - i]
-    return True
+def _chase_bulges(band: Floats, axes: Floats, size: int) -> None:
+    """Diagonalise a tridiagonal matrix, by QR steps with Wilkinson's shift (Golub and Van Loan 2013, section 8.3)."""
+    last = size - 1
+    for _ in range(_MOST_SWEEPS * size):
+        first = last
+        while first and abs(band[first - 1, first]) > 1e-16 * abs(band[first - 1, first - 1] + band[first, first]):
+            first -= 1
+        if first == last:
+            last -= 1
+            if last < 1:
+                break
+            continue
+        half, between = (band[last - 1, last - 1] - band[last, last]) / 2, band[last - 1, last]
+        shift = band[last, last] - between**2 / (half + math.copysign(math.sqrt(half**2 + between**2), half))
+        lead, bulge = band[first, first] - shift, band[first, first + 1]
+        for i in range(first, last):
+            length = math.sqrt(lead * lead + bulge * bulge)
+            cos, sin = lead / length, bulge / length
+            if i > first:
+                band[i - 1, i] = length
+            band[i, i], band[i + 1, i + 1], lead = _turned(band[i, i], band[i + 1, i + 1], band[i, i + 1], cos, sin)
+            band[i, i + 1] = lead
+            if i + 1 < last:
+                bulge, band[i + 1, i + 2] = sin * band[i + 1, i + 2], cos * band[i + 1, i + 2]
+            rotate_rows(axes, size, i, i + 1, cos, sin)
 
 
 @kernel
 def diagonalise(matrix: Floats, axes: Floats, size: int) -> None:
     """Leave the eigenvalues on the diagonal, largest first, and the eigenvectors in the rows of `axes`."""
-    if size >= _LARGE and _diagonalise_large(matrix, axes, size):
-        return
+    least, most = math.inf, 0.0
     for i in range(size):
+        least, most = min(least, matrix[i, i]), max(most, matrix[i, i])
         for j in range(size):
             axes[i, j] = i == j
+    if size >= _LARGE and 1e-100 < most < min(_GRADED * least, 1e100):
+        _tridiagonalise(matrix, axes, size, np.empty((2, size)))
+        _chase_bulges(matrix, axes, size)
+        for i in range(size):
+            for j in range(i):
+                matrix[i, j] = matrix[j, i] = 0.0
     for _ in range(_MOST_SWEEPS):
         is_diagonal = True
         for i in range(size):

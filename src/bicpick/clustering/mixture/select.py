@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (Numba calls its LAPACK, whose threads `Workers` can hold only if it is loaded.)
 
 from bicpick.clustering.components.collapse import variance_floor
 from bicpick.clustering.components.gaussian import Gaussian

@@ -4,8 +4,6 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import scipy.linalg  # noqa: F401  (Numba calls its LAPACK, whose threads `Workers` can hold only if it is loaded.)
-
 from bicpick.clustering.counts import Counts, checked_counts
 from bicpick.clustering.preparation import Choices
 from bicpick.clustering.table.diagnostics import findings
