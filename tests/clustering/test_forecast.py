@@ -1,10 +1,11 @@
 import itertools
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
-from bicpick import select_kmeans, select_mixture
+from bicpick import select_clusters, select_kmeans, select_mixture
 from bicpick.runtime import forecast
 
 
@@ -24,11 +25,13 @@ def test_an_estimate_is_repeated_only_once_it_has_doubled(monkeypatch, caplog):
     ]
 
 
-@pytest.mark.parametrize("select", [select_kmeans, select_mixture])
+@pytest.mark.parametrize(
+    "select", [select_clusters, *(partial(select, families="EEE,VVV") for select in (select_kmeans, select_mixture))]
+)
 def test_only_a_slow_search_says_how_long_it_will_take_and_how_to_narrow_it(monkeypatch, caplog, rows, select):
     monkeypatch.setattr(forecast, "now", lambda: 0.0)
-    quick = select(rows, families="EEE,VVV")
+    quick = select(rows)
     assert not caplog.messages
     monkeypatch.setattr(forecast, "now", itertools.count(0.0, 20.0).__next__)
-    assert select(rows, families="EEE,VVV").to_dict() == quick.to_dict()
-    assert re.search(r"will take roughly .*minute.*--clusters", caplog.messages[0])
+    assert select(rows).to_dict() == quick.to_dict()
+    assert re.search(r"will take roughly .*minute.*--(clusters|components)", caplog.messages[0])

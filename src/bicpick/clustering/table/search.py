@@ -23,6 +23,7 @@ from bicpick.clustering.table.starts import FirstStarts
 from bicpick.clustering.table.treatment import Treatment
 from bicpick.clustering.table.variables import CONTINUOUS
 from bicpick.core.notes import Note
+from bicpick.runtime.forecast import Forecast
 from bicpick.runtime.workers import Workers, random_stream
 
 MOST_COMPONENTS = 200
@@ -38,6 +39,7 @@ _FIRST_CEILING, _CEILING_GROWTH = 12, 1.7
 _COMPONENTS_PER_CLUSTER = 3  # Beyond this, more components only trace the shapes of the same clusters.
 _MOST_PROPOSALS = 3
 _RANDOM_STARTS = 10
+_ADVICE = "To shorten it, name fewer counts (--components 1-9, or n_components) or columns."
 
 
 class TableSearch:
@@ -57,6 +59,7 @@ class TableSearch:
         self.ceiling = asked[-1] if asked else min(_FIRST_CEILING, self.most_possible)
         fields = self.candidates.columns.fields
         self._is_vast = is_vast(len(data.sample), int(np.sum(self.candidates.columns.types == CONTINUOUS)))
+        self._forecast = Forecast(_ADVICE)
         self._least = 1  # Of the counts above 1 that may win.
         self.is_identified = cache(partial(is_identified, [field.n_levels for field in fields]))
 
@@ -146,6 +149,7 @@ class TableSearch:
             first_codes=[candidates.counterpart(family, newest) for family in ("EEE", "EEI")],
             relatives=candidates.relatives,
             converges_each_count=self.is_classes or self.data.sample.values.size <= _DEAR_WORK,
+            forecast=self._forecast,
         )
 
     def _explore(self, grid: Grid, effort: Effort) -> None:
