@@ -17,6 +17,15 @@ def first_starts(
     scales: Floats, has_noise: bool, seed: int, sample: Sample, counts: Sequence[int]
 ) -> dict[int, list[Floats]]:
     """The moments of equal slices along the rows' longest axis, and of the nearest of centres drawn far apart."""
+    starts = sample.derived.setdefault((first_starts, has_noise, seed), {})  # Repeats of a search ask again.
+    if new := [count for count in counts if count not in starts]:
+        starts |= _drawn(scales, has_noise, seed, sample, new)
+    return {count: starts[count] for count in counts}
+
+
+def _drawn(
+    scales: Floats, has_noise: bool, seed: int, sample: Sample, counts: Sequence[int]
+) -> dict[int, list[Floats]]:
     standard = sample.values / scales
     order = np.argsort(np.linalg.svd(standard, full_matrices=False)[0][:, 0], kind="stable")
     ranks = (np.cumsum(sample.frequencies[order]) - 1)[np.argsort(order)]
