@@ -130,7 +130,7 @@ def test_em_climbs_to_a_stationary_point(part, gaps):
 def test_numpy_and_the_kernels_take_the_same_steps(monkeypatch, name):
     part, paths = PARTS[name], []
     values = values_for(part, 0)
-    values[:40, [1, 3]] = values[-3:] = np.nan
+    values[:40, [1, 3]] = values[-3:] = values[45] = np.nan
     for most_cells in (values.size, 0):
         monkeypatch.setattr(few_rows, "_MOST_CELLS", most_cells)
         monkeypatch.setattr(items, "_FEW_CELLS", most_cells)

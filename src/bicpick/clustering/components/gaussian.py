@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from bicpick.clustering.components import collapse, m_step
+from bicpick.clustering.components import m_step
 from bicpick.clustering.components.base import Component
 from bicpick.clustering.components.collapse import has_collapsed
-from bicpick.clustering.components.m_step import M_STEPS, constrained, moments, t_constant
+from bicpick.clustering.components.m_step import M_STEPS, OWN_AXES, in_given_axes, in_turned_axes, t_constant
 from bicpick.clustering.components.packing import degrees_of_freedom, unpacked, with_layout
 from bicpick.clustering.families import TAILS, letters
 from bicpick.clustering.sample import Floats, Labels, Sample
@@ -21,7 +21,6 @@ from bicpick.runtime.jit import kernel
 LEAST_TAILED_SIZE = 4  # Heavy tails are there to take outliers in, so those get no clusters of their own.
 FIRST_INNER_STEPS = 5  # Later M-steps take one, which reaches the same optima and sooner.
 _FIRST_DF = 10.0
-_CALLEES = (collapse, m_step, matrices)
 
 
 class Constraints(NamedTuple):
@@ -65,11 +64,6 @@ class Gaussian(Component):
         return Constraints(*M_STEPS[letters(self.code)], self._least_rows, np.vstack([matrix, least]), self.rounding)
 
     @property
-    def inner_steps(self) -> Any:
-        """None for partitions, whose families have closed forms, so that the others are not compiled for them."""
-        return None if self.is_partition else 1
-
-    @property
     def _least_rows(self) -> int:
         """The fewest rows that determine what a cluster does not share. Some pair of rows is close by chance."""
         code, dimension = letters(self.code), len(self.rounding) if self.is_full else 1
@@ -103,7 +97,7 @@ class Gaussian(Component):
 
     def start(self, moments: Floats, sample: Sample | None = None) -> Floats:
         own = self.in_own_layout(moments)
-        return constrained(*self.constraints[:2], own, own, self.inner_steps and FIRST_INNER_STEPS)
+        return self._constrained(own, own, FIRST_INNER_STEPS)
 
     def in_own_layout(self, gaussians: Floats) -> Floats:
         """A copy with this family's kind of covariances and of tails."""
@@ -137,7 +131,8 @@ class Gaussian(Component):
         return sums
 
     def maximise(self, statistics: Floats, parameters: Floats) -> Floats:
-        return maximise(np.array(statistics), parameters, self.constraints, self.inner_steps)
+        found = m_step.moments(np.array(statistics), parameters, self.rounding, self.constraints.shared)
+        return self._constrained(found, parameters, 1)
 
     def is_degenerate(self, parameters: Floats, n_obs: int) -> bool:
         frame, shared, least_rows, floor, _ = self.constraints
@@ -157,6 +152,13 @@ class Gaussian(Component):
         parameters = self.start(moments)
         return math.nan if self.is_degenerate(parameters, n_obs) else n_obs * _mean_log_likelihood(parameters)
 
+    def _constrained(self, moments: Floats, previous: Floats, most_steps: int) -> Floats:
+        """As `m_step.constrained`, but compiling only what this kind of family needs."""
+        frame, shared = self.constraints[:2]
+        if frame >= OWN_AXES:
+            return in_turned_axes(frame, shared, moments, previous, most_steps)
+        return in_given_axes(frame, shared, moments, previous, None if self.is_partition else most_steps)
+
     def _distances(self, parameters: Floats, values: Floats) -> tuple[Floats, Floats]:
         """The squared Mahalanobis distances, with shape (clusters, rows), and the log-determinants."""
         parameters = np.array(parameters)
@@ -170,14 +172,7 @@ class Gaussian(Component):
         return distances, log_dets
 
 
-@kernel(calls=_CALLEES)
-def maximise(sums: Floats, previous: Floats, constraints: Constraints, inner_steps: int | None) -> Floats:
-    shares_volume = constraints.shared == m_step.EVERYTHING or constraints.shared == m_step.VOLUME
-    found = moments(sums, previous, constraints.rounding, shares_volume)
-    return constrained(constraints.frame, constraints.shared, found, previous, inner_steps)
-
-
-@kernel(calls=_CALLEES)
+@kernel(calls=(matrices,))
 def _mean_log_likelihood(gaussians: Floats) -> float:
     d, total = gaussians.shape[2] - 1, 0.0
     factor = np.empty((gaussians.shape[1] - 1, d))

@@ -25,6 +25,7 @@ from bicpick.runtime.jit import kernel
 
 SPHERE, COLUMN_AXES, WHOLE_MATRIX, OWN_AXES, SHARED_AXES = range(5)
 NOTHING, EVERYTHING, SHAPE, VOLUME = range(4)
+_SHARES_VOLUME = (False, True, False, True)
 
 M_STEPS = {
     "EII": (SPHERE, EVERYTHING),
@@ -65,13 +66,13 @@ def _next_df(df: float, d: int, mean_log: float, mean_weight: float, mean_square
 
 
 @kernel(apart=True)
-def moments(sums: Floats, previous: Floats, rounding: Floats, shares_volume: bool) -> Floats:
+def moments(sums: Floats, previous: Floats, rounding: Floats, shared: int) -> Floats:
     """The sizes, means and unconstrained covariances that the `sums` of a pass imply (see `Gaussian.statistics`).
 
     For Student t's, dividing by the sum of the rows' weights instead of their number reaches the same
     maximum sooner (Kent, Tyler and Vardi 1994). Clusters that share a volume must share that divisor.
     """
-    r, d = sums.shape[1] - 2, sums.shape[2] - 1
+    r, d, shares_volume = sums.shape[1] - 2, sums.shape[2] - 1, _SHARES_VOLUME[shared]
     found = np.zeros((len(sums), r + 1, d + 1))
     size = weight = logs = squares = 0.0
     for c in range(len(sums)):
@@ -167,8 +168,17 @@ def _share_volume(gaussians: Floats) -> None:
         _set_covariance(gaussians, c, gaussians[c], total_volume / total_weight / volumes[c])
 
 
-@kernel(calls=(matrices,))
-def _share(shared: int, gaussians: Floats, previous: Floats, most_steps: int | None) -> None:
+@kernel(apart=True, calls=(matrices,))
+def in_given_axes(frame: int, shared: int, moments: Floats, previous: Floats, most_steps: int | None) -> Floats:
+    """`constrained` for the families that need no eigenvectors.
+
+    With None for `most_steps`, only those that share nothing or everything are compiled: k-means' six.
+    """
+    gaussians, d = moments.copy(), moments.shape[2] - 1
+    for c in range(len(gaussians) if frame == SPHERE else 0):
+        variance = _trace(moments, c) / d
+        for i in range(d):
+            gaussians[c, 0, i] = variance
     if shared == EVERYTHING:
         common = pooled(gaussians, np.empty(0))
         for c in range(len(gaussians)):
@@ -178,6 +188,7 @@ def _share(shared: int, gaussians: Floats, previous: Floats, most_steps: int | N
             _share_shape(gaussians, previous, most_steps)
         elif shared == VOLUME:
             _share_volume(gaussians)
+    return gaussians
 
 
 @kernel(calls=(matrices,), borrows=True)
@@ -203,10 +214,10 @@ def _turn_shared_axes(scatter: Floats, variances: Floats, axes: Floats) -> float
     return largest
 
 
-@kernel(paste=True, calls=(matrices,))
-def _share_in_axes(frame: int, shared: int, fitted: Floats, previous: Floats, most_steps: int) -> None:
+@kernel(apart=True, calls=(matrices,))
+def in_turned_axes(frame: int, shared: int, moments: Floats, previous: Floats, most_steps: int) -> Floats:
     """Turn to the clusters' own axes or to common ones, share the variances there, and turn back."""
-    n_clusters, d = len(fitted), fitted.shape[2] - 1
+    fitted, n_clusters, d = moments.copy(), len(moments), moments.shape[2] - 1
     axes, variances = np.empty((n_clusters if frame == OWN_AXES else 1, d, d)), np.empty((n_clusters, 2, d + 1))
     if frame == SHARED_AXES:
         diagonalise(pooled(previous, np.empty(0)), axes[0], d)
@@ -221,7 +232,7 @@ def _share_in_axes(frame: int, shared: int, fitted: Floats, previous: Floats, mo
             variances[c, 1, d] = fitted[c, d, d]
             for i in range(d):
                 variances[c, 0, i] = fitted[c, i, i]
-        _share(shared, variances, previous, most_steps)
+        variances = in_given_axes(COLUMN_AXES, shared, variances, previous, most_steps)
         if turn < _SETTLED or step == most_steps:
             break
         turn = _turn_shared_axes(fitted, variances, axes[0])
@@ -229,21 +240,12 @@ def _share_in_axes(frame: int, shared: int, fitted: Floats, previous: Floats, mo
         for i in range(d):
             fitted[c, i, i] = variances[c, 0, i]
         out_of_axes(fitted[c], axes[c if frame == OWN_AXES else 0], d)
-
-
-@kernel(apart=True, calls=(matrices,))
-def constrained(frame: int, shared: int, moments: Floats, previous: Floats, most_steps: int | None) -> Floats:
-    """The family's best Gaussians for these `moments`, which are in its layout, in at most `most_steps` inner steps.
-
-    With None for `most_steps`, only the families that share nothing or everything are compiled: k-means' six.
-    """
-    fitted, d = moments.copy(), moments.shape[2] - 1
-    for c in range(len(fitted) if frame == SPHERE else 0):
-        variance = _trace(moments, c) / d
-        for i in range(d):
-            fitted[c, 0, i] = variance
-    if most_steps is not None and frame >= OWN_AXES:
-        _share_in_axes(frame, shared, fitted, previous, most_steps)
-    else:
-        _share(shared, fitted, previous, most_steps)
     return fitted
+
+
+@kernel(paste=True, calls=(matrices,))
+def constrained(frame: int, shared: int, moments: Floats, previous: Floats, most_steps: int) -> Floats:
+    """The family's best Gaussians for these `moments`, which are in its layout, in at most `most_steps` inner steps."""
+    if frame >= OWN_AXES:
+        return in_turned_axes(frame, shared, moments, previous, most_steps)
+    return in_given_axes(frame, shared, moments, previous, most_steps)

@@ -11,10 +11,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.components import collapse, gaussian, m_step
+from bicpick.clustering.components import collapse, m_step
 from bicpick.clustering.components.collapse import has_collapsed
-from bicpick.clustering.components.gaussian import Constraints, maximise
-from bicpick.clustering.components.m_step import EVERYTHING, constrained, t_constant
+from bicpick.clustering.components.gaussian import Constraints
+from bicpick.clustering.components.m_step import EVERYTHING, in_given_axes, moments, t_constant
 from bicpick.clustering.em import e_step
 from bicpick.clustering.em.e_step import TILE, add_distances, add_linked_rows, add_scaled_squares, aligned, padded
 from bicpick.clustering.em.iteration import Stopping
@@ -25,7 +25,7 @@ from bicpick.runtime.jit import kernel
 
 MOST_DISTANCES = 2_000_000  # Rows x clusters. The slots take twice as many numbers.
 
-_CALLEES = (collapse, e_step, gaussian, m_step, matrices)
+_CALLEES = (collapse, e_step, m_step, matrices)
 # What is known of a slot. It is free unless LAST_STEP is the present one, and is kept longer if a start began with it.
 _LOG_DET, _LAST_STEP, _LAST_START, _SUMMED_AT, _N_SUMMED, _SUMMED_TAIL, _DISTANCE_SUM, _VOLUME = range(8)
 
@@ -59,7 +59,7 @@ def best_partition(
 
     best, step, log_det = (starts[0], math.nan, 0.0, math.nan), 0, 0.0
     for number in range(len(starts)):
-        due = accepted = constrained(frame, shared, starts[number], starts[number], None)
+        due = accepted = in_given_axes(frame, shared, starts[number], starts[number], None)
         reached, gain = -math.inf, math.inf
         for cycle in range(stopping.most_cycles + 1):
             step += 1
@@ -86,7 +86,7 @@ def best_partition(
             log_likelihood = _summarise(
                 values, frequencies, due, places, peaks, links, by_row, facts, held_sums, sums, room, step
             )
-            following = maximise(sums, due, constraints, None)
+            following = in_given_axes(frame, shared, moments(sums, due, rounding, shared), due, None)
             forgone = _keep_what_gains_little(following, due, precisions, slots, n_obs, shared, stopping.tolerance)
             for c in range(k):
                 is_kept = _has_same_covariance(following[c], due[c])

@@ -9,10 +9,10 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from bicpick.clustering.components import collapse, gaussian, m_step
+from bicpick.clustering.components import collapse, m_step
 from bicpick.clustering.components.collapse import has_collapsed
-from bicpick.clustering.components.gaussian import FIRST_INNER_STEPS, Constraints, Gaussian, maximise
-from bicpick.clustering.components.m_step import constrained
+from bicpick.clustering.components.gaussian import FIRST_INNER_STEPS, Constraints, Gaussian
+from bicpick.clustering.components.m_step import NOTHING, constrained, moments
 from bicpick.clustering.components.packing import packed
 from bicpick.clustering.em import e_step, iteration
 from bicpick.clustering.em.classification import MOST_DISTANCES, best_partition
@@ -49,7 +49,7 @@ class FusedMixture(Mixture):
         return self.moments_from(self.summarise(parameters, sample, in_full=True), parameters, sample.n_obs)
 
     def moments_from(self, summary: Summary, parameters: Floats, n_obs: int) -> Floats:
-        found = m_step.moments(np.array(summary.statistics), parameters, self.component.rounding, False)
+        found = moments(np.array(summary.statistics), parameters, self.component.rounding, NOTHING)
         found[:, -1, -1] /= n_obs
         return found
 
@@ -113,7 +113,7 @@ def most_probable(gaussians: Floats, values: Floats, rounding: Floats) -> tuple[
     return labels, distances
 
 
-@kernel(calls=(collapse, e_step, gaussian, iteration, m_step, matrices))
+@kernel(calls=(collapse, e_step, iteration, m_step, matrices))
 def _best_mixture(
     values: Floats,
     frequencies: Floats,
@@ -138,7 +138,7 @@ def _best_mixture(
         while not stop[0] and (event == 0 or (event > 0 and not has_ended(state, stopping, cutoff))):
             due, sums = mixtures[int(state[PHASE])].reshape(shape), np.zeros((shape[0], shape[1] + 1, shape[2]))
             log_likelihood, log_certainty = soft_pass(values, frequencies, due, rounding, log_noise, sums, stop)
-            following = maximise(sums, due, constraints, 1)
+            following = constrained(frame, shared, moments(sums, due, rounding, shared), due, 1)
             for c in range(len(following)):
                 following[c, -1, -1], volumes[c] = following[c, -1, -1] / n_obs, math.nan
             event = advance(run, following.reshape(following.size), log_likelihood, log_certainty, units)

@@ -26,17 +26,17 @@ def kmeans() -> None:
 
 def mixture() -> None:
     soft = _mixture(is_hard=False)
-    soft.moments(_START, _SAMPLE)
-    iteration.advance(iteration.begun(_START.ravel()), _START.ravel(), 0.0, 0.0, np.ones(1))
+    soft.summarise(_START, _SAMPLE)
     soft.component.is_degenerate(_START, 5)
+    iteration.advance(iteration.begun(_START.ravel()), _START.ravel(), 0.0, 0.0, np.ones(1))
     soft.classify(_START, _SAMPLE.values)
 
 
 def clusters() -> None:
     soft = _mixture(is_hard=False)
     soft.component.start(_START)
-    soft.component.is_degenerate(_START, 5)
     to_memberships(np.zeros((1, 5)), _SAMPLE.frequencies)
+    soft.component.is_degenerate(_START, 5)
 
 
 # By command: the rehearsal, and a kernel that is cached once the command has run.

@@ -1,37 +1,52 @@
 """The pass over a small table's measurements in NumPy, which there takes far less time than compiling its kernel."""
 
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bicpick.clustering.components.packing import unpacked, with_layout
 from bicpick.clustering.sample import Floats
 from bicpick.clustering.table.parts.base import Places
 
-_MOST_CELLS, _MOST_COLUMNS, _MOST_RUNS = 2_000, 8, 3
+_MOST_CELLS, _MOST_COLUMNS, _MOST_PATTERNS = 2_000, 8, 3
 
 
-def are_few(columns: Floats, runs: Places) -> bool:
-    return 0 < columns.size <= _MOST_CELLS and len(columns) <= _MOST_COLUMNS and len(runs) - 1 <= _MOST_RUNS
+class Pattern(NamedTuple):
+    """The `rows` that have values in the columns `seen`, and in no other."""
+
+    rows: slice | Places
+    seen: Places
+
+
+def few_patterns(is_gap: NDArray[np.bool_]) -> list[Pattern]:
+    """The table's patterns of gaps; none if it is too large for this pass, or has too many."""
+    if is_gap.size > _MOST_CELLS or is_gap.shape[1] > _MOST_COLUMNS:
+        return []
+    codes, patterns = is_gap @ 2 ** np.arange(is_gap.shape[1]), []
+    distinct = np.unique(codes)
+    for code in distinct if len(distinct) <= _MOST_PATTERNS else ():
+        rows = np.flatnonzero(codes == code)
+        are_adjacent = rows[-1] - rows[0] < len(rows)
+        patterns.append(
+            Pattern(slice(rows[0], rows[-1] + 1) if are_adjacent else rows, np.flatnonzero(~is_gap[rows[0]]))
+        )
+    return patterns
 
 
 class FewRowsPass:
-    """`distances` and `log_dets` are over each row's observed cells, and NaN unless the covariances are valid.
+    """`distances` and `log_dets` are over each row's observed cells, and NaN unless the covariances are valid."""
 
-    The rows from each of `runs` to the next have the same gaps.
-    """
-
-    def __init__(self, mixture: Floats, columns: Floats, observed: Floats, runs: Places) -> None:
+    def __init__(self, mixture: Floats, columns: Floats, patterns: list[Pattern]) -> None:
         (_, means, covariances), (d, n_rows) = unpacked(with_layout(mixture, True)), columns.shape
-        self._is_full, self._spreads = mixture.shape[1] > 2, list[tuple[slice, Floats]]()
+        self._is_full, self._spreads = mixture.shape[1] > 2, list[tuple[slice | Places, Floats]]()
         self.distances, self.log_dets = np.zeros((2, len(mixture), n_rows))
         self._design = np.empty((len(mixture), d + 1, n_rows))  # The deviations, gaps at their expectation, and 1.
         self._design[:, d], deviations = 1, np.subtract(columns, means[:, :, None], out=self._design[:, :d])
-        for start, end in pairwise(runs.tolist()):
-            rows, seen, spread = slice(start, end), observed[start].nonzero()[0], covariances
-            is_complete = len(seen) == d
+        for rows, seen in patterns:
+            spread, is_complete = covariances, len(seen) == d
             if len(seen):
-                own = deviations[:, :, rows] if is_complete else deviations[:, seen, rows]
+                own = deviations[:, :, rows] if is_complete else deviations[:, :, rows][:, seen]
                 whiteners, self.log_dets[:, rows] = _whitened(covariances.take(seen, axis=1).take(seen, axis=2))
                 standard = whiteners @ own
                 self.distances[:, rows] = np.einsum("cjr,cjr->cr", standard, standard)

@@ -17,7 +17,7 @@ from bicpick.clustering.em import e_step
 from bicpick.clustering.em.e_step import TILE, add_distances, add_moments, aligned, padded
 from bicpick.clustering.sample import Floats, Labels
 from bicpick.clustering.table.parts.base import Expectation, Part, Places, member_gaps
-from bicpick.clustering.table.parts.few_rows import FewRowsPass, are_few
+from bicpick.clustering.table.parts.few_rows import FewRowsPass, Pattern, few_patterns
 from bicpick.clustering.table.parts.tails import Dimensions, Tails, next_tail
 from bicpick.numerics import matrices
 from bicpick.numerics.matrices import whitener
@@ -31,7 +31,7 @@ _CALL_WORK = 4e5  # Multiplications that take as long as the calls to NumPy for 
 class MeasuredRows(NamedTuple):
     """`values` has 0 for a gap, and `columns` is its transpose. `gaps[r]` lists those of row r, ended by -1.
 
-    The rows from each of `runs` to the next have the same gaps.
+    The rows from each of `runs` to the next have the same gaps. Only a small table has `patterns`.
     """
 
     values: Floats
@@ -40,6 +40,7 @@ class MeasuredRows(NamedTuple):
     runs: Places
     observed: Floats
     dimensions: Dimensions
+    patterns: list[Pattern]
 
 
 class Measurements(Part):
@@ -57,8 +58,8 @@ class Measurements(Part):
         columns = np.argsort(np.hstack([~is_gap, n_gaps >= 0]), axis=1, kind="stable")[:, places]
         gaps = np.where(places < n_gaps, columns, -1).astype(np.int32, order="C")
         runs = np.flatnonzero(np.diff(gaps, axis=0, prepend=-2, append=-2).any(axis=1))
-        filled = np.where(is_gap, 0, values)
-        return MeasuredRows(filled.copy("C"), filled.T.copy("C"), gaps, runs, 1.0 - is_gap, Dimensions(~is_gap))
+        filled, dimensions, patterns = np.where(is_gap, 0, values), Dimensions(~is_gap), few_patterns(is_gap)
+        return MeasuredRows(filled.copy("C"), filled.T.copy("C"), gaps, runs, 1.0 - is_gap, dimensions, patterns)
 
     def parameter_counts(self, n_components: int) -> dict[str, int]:
         return self.gaussian.parameter_counts(n_components)
@@ -137,7 +138,7 @@ class Measurements(Part):
         variances = np.broadcast_to(np.maximum(within, 1e-12), (len(means), 1, len(within)))
         guess = with_layout(packed(np.ones(len(means)), means, variances), self.gaussian.is_full)
         sums = _summed(guess, rows, memberships, memberships, _few_rows_pass(guess, rows))
-        found = m_step.moments(sums, guess, self.gaussian.rounding, False)
+        found = m_step.moments(sums, guess, self.gaussian.rounding, m_step.NOTHING)
         found[:, -1, -1] /= found[:, -1, -1].sum()
         return found
 
@@ -152,7 +153,7 @@ class Measurements(Part):
 
 
 def _few_rows_pass(mixture: Floats, rows: MeasuredRows) -> FewRowsPass | None:
-    return FewRowsPass(mixture, rows.columns, rows.observed, rows.runs) if are_few(rows.columns, rows.runs) else None
+    return FewRowsPass(mixture, rows.columns, rows.patterns) if rows.patterns else None
 
 
 def _summed(
