@@ -72,6 +72,13 @@ def test_two_tapering_crescents_are_two_clusters():
     assert model.memberships.sum(axis=1) == pytest.approx(1)
 
 
+def test_more_clusters_than_the_root_of_the_rows_are_found():
+    random, labels = np.random.default_rng(0), np.arange(400) % 32
+    rows = random.normal(scale=6, size=(32, 10))[labels] + random.normal(size=(400, 10))
+    found = select_clusters(rows)
+    assert found.n_clusters == len(set(zip(labels, found.best.model.labels, strict=True))) == 32
+
+
 def test_skew_makes_no_clusters():
     result = select_clusters(np.random.default_rng(0).lognormal(size=(400, 2)), "1-3")
     assert result.n_components == 1

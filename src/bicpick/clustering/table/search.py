@@ -30,7 +30,7 @@ MOST_COMPONENTS = 200
 
 _SAMPLE_ROWS, _ROWS_PER_COMPONENT = 1_500, 50
 _REFERENCE_ROWS, _REFERENCE_CELLS = 50_000, 2_000_000
-_SCOUTED_ROWS = 10_000
+_SCOUTED_ROWS, _LEAST_SCOUTED_SIZE = 10_000, 5
 _DEAR_WORK = 4e4  # Rows x fields.
 _SHARP_ELBOW, _FEW_COLUMNS = 2.0, 10
 _FEW_CLUSTERS = 8  # The walk from one component reaches these anyway.
@@ -122,6 +122,7 @@ class TableSearch:
         """
         columns, is_open = self.candidates.columns, not (self.asked or self.is_classes)
         top = min(round(1.3 * math.sqrt(len(rows))) if is_open else self.ceiling, len(rows))
+        most = min(len(rows) // _LEAST_SCOUTED_SIZE, MOST_COMPONENTS) if is_open else top
         n_random = _RANDOM_STARTS * all(field.n_levels for field in columns.fields)
         views: list[Callable[[Sample], Sample]] = [
             lambda sample: treatment.view(sample).embedded_like(treatment.view(rows))
@@ -129,7 +130,7 @@ class TableSearch:
         if is_open and len(rows) > 2 * _SAMPLE_ROWS and len(treatment.measured) == len(columns.fields) <= _FEW_COLUMNS:
             centre, unit = np.nanmean(rows.values, axis=0), columns.scales.max()
             views.append(lambda sample: Sample(np.nan_to_num(sample.values - centre) / unit, sample.frequencies))
-        found = [FirstStarts(view, rows, top, n_random, self.seed, self.workers) for view in views]
+        found = [FirstStarts(view, rows, top, most, n_random, self.seed, self.workers) for view in views]
         least = 3 if self._is_vast else _FEW_CLUSTERS + 1
         sharpness, count = (sharpest := max(found, key=lambda each: each.elbow(least))).elbow(least)
         return (sharpest, [count]) if is_open and sharpness > _SHARP_ELBOW else (found[0], [])
