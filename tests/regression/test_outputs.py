@@ -1,5 +1,6 @@
 """The command, the JSON and the figures."""
 
+import numpy as np
 import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
@@ -50,6 +51,13 @@ def test_the_winner_alone_has_no_averages(simulated):
     assert "branch and bound" in result.method()
     with pytest.raises(BicpickError, match="average=True"):
         result.predict(simulated, average=True)
+
+
+def test_the_map_gives_no_sign_to_a_factor_whose_levels_all_exceed_its_reference():
+    random, codes = np.random.default_rng(0), np.arange(90) % 3
+    table = {"group": np.array([*"abc"])[codes], "y": 3 * codes + random.normal(size=90)}
+    legend = plots.draw(select_regression("y ~ group", table), "models").axes[0].get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["several coefficients"]
 
 
 def test_the_map_has_signs_and_widths(simulated):

@@ -59,7 +59,7 @@ def _draw_scores(figure: FigureBase, result: ClustersComparison) -> None:
     whole.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 12))
     if result.trait is not None:
         whole.axhline(result.trait.bic, color=MUTED, linestyle="--", label="one continuous trait")
-        whole.legend()
+        whole.legend(loc="upper center", frameon=True, framealpha=1)  # BIC's curve is highest at its ends.
 
     close.set_yscale("symlog", linthresh=DECISIVE)
     close.axhspan(0, DECISIVE, color=FAINT, alpha=0.6, linewidth=0)

@@ -15,7 +15,7 @@ from bicpick.regression.design.evaluation import level_label
 from bicpick.regression.results.comparison import RegressionComparison
 
 MOST_TERMS = 30
-SIGNS = {"positive": MAIN, "negative": PALETTE[1], "mixed (several columns)": PALETTE[3]}
+SIGNS = {"positive": MAIN, "negative": PALETTE[1], "several coefficients": PALETTE[3]}
 _BEST, _OTHER = "#3e4c59", "#b4bdc7"  # The colours are for signs alone.
 
 
@@ -26,7 +26,9 @@ def draw_overview(figure: Figure, result: RegressionComparison) -> None:
         _sizes(right, result)
         return
     terms = _leading_terms(result)
-    panels = _start(figure, result, 13, len(terms)).subplots(1, 3, width_ratios=[1, 1.5, 1])
+    panels = _start(figure, result, 13, len(terms)).subplots(
+        1, 3, width_ratios=[1, 1.5, 1], gridspec_kw={"wspace": 0.04}
+    )
     _inclusion(panels[0], result, terms)
     _models(panels[1], result, terms)
     panels[1].tick_params(labelleft=False)
@@ -105,10 +107,11 @@ def _models(axes: Axes, result: RegressionComparison, terms: list[str]) -> None:
     has_shares = rows[0].posterior is not None
     widths = np.array([row.posterior or 0 if has_shares else 1 for row in rows], dtype=float)
     edges, used = np.cumsum([0, *widths]), set[str]()
+    n_each = result.spec.shape.n_equations or 1
     for row, left, width in zip(rows, edges, widths, strict=False):
         if width < 1e-4 * edges[-1]:
             continue
-        signs = {term: sign for term, sign in _signs(row.fit.model.coefficients).items() if term in terms}
+        signs = {term: sign for term, sign in _signs(row.fit.model.coefficients, n_each).items() if term in terms}
         colours = [SIGNS[sign] for sign in signs.values()]
         gap = min(0.6, 100 * width / edges[-1])
         axes.barh([terms.index(term) for term in signs], width, 0.9, left, color=colours, edgecolor="white", lw=gap)
@@ -130,14 +133,15 @@ def _direction(result: RegressionComparison) -> str:
     return f" towards {classes[-1]}" if classes else ""
 
 
-def _signs(coefficients: pd.DataFrame) -> dict[str, str]:
+def _signs(coefficients: pd.DataFrame, n_each: int) -> dict[str, str]:
+    """A column has `n_each` coefficients. A term of several columns has no sign that its coding would not change."""
     positive, negative, mixed = SIGNS
     is_gap = coefficients.index.str.contains("[missing]", regex=False)
     is_gap &= coefficients["term"].isin(coefficients["term"][~is_gap])
     coefficients = coefficients[~is_gap]  # A gap's coefficient says nothing of the slope's direction.
     return {
-        str(term): positive if (values >= 0).all() else negative if (values <= 0).all() else mixed
-        for term, values in coefficients["estimate"].fillna(0).groupby(coefficients["term"])
+        str(term): mixed if len(own) > n_each or own.min() < 0 < own.max() else negative if own.min() < 0 else positive
+        for term, own in coefficients["estimate"].fillna(0).groupby(coefficients["term"])
     }
 
 
@@ -153,9 +157,8 @@ def _sizes(axes: Axes, result: RegressionComparison) -> None:
     axes.set_ylim(0, max(1.1 * deltas.max(), DECISIVE))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     title = "Best of each size" if result.search == "enumeration" else "Best met of each size"
-    axes.set(
-        xlabel="number of terms", ylabel=f"{result.ranked_by.label} above the best (shaded: near tie)", title=title
-    )
+    label = f"{result.ranked_by.label} above the best"
+    axes.set(xlabel="number of terms (shaded: near tie)", ylabel=label, title=title)
 
 
 def _statistics(axes: Axes, result: RegressionComparison) -> None:
