@@ -106,7 +106,7 @@ def test_dropping_names_the_costly_columns_and_the_rows_that_would_return(table)
     for data in (frame, dd.from_pandas(frame, npartitions=3)):
         said = message(select_regression("y ~ .", data), "rows_dropped")
         assert f"Without 'pool' and 'x', {len(frame.dropna(subset=['y', 'g'])) - len(frame.dropna())} rows" in said
-        assert f"(--keep-missing), {395 - len(frame.dropna())} rows would return" in said
+        assert f"(--keep-missing), {395 - len(frame.dropna())} rows would be kept" in said
     assert n_back < 0.8 * (395 - len(frame.dropna()))  # So 'pool' alone is not enough.
     with pytest.raises(BicpickError, match="Without 'pool'.*missing='keep'"):
         select_regression("y ~ .", frame.assign(pool=np.where(table.y.isna(), 1.0, np.nan)))
@@ -178,7 +178,7 @@ def test_a_lone_gap_that_costs_a_term_its_place_is_named(gain, rival):
     is_lost = gain < 10 or rival
     assert ("x" not in result.best.model.terms) == ("influential_rows" in codes(result)) == is_lost
     assert not is_lost or "'x' is missing in row 7" in message(result, "influential_rows")
-    assert "one or two gaps, as in 'x'" in message(result, "gaps_kept")
+    assert "one or two missing, as in 'x'" in message(result, "gaps_kept")
 
 
 def test_keep_is_not_taken_for_a_spelling_of_a_gap(run_cli, table, tmp_path):

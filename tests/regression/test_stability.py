@@ -122,11 +122,15 @@ def test_the_command_and_the_report_lead_with_the_check(run_cli, tmp_path):
     command = ("regression", tmp_path / "in.csv", "y ~ .")
     found = run_cli(*command, "--json", "--report", tmp_path / "out.html", checked=True).json
     check, page = found["stability"], (tmp_path / "out.html").read_text("utf-8")
-    assert check["headline"].startswith("1 term (a), with or without b; the data do not settle it: ")
+    assert check["headline"].startswith("1 steady term (a), with or without b; the data do not settle it: ")
     assert f"<h1>{check['headline']}</h1>" in page and check["method"] in page and "How often" in page
     assert all(isinstance(note["doubt"], bool) for note in found["notes"])
     shown = " ".join(run_cli(*command, "--resamples", 7).out.split())
-    assert shown.startswith("1 term (a)") and "of 7 resamples" in shown and "Conditional on the models tried" in shown
+    assert (
+        shown.startswith("1 steady term (a)")
+        and "of 7 resamples" in shown
+        and "Conditional on the models tried" in shown
+    )
     assert run_cli(*command, "--resamples", 0, "--json").json["stability"] is None
     assert "--resamples must be" in run_cli(*command, "--resamples", -1).err
 
@@ -134,7 +138,7 @@ def test_the_command_and_the_report_lead_with_the_check(run_cli, tmp_path):
 @pytest.mark.parametrize(
     ("tally", "opening"),
     [
-        ({"a b": 12, "a": 12, "a b c": 2, "b": 2}, "1 term (a), with or without b;"),
+        ({"a b": 12, "a": 12, "a b c": 2, "b": 2}, "1 steady term (a), with or without b;"),
         ({"a b": 24, "a b c": 2, "a b d": 2}, "2 terms (a and b), with slight doubts about several terms;"),
     ],
     ids=["one wavers", "none wavers"],

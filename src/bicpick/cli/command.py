@@ -248,7 +248,7 @@ def _read_options(
         bool | None, Option("--header/--no-header", help="Whether the first row names the columns.", show_default=False)
     ] = None,
     missing: Annotated[
-        list[str] | None, Option(metavar="WORD", help="One more spelling of a gap, such as -999. May be repeated.")
+        list[str] | None, Option(metavar="WORD", help="A code for missing values, such as -999. May be repeated.")
     ] = None,
     text: Annotated[
         str | None, Option(metavar="a,b", help="Columns to read as labels, though they hold numbers.")

@@ -11,7 +11,7 @@ from bicpick.core.errors import BicpickError
 _FAMILY_HELP = "gaussian, binomial, probit, cloglog, poisson, negbin, gamma, ordinal, multinomial or cox."
 _ORDER_HELP = "The classes of an ordinal response, lowest first; of a multinomial one, the reference first."
 _PRIOR_HELP = "uniform, beta-binomial, 'beta-binomial(1,4)', an inclusion probability, or some by term: a=0.9,b=0.2."
-_KEEP_HELP = "Keep the rows that lack predictors: a gap gets a level or an indicator."
+_KEEP_HELP = "Keep the rows that lack predictors, with a level or an indicator for what is missing."
 _REFERENCE_HELP = "The level that a factor's others are compared with. May be repeated."
 
 
@@ -48,7 +48,7 @@ def regression(
 
     if "keep" in (context.params["missing"] or ()):
         raise BicpickError(
-            "--missing names a spelling of a gap in the file, such as -999. To keep the rows that lack predictors, "
+            "--missing names a spelling of a missing value, such as -999. To keep the rows that lack predictors, "
             "write --keep-missing instead of --missing keep."
         )
     if save is not None:

@@ -262,7 +262,7 @@ class ClusterComparison(Comparison, ABC):
         footer = f"Tried {described_counts(self.counts)}; each count's best family is shown."
         footer += f" A {self.ranked_by.weights} is for all the count's families." * bool(shares)
         if n_excluded:
-            footer += f" {n_excluded:,} of {counted(len(self), 'candidate')} were not scored."
+            footer += f" Of {counted(len(self), 'candidate')}, {n_excluded:,} could not be scored."
         return [self._ranking(columns, footer), *brief_tables(self.breakdown, most)]
 
     def report_tables(self, most: int) -> list[Table]:

@@ -166,9 +166,9 @@ def refuse_stray_words(column: pd.Series) -> None:
     word = shortened(column.iloc[places[0]])
     more = f", and {counted(places.size - 1, 'more such cell')}" if places.size > 1 else ""
     remedy = (
-        f"pass --missing '{word}' if it marks a gap, or --text '{column.name}' if the column holds labels"
+        f"pass --missing '{word}' if it means missing, or --text '{column.name}' if the column holds labels"
         if column.index.name == LINE
-        else "set it to NaN if it marks a gap, or use astype('category') if the column holds labels"
+        else "set it to NaN if it means missing, or use astype('category') if the column holds labels"
     )
     raise BicpickError(
         f"Column '{column.name}' holds numbers but has '{word}' in row {places[0] + 1}{more}. Correct it, {remedy}."
@@ -216,5 +216,5 @@ def dropped_rows_note(missing: Mapping[str, int], n_dropped: int, n_rows: int, w
     )
     gist = f"Rows with missing values were left out: {n_dropped:,} of {n_rows:,}."
     is_many = n_dropped > n_rows / 5
-    advice = " The rest may not be typical: leave out the columns with the most gaps, or fill them, and compare."
+    advice = " The rest may not be typical: leave out the columns with the most missing, or fill them, and compare."
     return [Note("rows_dropped", message + advice * is_many, doubt=is_many, gist=gist)]

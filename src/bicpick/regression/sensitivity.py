@@ -110,8 +110,8 @@ class Sensitivity:
         found = [text for gaps, places in by_rows.items() if (text := self._without_gaps(np.array(gaps), places))]
         if found:
             message = (
-                f"One or two missing values decide a term: {_joined(found)}. The indicator of a gap costs a parameter "
-                "and fits its row exactly. Fill or remove so few gaps, and report the result with and without them."
+                f"One or two missing values decide a term: {_joined(found)}. Their indicator costs a parameter "
+                "and fits its row exactly. Fill or remove so few, and report the result with and without them."
             )
             yield Note("influential_rows", message, doubt=True, gist="One or two missing values decide a term.")
 

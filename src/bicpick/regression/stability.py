@@ -77,7 +77,7 @@ class RegressionStability(Stability):
         maybe, kept = listed(doubted, most=_MOST_NAMED), [term for term in best if term not in doubted]
         if not kept:
             return f"No term is sure, and {maybe} may or may not belong"
-        return f"{counted(len(kept), 'term')} ({listed(kept, most=_MOST_NAMED)}), with or without {maybe}"
+        return f"{counted(len(kept), 'steady term')} ({listed(kept, most=_MOST_NAMED)}), with or without {maybe}"
 
     def method(self) -> str:
         return (

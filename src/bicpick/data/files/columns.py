@@ -153,7 +153,7 @@ class TypeInference:
         if others.size and all(spelling_of(label).marks for label in others):
             return pd.Categorical(values)
         for word in pd.Series(written[pd.isna(values)]).dropna().unique():
-            message = f"In {{}}, '{word}' counts as a label. If it marks a gap, pass --missing '{word}'."
+            message = f"In {{}}, '{word}' counts as a label. If it means missing, pass --missing '{word}'."
             self._remark(name, "gap_word_kept", message, doubt=True)
         return pd.Categorical(written)
 
@@ -161,7 +161,7 @@ class TypeInference:
         values = labels(cells)
         levels = [level for level in pd.unique(values) if level is not None]
         if all(len(level) == 2 and level.isupper() for level in levels) and "NA" in cells:
-            message = "In {}, took 'NA' for a gap. If it is a code like the others, name the column in --text."
+            message = "In {}, took 'NA' as missing. If it is a code like the others, name the column in --text."
             self._remark(name, "gap_assumed", message, doubt=True)
         by_essence: dict[str, str] = {}
         for level in levels if len(levels) <= 100 else ():

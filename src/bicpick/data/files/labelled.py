@@ -65,7 +65,7 @@ def _notes(coded: list[str], partly: list[str]) -> list[Note]:
     if partly:
         message = (
             f"Read {listed(partly, most=3)} as numbers, since only some values have labels. Pass --missing with a "
-            "code that marks a gap, --text for categories, or --numbers if that is right."
+            "code for missing values, --text for categories, or --numbers if that is right."
         )
         notes.append(Note("value_labels_ignored", message, doubt=True))
     return notes

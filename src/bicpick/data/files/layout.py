@@ -177,7 +177,7 @@ def _check_lengths(cells: Cells, layout: TableLayout, widest: int) -> None:
     if layout.separator[0] == " " and (is_short := np.isin(indices, cells.indices(f"c{width - 1} IS NULL"))).any():
         raise BicpickError(
             f"Line {lines[is_short][0]} has fewer than {width} cells, and spaces do not show which is missing. "
-            "Write NA in each gap and quote names with spaces; or pass --separator space if each space ends a cell."
+            "Write NA in empty cells and quote names with spaces; or pass --separator space if each space ends a cell."
         )
 
 

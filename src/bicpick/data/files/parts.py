@@ -51,7 +51,7 @@ def _agreed(name: str, example_of: Mapping[str, str]) -> str:
     if numbers and text:
         raise BicpickError(
             f"Column '{name}' holds numbers in '{numbers}' but labels in '{text}'. Pass --text '{name}' if all are "
-            f"labels, --numbers '{name}' if all are numbers, or --missing with a word that marks a gap."
+            f"labels, --numbers '{name}' if all are numbers, or --missing with a code for missing values."
         )
     if (kinds := set(example_of) - {EMPTY}) in ({DATES}, {TIMES}):
         return kinds.pop()

@@ -159,7 +159,8 @@ def _without_repeats(space: Space, vectors: Floats, labels: list[str]) -> tuple[
     redundant = involved if is_wide else _redundant_terms(space, vectors, involved)
     names, sharing = (quoted(compress(labels, terms)) for terms in (redundant, involved))
     overlap = Note(
-        "aliased", f"The terms {sharing} overlap in part, as when their gaps coincide. Parameters are counted by rank."
+        "aliased",
+        f"The terms {sharing} overlap in part, as when they lack the same rows. Parameters are counted by rank.",
     )
     while ((wider := space.with_needs(involved | ~space.without_orphans(~involved))) != involved).any():
         involved = wider

@@ -80,21 +80,21 @@ class PredictorGaps:
             if n_back >= _MOST_OF_THEM * self.n_rows:
                 break
         least = "at least " * (self.patterns.total() < self.n_rows)
-        without = f"Without {quoted(names[:n_blamed])}, {least}{counted(n_back, 'row')} would return. "
-        return f"{without * (n_back > 0)}With {_KEEP}, {counted(self.n_rows, 'row')} would return."
+        without = f"Without {quoted(names[:n_blamed])}, {least}{counted(n_back, 'row')} would be kept. "
+        return f"{without * (n_back > 0)}With {_KEEP}, {counted(self.n_rows, 'row')} would be kept."
 
     def notes(self) -> list[Note]:
         """Where these rows were kept."""
         where = listed(f"'{name}' ({count:,})" for name, count in self.by_column.most_common())
         message = (
-            f"Kept {counted(self.n_rows, 'row')} with missing values in {where}. A gap is one more level of a factor. "
-            "In numbers it is filled with their mean and marked by an indicator, which enters with the term. This "
-            "suits prediction, and gaps that mean 'has none'. Otherwise it can bias coefficients and the choice of "
-            "terms, even if the gaps are at random; for inference, use multiple imputation."
+            f"Kept {counted(self.n_rows, 'row')} with missing values in {where}. In a factor they are one more level. "
+            "In numbers they are filled with the mean and marked by an indicator, which enters with the term. This "
+            "suits prediction, and blanks that mean 'has none'. Otherwise it can bias coefficients and the choice of "
+            "terms, even if values are missing at random; for inference, use multiple imputation."
         )
         if lone := [name for name, count in self.by_column.items() if count <= 2]:
             message += (
-                f" With only one or two gaps, as in {quoted(lone, most=4)}, the indicator's parameter lowers the "
-                "term's probability for little gain; fill or remove such gaps."
+                f" With only one or two missing, as in {quoted(lone, most=4)}, the indicator's parameter lowers the "
+                "term's probability for little gain; fill or remove such rows."
             )
         return [Note("gaps_kept", message)] if self.n_rows else []

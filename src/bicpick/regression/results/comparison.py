@@ -300,7 +300,7 @@ class RegressionComparison(Comparison):
         return finding_in_words(self.spec, self.best.model.terms, self.coefficients)
 
     def certainty(self) -> str:
-        of_all = f"of {counted(self.n_models, 'model')}, all weighed"
+        of_all = f"of {counted(self.n_models, 'model')}, all evaluated"
         how = of_all if self.search == ENUMERATION else "by branch and bound"
         proof = f"Proven best {how}." if self.proven_best else "Not proven best."
         if self._stability is not None:  # Beside a verdict, a proof must not read as one about the population.
@@ -319,7 +319,7 @@ class RegressionComparison(Comparison):
         if not self.proven_best:
             return f"That model has the lowest {label} found, but is not proven best."
         if self.search == ENUMERATION:
-            return f"That model has the lowest {label} of {counted(self.n_models, 'model')}, all weighed."
+            return f"That model has the lowest {label} of {counted(self.n_models, 'model')}, all evaluated."
         return f"That model has the lowest {label} of all models, by branch and bound."
 
     def _in_words(self, fit: Fit) -> str:

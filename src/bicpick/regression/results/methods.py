@@ -14,8 +14,8 @@ from bicpick.regression.search.strategy import BRANCH_AND_BOUND, ENUMERATION, SC
 
 _MOST_NAMED = 30
 _KEPT_GAPS = (
-    "Rows with missing predictors were kept: a gap was a level of its own in a factor, and had an indicator in a "
-    "number. That can bias the coefficients."
+    "Rows with missing predictors were kept: a missing value was a level of its own in a factor, and had an "
+    "indicator in a number. That can bias the coefficients."
 )
 
 
