@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from subprocess import TimeoutExpired
@@ -83,7 +84,7 @@ def run(options: Options) -> Iterator[Table]:
 
 def _awkward(options: Options) -> Table:
     """Right is the true count, with an adjusted Rand index of at least `LEAST_AGREEMENT`."""
-    methods, right = _methods(options), {}
+    methods, right = _methods(replace(options, rscript=None)), {}  # mclust takes minutes on a wide table.
     for kind in awkward.KINDS:
         right[kind] = np.zeros(len(methods), dtype=int)
         for frame, groups in (awkward.problem(kind, seed) for seed in SEEDS):
