@@ -25,7 +25,7 @@ from bicpick.runtime.jit import kernel
 
 SPHERE, COLUMN_AXES, WHOLE_MATRIX, OWN_AXES, SHARED_AXES = range(5)
 NOTHING, EVERYTHING, SHAPE, VOLUME = range(4)
-_SHARES_VOLUME = (False, True, False, True)
+_SHARES_VOLUME = tuple(shared in (EVERYTHING, VOLUME) for shared in range(4))
 
 M_STEPS = {
     "EII": (SPHERE, EVERYTHING),

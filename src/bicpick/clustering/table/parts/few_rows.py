@@ -23,15 +23,16 @@ def few_patterns(is_gap: NDArray[np.bool_]) -> list[Pattern]:
     """The table's patterns of gaps; none if it is too large for this pass, or has too many."""
     if is_gap.size > _MOST_CELLS or is_gap.shape[1] > _MOST_COLUMNS:
         return []
-    codes, patterns = is_gap @ 2 ** np.arange(is_gap.shape[1]), []
-    distinct = np.unique(codes)
-    for code in distinct if len(distinct) <= _MOST_PATTERNS else ():
-        rows = np.flatnonzero(codes == code)
-        are_adjacent = rows[-1] - rows[0] < len(rows)
-        patterns.append(
-            Pattern(slice(rows[0], rows[-1] + 1) if are_adjacent else rows, np.flatnonzero(~is_gap[rows[0]]))
-        )
-    return patterns
+    codes = is_gap @ 2 ** np.arange(is_gap.shape[1])
+    if len(distinct := np.unique(codes)) > _MOST_PATTERNS:
+        return []
+    groups = (np.flatnonzero(codes == code) for code in distinct)
+    return [Pattern(_as_index(rows), np.flatnonzero(~is_gap[rows[0]])) for rows in groups]
+
+
+def _as_index(rows: Places) -> slice | Places:
+    """A slice if the rows are adjacent, since that spares a copy."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
 
 
 class FewRowsPass:
